@@ -1,0 +1,61 @@
+"""Every difference between ArviZ 0.23 (with PyMC 5) and ArviZ 1 (with PyMC 6)."""
+
+import warnings
+from functools import cache
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@cache
+def old_arviz() -> bool:
+    """Whether the installed ArviZ is from before version 1."""
+    return version("arviz").startswith("0.")
+
+
+@cache
+def arviz() -> Any:
+    """Import ArviZ without its daily notice."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        try:
+            return import_module("arviz")
+        except FileNotFoundError:
+            # ArviZ 0.23 dates that notice through one temporary file, which processes starting
+            # together take from each other. The winner has written the date by now.
+            return import_module("arviz")
+
+
+def pymc() -> Any:
+    """Import PyMC, whose version 5 imports ArviZ."""
+    if old_arviz():
+        arviz()
+    return import_module("pymc")
+
+
+def _statistics() -> Any:
+    return arviz() if old_arviz() else import_module("arviz_stats.base").array_stats
+
+
+def rhat(chains: NDArray[np.float64]) -> float:
+    """ArviZ's rank-normalised split R-hat of draws (chains, draws)."""
+    with np.errstate(all="ignore"):
+        return float(_statistics().rhat(chains))
+
+
+def ess(chains: NDArray[np.float64], method: str = "bulk") -> float:
+    """ArviZ's effective sample size of draws (chains, draws)."""
+    with np.errstate(all="ignore"):
+        return float(_statistics().ess(chains, method=method))
+
+
+def pareto_k(log_weights: NDArray[np.float64]) -> float:
+    """ArviZ's Pareto shape of the upper tail of importance weights, from their logs (draws,)."""
+    centred = np.maximum(log_weights - log_weights.max(), -700.0)
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        # ArviZ 1 takes the pointwise log likelihood, which is minus the log weight.
+        return float(_statistics().psislw(centred if old_arviz() else -centred)[1])

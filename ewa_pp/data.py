@@ -1,0 +1,200 @@
+"""Validated rows, held so that adding one does not copy the others."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ewa_pp.errors import InputError
+from ewa_pp.families import MAX_COUNT, Family
+from ewa_pp.linalg import Array, as_floats, triangle
+
+MAX_COLUMNS = 1000
+MAX_MAGNITUDE = 1e50
+MAX_LOG_EXPOSURE = 200.0
+_FOLD = 256
+
+
+class _Store:
+    """Arrays with spare capacity. The first `used` rows never change."""
+
+    def __init__(self, capacity: int, d: int) -> None:
+        self.X = np.empty((capacity, d))
+        self.extras = np.empty((3, capacity))
+        self.used = 0
+        self.folded: tuple[int, Array] = (0, np.zeros((d + 1, d + 1)))
+
+    def write(self, *columns: Array) -> None:
+        rows = slice(self.used, self.used + len(columns[0]))
+        self.X[rows] = columns[0]
+        for extra, column in zip(self.extras, columns[1:], strict=True):
+            extra[rows] = column
+        self.used = rows.stop
+
+
+def _frozen(view: Array) -> Array:
+    view.flags.writeable = False
+    return view
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """An immutable run of n rows: `X` (n, d), and `y`, `offset` and `trials`, each (n,)."""
+
+    _store: _Store
+    n: int
+
+    @classmethod
+    def empty(cls, d: int) -> "Rows":
+        """No rows, of d columns."""
+        return cls(_Store(0, d), 0)
+
+    @classmethod
+    def of(cls, X: Array, y: Array, offset: Array, trials: Array) -> "Rows":
+        """A copy of arrays that are known to be valid."""
+        store = _Store(*X.shape)
+        store.write(X, y, offset, trials)
+        return cls(store, len(X))
+
+    @property
+    def d(self) -> int:
+        return self._store.X.shape[1]
+
+    @property
+    def X(self) -> Array:
+        return _frozen(self._store.X[: self.n])
+
+    @property
+    def y(self) -> Array:
+        return _frozen(self._store.extras[0, : self.n])
+
+    @property
+    def offset(self) -> Array:
+        return _frozen(self._store.extras[1, : self.n])
+
+    @property
+    def trials(self) -> Array:
+        return _frozen(self._store.extras[2, : self.n])
+
+    def head(self, n: int) -> "Rows":
+        """The first n rows, without a copy."""
+        return Rows(self._store, min(n, self.n))
+
+    def extend(self, more: "Rows") -> "Rows":
+        """These rows and then `more`, in amortised time proportional to ``more.n``."""
+        if self.n == 0:
+            return more
+        store, n = self._store, self.n + more.n
+        if store.used != self.n or n > len(store.X):
+            store = _Store(max(n, 2 * self.n), self.d)
+            store.write(self.X, self.y, self.offset, self.trials)
+            if self._store.folded[0] <= self.n:
+                store.folded = self._store.folded
+        store.write(more.X, more.y, more.offset, more.trials)
+        return Rows(store, n)
+
+    def augmented(self, rows: slice) -> Array:
+        """[X, y − offset] for some rows, (k, d + 1)."""
+        return np.column_stack([self.X[rows], self.y[rows] - self.offset[rows]])
+
+    def least_squares(self) -> Array:
+        """The triangular factor of [X, y − offset], (d + 1, d + 1): all a Gaussian model needs.
+
+        Whole blocks are folded in once and remembered, so the cost of a call does not grow with
+        n, and the rounding does not depend on when calls were made.
+        """
+        done, R = self._store.folded
+        if done > self.n:
+            done, R = 0, np.zeros_like(R)
+        while done + _FOLD <= self.n:
+            R = triangle(self.augmented(slice(done, done + _FOLD)), start=R)
+            done += _FOLD
+        self._store.folded = (done, R)
+        return triangle(self.augmented(slice(done, self.n)), start=R)
+
+
+def _require(good: np.ndarray, values: Array, name: str, wanted: str) -> None:
+    if not good.all():
+        where = np.unravel_index(np.argmin(good), good.shape)
+        place = f"row {where[0]}" + (f", column {where[1]}" if len(where) > 1 else "")
+        raise InputError(
+            f"{name} is {values[where]:.12g} at {place} (counting from 0), but must be {wanted}"
+        )
+
+
+def _require_finite(values: Array, name: str) -> None:
+    if values.size and not -MAX_MAGNITUDE <= values.min() <= values.max() <= MAX_MAGNITUDE:
+        wanted = f"a finite number, of size at most {MAX_MAGNITUDE:g}"
+        _require(np.abs(values) <= MAX_MAGNITUDE, values, name, wanted)
+
+
+def _per_row(name: str, values: ArrayLike, n: int) -> Array:
+    array = as_floats(name, values)
+    if array.shape not in ((), (n,), (n, 1)):
+        raise InputError(f"{name} has shape {array.shape}, but there are {n} rows")
+    return np.broadcast_to(array.reshape(-1), (n,))
+
+
+def _design(X: ArrayLike, n: int, d: int | None) -> Array:
+    design = as_floats("X", X)
+    if design.ndim < 2 and n == 1:
+        design = design.reshape(1, -1)
+    if design.ndim != 2:
+        raise InputError(
+            f"X has shape {design.shape}, but must be (rows, columns), or (columns,) with a "
+            "single outcome; for one covariate pass x[:, None]"
+        )
+    if len(design) != n:
+        raise InputError(f"X has {len(design)} rows, but y has {n}")
+    if not 1 <= design.shape[1] <= MAX_COLUMNS:
+        raise InputError(f"X has {design.shape[1]} columns; from 1 to {MAX_COLUMNS} are supported")
+    if d is not None and design.shape[1] != d:
+        raise InputError(f"X has {design.shape[1]} columns, but the model has {d} coefficients")
+    _require_finite(design, "X")
+    return design
+
+
+def _trials(family: Family, trials: ArrayLike | None, n: int) -> Array:
+    if trials is None:
+        if family.has_trials and n:
+            raise InputError("the binomial family needs trials; for 0/1 outcomes use bernoulli")
+        return np.ones(n)
+    if not family.has_trials:
+        raise InputError(f"trials belong to the binomial family, not to {family.name}")
+    counts = _per_row("trials", trials, n)
+    whole = (counts >= 0) & (counts <= MAX_COUNT) & (counts == np.round(counts))
+    _require(whole, counts, "trials", f"a whole number from 0 to {MAX_COUNT:.0e}")
+    return counts
+
+
+def validate(
+    family: Family,
+    X: ArrayLike,
+    y: ArrayLike,
+    offset: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
+    d: int | None = None,
+) -> Rows:
+    """Check one row or many, and copy them.
+
+    Under a log link, a row with offset −inf (no exposure) and no events says nothing, and is left
+    out. `d`, if given, is the number of columns that X must have.
+    """
+    outcomes = np.atleast_1d(as_floats("y", y))
+    n = len(outcomes)
+    outcomes = _per_row("y", outcomes, n)
+    design = _design(X, n, d)
+    counts = _trials(family, trials, n)
+    offsets = _per_row("offset", 0.0 if offset is None else offset, n)
+    _require_finite(outcomes, "y")
+    wanted = f"{family.outcomes} for the {family.name} family"
+    _require(family.allows(outcomes, counts), outcomes, "y", wanted)
+    if not family.log_link:
+        _require_finite(offsets, "offset")
+        return Rows.of(design, outcomes, offsets, counts)
+    unexposed = offsets == -np.inf
+    _require(~unexposed | (outcomes == 0), outcomes, "y", "0 where the exposure is zero")
+    wanted = f"the log of the exposure, within ±{MAX_LOG_EXPOSURE:g}"
+    _require(unexposed | (np.abs(offsets) <= MAX_LOG_EXPOSURE), offsets, "offset", wanted)
+    keep = ~unexposed if unexposed.any() else slice(None)
+    return Rows.of(design[keep], outcomes[keep], offsets[keep], counts[keep])

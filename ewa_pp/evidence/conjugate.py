@@ -1,0 +1,127 @@
+"""Closed forms for Gaussian outcomes, from the triangular factor of [X, y]."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaln
+
+from ewa_pp.evidence.bridge import CHAINS
+from ewa_pp.evidence.posterior import Posterior
+from ewa_pp.evidence.problem import Problem, Stream
+from ewa_pp.evidence.results import Certificate, Draws, Evidence
+from ewa_pp.families import Gaussian
+from ewa_pp.linalg import LOG_2PI, Array, Gauss, invert_triangle, tiles
+from ewa_pp.priors import GaussianPrior
+
+
+class ConjugatePosterior(Posterior):
+    """Gaussian outcomes under a Gaussian prior, with known or inverse-gamma variance.
+
+    With unknown variance, a point is θ followed by σ², and a comparator θ is paired with the σ
+    that fits it best.
+    """
+
+    def __init__(self, problem: Problem, family: Gaussian, prior: GaussianPrior) -> None:
+        super().__init__(problem)
+        self._sigma = family.sigma
+        self._law = prior.law(family, problem.rows)
+        self._shape, self._rate = prior.variance_law
+        root = self._law.root * (self._sigma or 1.0)
+        self._prior_rows = np.column_stack([root, root @ self._law.mean])
+
+    def _log_evidence(self, R: Array, n: Array) -> Array:
+        """log Z (...) from triangles (..., d + 1, d + 1) of the prior's rows and n (...) others."""
+        pivots = np.abs(np.diagonal(R, axis1=-2, axis2=-1))
+        squares = pivots[..., -1] ** 2
+        volume = np.log(pivots[..., :-1] / np.abs(self._prior_rows.diagonal())).sum(axis=-1)
+        common = -volume - n / 2 * LOG_2PI
+        if self._sigma is not None:
+            return common - n * math.log(self._sigma) - squares / (2 * self._sigma**2)
+        a, b = self._shape, self._rate
+        spread = a * math.log(b) - (a + n / 2) * np.log(b + squares / 2)
+        return common + gammaln(a + n / 2) - gammaln(a) + spread
+
+    @cached_property
+    def _triangle(self) -> Array:
+        stacked = np.vstack([self.problem.rows.least_squares(), self._prior_rows])
+        return np.linalg.qr(stacked, mode="r")
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        n = self.problem.rows.n
+        value = float(self._log_evidence(self._triangle, np.array(n))) if n else 0.0
+        return Evidence(value, 0.0, value, "closed_form")
+
+    @property
+    def certificate(self) -> Certificate:
+        return Certificate(-self.evidence.lower, "the closed-form evidence")
+
+    def path(self) -> Array:
+        """log Z_t for t = 1 … n, shape (n,)."""
+        rows = self.problem.rows
+        R = np.vstack([self._prior_rows, np.zeros(rows.d + 1)])
+        values = np.empty(rows.n)
+        for block in tiles(rows.n, 16):
+            size = block.stop - block.start
+            prefixes = np.tri(size)[:, :, None] * rows.augmented(block)
+            stacked = np.concatenate([np.broadcast_to(R, (size, *R.shape)), prefixes], axis=1)
+            triangles = np.linalg.qr(stacked, mode="r")
+            values[block] = self._log_evidence(triangles, np.arange(block.start, block.stop) + 1.0)
+            R = triangles[-1]
+        return values
+
+    @cached_property
+    def mode(self) -> Array:
+        return invert_triangle(self._triangle[:-1, :-1]) @ self._triangle[:-1, -1]
+
+    @property
+    def gaussian_prior(self) -> Gauss | None:
+        return None if self._sigma is None else self._law
+
+    def _best_variance(self, theta: Array) -> float:
+        residual = self.problem.rows.least_squares() @ np.append(theta, -1.0)
+        return max(float(residual @ residual) / max(self.problem.rows.n, 1), 1e-300)
+
+    def comparator_loss(self, theta: Array) -> float:
+        if self._sigma is not None:
+            return super().comparator_loss(theta)
+        return self.problem.rows.n / 2 * (LOG_2PI + math.log(self._best_variance(theta)) + 1)
+
+    def penalty(self, theta: Array) -> float:
+        variance = self._best_variance(theta) if self._sigma is None else 1.0
+        return float(self._law.penalty(theta)) / variance
+
+    def coefficients(self, points: Array) -> Array:
+        return points[:, : self.problem.rows.d]
+
+    def _sample(self, law: Gauss, a: float, b: float, size: int, rng: np.random.Generator) -> Array:
+        """Draws of θ ~ N(mean, σ² cov), followed by σ² ~ InverseGamma(a, b) if it is unknown."""
+        standard = rng.standard_normal((size, len(law.mean)))
+        if self._sigma is not None:
+            return law.locate(self._sigma * standard)
+        variance = b / np.maximum(rng.standard_gamma(a, size), 1e-200)
+        return np.column_stack([law.locate(np.sqrt(variance)[:, None] * standard), variance])
+
+    def prior_points(self, size: int, rng: np.random.Generator) -> Array:
+        law = Gauss(self._law.mean, self._prior_rows[:, :-1])
+        return self._sample(law, self._shape, self._rate, size, rng)
+
+    @cached_property
+    def draws(self) -> Draws:
+        R, n, d = self._triangle, self.problem.rows.n, self.problem.rows.d
+        law, a, b = (
+            Gauss(self.mode, R[:-1, :-1]),
+            self._shape + n / 2,
+            self._rate + R[-1, -1] ** 2 / 2,
+        )
+        points = self._sample(law, a, b, CHAINS * 1000, self.problem.generator(Stream.CHAINS))
+        variance = points[:, d] if self._sigma is None else self._sigma**2
+        log_density = law.log_det - d / 2 * (LOG_2PI + np.log(variance))
+        log_density = log_density - law.penalty(points[:, :d]) / variance + self.evidence.estimate
+        if self._sigma is None:
+            log_density += a * math.log(b) - gammaln(a) - (a + 1) * np.log(variance) - b / variance
+        grid = (CHAINS, -1)
+        return Draws(
+            points.reshape(CHAINS, 1000, -1), log_density.reshape(grid), np.ones((CHAINS, 1000))
+        )

@@ -1,0 +1,49 @@
+"""Everything that determines an evidence computation, its random numbers included."""
+
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from ewa_pp.data import Rows
+from ewa_pp.evidence.methods import Method
+from ewa_pp.families import Family
+from ewa_pp.loss import Loss
+from ewa_pp.priors import Prior
+
+
+class Stream(IntEnum):
+    """The uses of random numbers. Each has its own stream, so none affects another."""
+
+    PILOT = 0
+    CERTIFICATE = 1
+    CHAINS = 2
+    BRIDGE = 3
+    PARTICLES = 4
+    PRIOR = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A model, its first n rows, and the settings chosen in advance."""
+
+    family: Family
+    prior: Prior
+    rows: Rows
+    method: Method
+    delta: float
+    seed: int
+
+    @cached_property
+    def loss(self) -> Loss:
+        return Loss.of(self.family, self.rows)
+
+    def head(self, n: int) -> "Problem":
+        """The same problem as it stood after n rows."""
+        return replace(self, rows=self.rows.head(n))
+
+    def generator(self, stream: Stream) -> np.random.Generator:
+        """Random numbers keyed by (seed, n, use), and so free of how the rows were batched."""
+        key = np.random.SeedSequence(self.seed, spawn_key=(self.rows.n, int(stream)))
+        return np.random.default_rng(key)

@@ -1,0 +1,1 @@
+"""The posterior of a GLM under a prior written in PyMC."""

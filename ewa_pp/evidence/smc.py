@@ -1,0 +1,181 @@
+"""The particle forecaster, which streams.
+
+It keeps two accounts. `forecaster_loss` is what it really paid: each row is scored by particles
+and weights that were fixed before that row's outcome was read, so the total sets a valid threshold
+whatever the particles' quality. `log_evidence` estimates the exact log Z_t, is revised at every
+refresh with the outcome in view, and never sets a threshold.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ewa_pp import progress
+from ewa_pp.evidence import checks
+from ewa_pp.evidence.posterior import Population, posterior_of
+from ewa_pp.evidence.problem import Problem, Stream
+from ewa_pp.evidence.results import Certificate, Evidence
+from ewa_pp.evidence.scoring import informative, smooth_log_score
+from ewa_pp.evidence.weights import effective_size, log_mean_exp, normalise
+from ewa_pp.families import Binomial, exponential
+from ewa_pp.kernels import kernel_of
+from ewa_pp.kernels.threads import serial_blas
+from ewa_pp.linalg import Array
+
+COLUMNS = ("forecaster_loss", "log_evidence", "se", "ess", "refreshed", "acceptance")
+_FLOOR = 0.5  # an absolute share of the particles: one relative to a poor refresh might never fire
+_BLOCK = 65536  # rows × particles scored at once
+
+
+@dataclass(frozen=True, eq=False)
+class Particles:
+    """The forecaster after n rows.
+
+    Attributes
+    ----------
+    population : Population
+        With its weights and log evidence brought up to row n.
+    thetas : array (d, k)
+        The particles' coefficients.
+    centre, spread : arrays (d,) and (d, r)
+        Their mean and a factor of their covariance, as of the last refresh.
+    total : float
+        The sum of the forecaster's losses.
+    history, entries : list of arrays, and int
+        The first `entries` blocks hold this state's records. Later states extend the same list.
+    """
+
+    n: int
+    population: Population
+    thetas: Array
+    centre: Array
+    spread: Array
+    total: float
+    history: list[Array]
+    entries: int
+
+    @property
+    def certificate(self) -> Certificate:
+        """The forecaster's own loss."""
+        return Certificate(self.total, "the particle forecaster's own log loss")
+
+    def records(self) -> Array:
+        """One row of `COLUMNS` for each row of data, (n, 6)."""
+        return np.concatenate([np.empty((0, len(COLUMNS))), *self.history[: self.entries]])
+
+    def evidence(self, lower: float) -> Evidence:
+        """The estimate of log Z_n, judged against a certified bound."""
+        logs = self.population.log_weights
+        size = effective_size(logs)
+        diagnostics = {"ess": size, **checks.weight_diagnostics(logs)}
+        se = float(_error(self.population, np.array(size)))
+        return checks.judge(self.population.log_evidence, se, lower, "smc", diagnostics)
+
+
+def _error(population: Population, size: Array) -> Array:
+    """The standard error of log Z when the weights have effective sizes `size`.
+
+    A resampled population inherits the noise of its parent sample in every later weighting.
+    """
+    count, inherited = len(population.points), population.se**2
+    since = np.maximum(1 / size - 1 / count, 0.0)
+    return np.sqrt(inherited + since * (1 + min(count * inherited, 1.0)))
+
+
+def _cloud(problem: Problem, population: Population) -> dict[str, Any]:
+    thetas = posterior_of(problem).coefficients(population.points)
+    weights = normalise(population.log_weights)
+    centre = weights @ thetas
+    spread = np.linalg.qr((thetas - centre) * np.sqrt(weights)[:, None], mode="r").T
+    return {"thetas": np.ascontiguousarray(thetas.T), "centre": centre, "spread": spread}
+
+
+def start(problem: Problem, size: int) -> Particles:
+    """`size` particles from the prior. No outcome of `problem` is read."""
+    rng = problem.head(0).generator(Stream.PARTICLES)
+    population = Population(posterior_of(problem).prior_points(size, rng), np.zeros(size), 0.0)
+    return Particles(0, population, **_cloud(problem, population), total=0.0, history=[], entries=0)
+
+
+def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, Array]:
+    """Score rows from ``state.n``, up to `stop` or the first that wears the particles out."""
+    rows, family, population = problem.rows, problem.family, state.population
+    block, kernel, count = slice(state.n, stop), kernel_of(family.psi), len(population.points)
+    X, trials = rows.X[block], rows.trials[block]
+    shift, weight, target, constant = family.terms(rows.y[block], trials)
+    shift = shift + rows.offset[block]
+    eta = X @ state.thetas
+    eta += shift[:, None]
+
+    # Row i of `logs` holds the weights before the block's row i; the last, those after them all.
+    logs = np.empty((len(X) + 1, count))
+    logs[0] = population.log_weights - log_mean_exp(population.log_weights)
+    with np.errstate(over="ignore", invalid="ignore"):
+        np.multiply(eta, target[:, None], out=logs[1:])
+        logs[1:] -= weight[:, None] * kernel.values(eta)
+    np.fmax(logs, -1e290, out=logs)
+    for row in range(len(X)):
+        logs[row + 1] += logs[row]
+    top = logs.max(axis=1)
+    logs -= top[:, None]
+    weights = kernel_of(exponential).values(logs)
+    mass = weights.sum(axis=1)
+    size = (mass**2 / np.einsum("ij,ij->i", weights, weights))[1:]
+    size[top[1:] < -1e200] = 1.0
+    worn = np.flatnonzero(size < max(_FLOOR * count, 1.5))
+    used = int(worn[0]) + 1 if worn.size else len(X)
+    losses = (constant - np.diff(top + np.log(mass)))[:used]
+
+    records = np.full((used, len(COLUMNS)), np.nan)
+    records[:, 1] = population.log_evidence - np.cumsum(losses)
+    records[:, 2], records[:, 3], records[:, 4] = _error(population, size[:used]), size[:used], 0.0
+    records[-1, 4] = bool(worn.size)
+
+    blind = family.terms(np.zeros(used), trials[:used])  # the terms, with the outcome hidden
+    mean = X[:used] @ state.centre + rows.offset[block][:used] + blind.shift
+    sd = np.linalg.norm(X[:used] @ state.spread, axis=1)
+    coarse = informative(kernel, mean, sd, blind.weight, min(25, count / 16))
+    if isinstance(family, Binomial) and count >= 256:
+        coarse &= trials[:used] > 1  # this many particles always resolve a coin
+    for row in np.flatnonzero(coarse):
+        share = weights[row] / mass[row]
+        centre = float(share @ eta[row])
+        width = math.sqrt(float(share @ (eta[row] - centre) ** 2))
+        if width > 1e-6 * sd[row]:
+            score = smooth_log_score(kernel, centre, width, weight[row], target[row])
+            losses[row] = constant[row] - score
+    records[:, 0] = losses
+    return population._replace(log_weights=logs[used].copy(), log_evidence=records[-1, 1]), records
+
+
+def advance(state: Particles, problem: Problem) -> Particles:
+    """Score, and then learn from, the rows of `problem` that `state` has not seen.
+
+    `state` is left as it was. Random numbers are keyed by the row at which they are drawn, so
+    the result depends on how the rows were batched only through rounding.
+    """
+    count, n = len(state.population.points), problem.rows.n
+    parts, total = [], state.total
+    while state.n < n:
+        # Early on, the particles last only a few rows.
+        stop = min(n, state.n + max(1, min(_BLOCK // count, 4 + state.n // 8)))
+        with serial_blas():
+            population, records = _score(state, problem, stop)
+        state = replace(state, n=state.n + len(records), population=population)
+        if records[-1, 4]:
+            seen = problem.head(state.n)
+            rng = seen.generator(Stream.PARTICLES)
+            population = posterior_of(seen).populate(count, rng, population)
+            state = replace(state, population=population, **_cloud(seen, population))
+            se = _error(population, np.array(effective_size(population.log_weights)))
+            records[-1, [1, 2, 5]] = population.log_evidence, se, population.acceptance
+        parts.append(records)
+        total += float(records[:, 0].sum())
+        progress.report("forecasting rows", state.n, n)
+    history = state.history
+    if len(history) != state.entries:
+        history = history[: state.entries]
+    history.extend(parts)
+    return replace(state, total=total, history=history, entries=len(history))

@@ -1,0 +1,1 @@
+"""The posterior of a GLM under a spike-and-slab prior."""

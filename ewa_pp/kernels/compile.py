@@ -1,0 +1,25 @@
+"""The one place where PyTensor graphs are compiled."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ewa_pp.linalg import Array
+
+Compiled = Callable[..., tuple[Array, ...]]
+
+
+def compile_graph(inputs: Sequence[Any], outputs: Sequence[Any]) -> Compiled:
+    """Compile a graph with no shared variables, through Numba.
+
+    The result takes float64 arrays of exactly the inputs' ranks and returns a tuple. It is the
+    jitted function itself, without PyTensor's wrapper, whose shared storage is not safe between
+    threads. It releases the GIL.
+    """
+    import pytensor
+
+    function = pytensor.function(
+        list(inputs), list(outputs), mode="NUMBA", on_unused_input="ignore"
+    )
+    jitted = function.vm.jit_fn
+    jitted.targetoptions["nogil"] = True
+    return jitted

@@ -1,0 +1,122 @@
+"""The shape of a loss: good coordinates, its minimum, and the directions in which it never rises."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ewa_pp.linalg import Array, triangle
+from ewa_pp.loss import Loss
+from ewa_pp.optimize.newton import Minimum, minimise
+
+_RANK = 2e-14  # singular values below this share of the largest are rounding
+_ANGLE = 1e-8  # directions closer than this to a subspace or a cone lie in it
+_RESIDUAL = 1e-6  # rows fitted more closely than this may be separated
+
+
+@dataclass(frozen=True, eq=False)
+class Cone:
+    """The directions {span v : walls v ≥ 0}; `span` (d, k) is orthonormal and `walls` is (m, k)."""
+
+    span: Array
+    walls: Array
+
+    def rises_along(self, slope: Array) -> bool:
+        """Whether ⟨slope, v⟩ > 0 for some direction v of the cone."""
+        from scipy.optimize import nnls
+
+        part, least = slope @ self.span, _ANGLE * float(np.linalg.norm(slope))
+        if np.linalg.norm(part) <= least:
+            return False
+        if not len(self.walls):
+            return True
+        # By Farkas' lemma, it does unless −slope is a non-negative mix of the walls.
+        return bool(nnls(self.walls.T, -part, maxiter=100 * sum(self.walls.shape))[1] > least)
+
+
+class Geometry:
+    """A loss in coordinates u, with θ = basis u, in which its design is orthonormal.
+
+    Attributes
+    ----------
+    basis : array (d, d)
+        The first `rank` columns move the linear predictor; the others do not.
+    whitened : Loss
+        The loss as a function of u.
+    """
+
+    def __init__(self, loss: Loss) -> None:
+        self.loss = loss
+        R = triangle(loss.X, loss.weight)
+        norms = np.linalg.norm(R, axis=0)
+        self._units = np.where(norms > 0, norms, 1.0)
+        _, singular, axes = np.linalg.svd(R / self._units)
+        self.rank = int((singular > _RANK * max(1.0, loss.d / 10) * singular[0]).sum())
+        self._null = axes[self.rank :]
+        singular[self.rank :] = 1.0
+        self.basis: Array = axes.T / singular / self._units[:, None]
+        self.whitened = loss.rebased(self.moving_basis)
+
+    @property
+    def moving_basis(self) -> Array:
+        """`basis` with exact zeros in the columns that leave the linear predictor alone."""
+        return self.basis * (np.arange(self.loss.d) < self.rank)
+
+    @cached_property
+    def minimum(self) -> Minimum:
+        """The MLE in u; under separation, a point whose loss is within rounding of the infimum."""
+        return minimise(self.whitened, np.zeros(self.loss.d), tolerance=1e-14)
+
+    @cached_property
+    def separation(self) -> Cone | None:
+        """The directions in u that move the linear predictor and never raise the loss, if any.
+
+        Only a row whose outcome is at an end of its range lets η run off, and only one way. At the
+        minimum, the residuals weight the rows into a sum of zero, which pins every row with a
+        residual. So the search is confined to the null space of those rows, most often empty.
+        """
+        loss = self.whitened
+        low, high = loss.kernel.mean_range
+        used = loss.weight > 0
+        mean = loss.target / np.where(used, loss.weight, 1.0)
+        side = ((mean >= high).astype(float) - (mean <= low)) * used
+        if not self.rank or not side.any():
+            return None
+        if self.minimum.gap < 1e-10:
+            slope = loss.kernel.derivatives(loss.predictor(self.minimum.point))[1]
+            side[np.abs(loss.weight * slope - loss.target) > _RESIDUAL] = 0.0
+        free = side != 0
+        if not free.any():
+            return None
+        pinned = triangle(loss.X[:, : self.rank], loss.weight * ~free)
+        _, singular, axes = np.linalg.svd(pinned)
+        span = np.zeros((loss.d, int((singular < _ANGLE).sum())))
+        if not span.size:
+            return None
+        span[: self.rank] = axes[singular < _ANGLE].T
+        rows = loss.X[free]
+        walls = (rows @ span) * side[free, None]
+        lengths = np.linalg.norm(walls, axis=1)
+        real = lengths > _ANGLE * np.linalg.norm(rows, axis=1)
+        return Cone(span, walls[real] / lengths[real, None])
+
+    def estimable(self, direction: Array) -> bool:
+        """Whether ⟨direction, θ⟩ is a function of the linear predictors."""
+        if self.rank == self.loss.d:
+            return True
+        scaled = direction / self._units
+        return bool(np.linalg.norm(self._null @ scaled) <= _ANGLE * np.linalg.norm(scaled))
+
+    def unbounded(self, direction: Array) -> bool:
+        """Whether ⟨direction, θ⟩ has no upper bound on the loss's non-empty sublevel sets."""
+        if not self.estimable(direction):
+            return True
+        cone = self.separation
+        return cone is not None and cone.rises_along(direction @ self.moving_basis)
+
+    def estimate(self, direction: Array) -> float:
+        """The MLE of ⟨direction, θ⟩: ±inf if it runs off one way, NaN if nothing determines it."""
+        up, down = self.unbounded(direction), self.unbounded(-direction)
+        if up or down:
+            return np.nan if up and down else np.inf if up else -np.inf
+        return float(direction @ self.basis @ self.minimum.point)

@@ -1,0 +1,176 @@
+"""Convex sublevel sets, and the questions that are asked of them."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ewa_pp.linalg import Array
+from ewa_pp.optimize.geometry import Geometry
+from ewa_pp.optimize.newton import Convex, Minimum, Penalised, Restricted, minimise
+from ewa_pp.optimize.support import Ball, by_barrier, by_newton
+
+
+def minimise_in_ball(
+    function: Convex, start: Array, matrix: Array, centre: Array | float, radius: float
+) -> Minimum:
+    """Minimise subject to ‖matrix u − centre‖ ≤ radius. The point returned is strictly inside."""
+    low, high = -40.0, 60.0
+    best = Minimum(start, math.inf, np.zeros((len(start),) * 2), 0.0)
+    point = start
+    while high - low > 1e-9:
+        middle = 0.5 * (low + high)
+        root = math.exp(middle / 2) / radius
+        found = minimise(Penalised(function, root * matrix, root * centre), point)
+        point = found.point
+        slack = radius**2 - float(np.sum((matrix @ point - centre) ** 2))
+        if slack <= 0:
+            low = middle
+            continue
+        high, duality = middle, 0.5 * root**2 * slack
+        best = Minimum(point, function.value(point), found.hessian, found.gap + duality)
+        if duality < 1e-9:
+            break
+    return best
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """The set {θ = basis u : function(u) ≤ level, ‖θ‖ ≤ norm_bound}.
+
+    Attributes
+    ----------
+    geometry : Geometry
+        Supplies the coordinates u.
+    function : Convex
+        Of u. It is ``geometry.whitened`` for a sublevel set of the loss itself.
+    bounded : bool
+        True if the function grows in every direction. Otherwise it must be flat where the loss is
+        flat, and the set is reported as unbounded wherever the loss's sublevel sets are.
+    """
+
+    geometry: Geometry
+    function: Convex
+    level: float
+    norm_bound: float | None = None
+    bounded: bool = False
+
+    @cached_property
+    def _ball(self) -> Ball | None:
+        return None if self.norm_bound is None else Ball(self.geometry.basis, self.norm_bound)
+
+    @cached_property
+    def _runs_off(self) -> bool:
+        return not self.bounded and self.geometry.separation is not None
+
+    @cached_property
+    def minimum(self) -> Minimum:
+        """The function's minimum, in u, ignoring the norm bound."""
+        if self.function is self.geometry.whitened:
+            return self.geometry.minimum
+        start = self.geometry.minimum.point
+        if self.geometry.separation is not None:
+            start = np.zeros_like(start)
+        return minimise(self.function, start)
+
+    @cached_property
+    def _lowest(self) -> Minimum:
+        ball = self._ball
+        if ball is None or ball.excess(self.minimum.point) < 0:
+            return self.minimum
+        return minimise_in_ball(
+            self.function, np.zeros(len(ball.basis)), ball.basis, 0, ball.radius
+        )
+
+    @property
+    def is_empty(self) -> bool:
+        """True only if the set provably holds no point."""
+        return self._lowest.value - self._lowest.gap - 1e-9 > self.level
+
+    @cached_property
+    def _level(self) -> float:
+        """The level, raised if need be so that the solvers have an interior to work in."""
+        return max(self.level, self._lowest.value + 1e-9 + 1e-14 * abs(self.level))
+
+    @cached_property
+    def _interior(self) -> Array:
+        """A point well inside: the minimiser, or a less extreme one where that runs off."""
+        lowest, ball = self._lowest, self._ball
+        if lowest is self.minimum and not self._runs_off:
+            return lowest.point
+        point = np.zeros_like(lowest.point)
+        goal = 0.5 * (lowest.value + self._level)
+        if ball is not None:
+            shares = (0.5, 0.9, 0.99, 0.999, 0.99999)
+            inner = (share * lowest.point for share in shares)
+            return next((u for u in inner if self.function.value(u) < goal), lowest.point)
+        for pull in 0.3 ** np.arange(25):
+            point = minimise(Penalised(self.function, pull * np.eye(len(point))), point, 1e-6).point
+            if self.function.value(point) < min(goal, lowest.value + 0.5):
+                return point
+        return lowest.point
+
+    @property
+    def center(self) -> Array:
+        """The θ (d,) that minimises the function in the set, or a finite stand-in if none does."""
+        stand_in = self._runs_off and self._ball is None
+        return self.geometry.basis @ (self._interior if stand_in else self._lowest.point)
+
+    def value(self, theta: Array) -> float:
+        """The function at θ (d,)."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.function is self.geometry.whitened:
+                return self.geometry.loss.value(theta)
+            return self.function.value(np.linalg.solve(self.geometry.basis, theta))
+
+    def contains(self, theta: Array) -> bool:
+        """Whether θ (d,) lies in the set."""
+        within = self.norm_bound is None or np.linalg.norm(theta) <= self.norm_bound * (1 + 1e-12)
+        return bool(within and self.value(theta) <= self.level)
+
+    def support(self, direction: Array) -> float:
+        """An upper bound on max ⟨direction, θ⟩ over the set, tight to about 1e-6 of its width."""
+        if self.is_empty:
+            return -math.inf
+        size = float(np.abs(direction).max())
+        if size == 0:
+            return 0.0
+        direction = direction / size
+        geometry, ball, ceiling = self.geometry, self._ball, math.inf
+        slope = direction @ geometry.basis
+        if ball is not None:
+            length = float(np.linalg.norm(direction))
+            ceiling = ball.radius * length
+            if self.value(direction * (ball.radius / length)) <= self.level:
+                return size * ceiling
+        elif not self.bounded:
+            if geometry.unbounded(direction):
+                return math.inf
+            slope = direction @ geometry.moving_basis
+        problem = (self.function, self._level, ball, slope, self._interior)
+        found = None if self._runs_off and ball is None else by_newton(*problem)
+        return size * min(by_barrier(*problem) if found is None else found, ceiling)
+
+    def profile(self, direction: Array, value: float) -> float:
+        """A lower bound on the function's infimum over {⟨direction, θ⟩ = value}, within the ball."""
+        geometry, ball = self.geometry, self._ball
+        slope = direction @ geometry.basis
+        flat = ball is None and not self.bounded
+        if flat and not geometry.estimable(direction):
+            return self.minimum.value - self.minimum.gap
+        free = geometry.rank if flat else len(slope)
+        span = np.zeros((len(slope), free - 1))
+        span[:free] = np.linalg.svd(slope[None, :free])[2][1:].T
+        origin = np.zeros(len(slope))
+        origin[:free] = slope[:free] * value / (slope[:free] @ slope[:free])
+        restricted = Restricted(self.function, origin, span)
+        if ball is None:
+            start = min(self._interior @ span, np.zeros(free - 1), key=restricted.value)
+            found = minimise(restricted, start)
+        elif abs(value) >= ball.radius * np.linalg.norm(direction):
+            return math.inf
+        else:
+            matrix, centre = ball.basis @ span, -ball.basis @ origin
+            found = minimise_in_ball(restricted, np.zeros(free - 1), matrix, centre, ball.radius)
+        return max(found.value - found.gap, self.minimum.value - self.minimum.gap)

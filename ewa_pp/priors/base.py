@@ -1,0 +1,37 @@
+"""What every prior provides."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from ewa_pp.data import Rows
+from ewa_pp.errors import AssumptionError
+from ewa_pp.families import Family, unknown_variance
+
+
+class Prior(ABC):
+    """The forecaster's first distribution over the coefficients."""
+
+    @property
+    def dimension(self) -> int | None:
+        """The number of coefficients, if the prior fixes it."""
+        return None
+
+    def check(self, family: Family) -> None:
+        """Refuse a family that this prior cannot serve."""
+        if unknown_variance(family):
+            raise AssumptionError(
+                f"{type(self).__name__} says nothing about the noise variance: use "
+                "Gaussian(sigma=...), or a NormalInverseGamma prior"
+            )
+
+    @abstractmethod
+    def describe(self, family: Family) -> str:
+        """The prior in a few words."""
+
+    @abstractmethod
+    def variables(self, family: Family, rows: Rows) -> tuple[Any, Any]:
+        """Add the prior to the enclosing PyMC model.
+
+        Returns the coefficient vector, named "theta" with the dimension "coefficient", and the
+        noise's standard deviation, or None where the family needs none.
+        """

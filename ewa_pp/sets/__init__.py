@@ -1,0 +1,5 @@
+"""Immutable confidence sets. They know their threshold, and never which estimator gave it."""
+
+from ewa_pp.sets.base import ConfidenceSet
+
+__all__ = ["ConfidenceSet"]

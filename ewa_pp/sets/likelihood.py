@@ -1,0 +1,91 @@
+"""Likelihood-ratio sets: every θ whose loss is within log(1/δ) of a forecaster's."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ewa_pp.evidence import Certificate
+from ewa_pp.families import Family, unknown_variance
+from ewa_pp.linalg import LOG_2PI, Array, as_floats
+from ewa_pp.optimize import Geometry, Region
+from ewa_pp.sets.base import ConfidenceSet, Contrast, as_vectors
+
+
+def anytime_guarantee(family: Family, delta: float, norm_bound: float | None = None) -> str:
+    """The promise of a δ-confidence sequence, and the assumptions that every one of them makes."""
+    bound = "" if norm_bound is None else f", that the true coefficients have norm ≤ {norm_bound:g}"
+    return (
+        f"With probability at least {100 * (1 - delta):.10g}%, the set holds the true coefficients "
+        "at every sample size at once, under any adaptive design and any stopping rule. This "
+        f"assumes that each outcome, given its covariates and the past, follows the {family.name} "
+        f"model with the same coefficients{bound}, and that the model, prior, δ, method and seed "
+        "were fixed before the outcomes were seen."
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ProfiledSet(ConfidenceSet):
+    """The Gaussian set with σ profiled out: f(θ) = (n/2) log(2π RSS(θ)/n) + n/2."""
+
+    n: int
+
+    def _on_scale(self, value: float) -> float:
+        ratio = value / self.region.level  # of RSS to its largest value in the set
+        return self.threshold + self.n / 2 * math.log(ratio) if ratio > 0 else -math.inf
+
+    @property
+    def radius(self) -> float:
+        return math.inf if self.n <= self.region.geometry.rank else super().radius
+
+
+def likelihood_set(
+    geometry: Geometry,
+    family: Family,
+    n: int,
+    certificate: Certificate,
+    delta: float,
+    norm_bound: float | None,
+    names: tuple[str, ...],
+) -> ConfidenceSet:
+    """{θ : L_n(θ) ≤ the certified loss + log(1/δ)}, for the loss of `geometry` on n rows."""
+    threshold = certificate.loss - math.log(certificate.share * delta)
+    guarantee = anytime_guarantee(family, delta, norm_bound)
+    guarantee += f" The threshold comes from {certificate.source}."
+    if not unknown_variance(family) or n == 0:
+        region = Region(geometry, geometry.whitened, threshold, norm_bound)
+        return ConfidenceSet(region, threshold, guarantee, names)
+    # Here the geometry's loss is RSS/2.
+    # It is rescaled by the largest RSS/n in the set, so that the outcome's units do not matter.
+    variance = math.exp(min(2 * threshold / n - 1 - LOG_2PI, 600.0))
+    scaled = Geometry(replace(geometry.loss, weight=geometry.loss.weight / variance))
+    region = Region(scaled, scaled.whitened, n / 2, norm_bound)
+    return ProfiledSet(region, threshold, guarantee, names, n)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class UnsizedSet(ConfidenceSet):
+    """The set before any row has shown how many coefficients there are. It takes any number."""
+
+    @property
+    def center(self) -> Array:
+        return np.zeros(0)
+
+    def contains(self, theta: ArrayLike) -> bool:
+        length = np.linalg.norm(as_vectors("theta", theta, np.size(theta)))
+        return bool(length <= (self.region.norm_bound or math.inf))
+
+    def support(self, directions: ArrayLike) -> Array:
+        lengths = np.linalg.norm(np.atleast_1d(as_floats("directions", directions)), axis=-1)
+        return np.where(lengths > 0, self.region.norm_bound or math.inf, 0.0)[()] * lengths
+
+    def _direction(self, contrast: Contrast) -> Array:
+        return np.array([1.0 if np.ndim(contrast) == 0 else np.linalg.norm(np.array(contrast))])
+
+    def intervals(self) -> Array:
+        return np.zeros((0, 2))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:  # type: ignore[override]
+        return ()
