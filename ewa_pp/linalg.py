@@ -23,7 +23,7 @@ def as_floats(name: str, values: ArrayLike) -> Array:
         if np.iscomplexobj(values):
             raise TypeError("they are complex")
         if isinstance(values, np.ma.MaskedArray):
-            return np.asarray(values.astype(float).filled(np.nan))
+            return np.asarray(np.ma.filled(values.astype(float), np.nan))
         return np.asarray(values, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must hold real numbers, with none missing: {error}") from None

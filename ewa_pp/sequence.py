@@ -1,5 +1,6 @@
 """The confidence sequence, on arrays."""
 
+import math
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Self
@@ -16,7 +17,9 @@ from ewa_pp.kernels import check_family
 from ewa_pp.model import build_model
 from ewa_pp.priors import Prior, as_prior
 from ewa_pp.regret import Regret, certificate_for, regret_at
-from ewa_pp.sets.base import ConfidenceSet, as_vectors, default_names
+from ewa_pp.sets.base import ConfidenceSet, Contrast, as_index, as_vectors, default_names
+from ewa_pp.sets.focused import Focused, Projection, focus_on, focused_guarantee
+from ewa_pp.sets.focused_steering import Rule
 from ewa_pp.sets.likelihood import UnsizedSet, likelihood_set
 
 if TYPE_CHECKING:
@@ -46,6 +49,9 @@ class ConfidenceSequence:
     seed : int
     names : sequence of str, optional
         Of the coefficients. By default, the first X's columns if it is a DataFrame.
+    oblivious : bool
+        Declares that no covariate depends on earlier outcomes. Focused intervals for Gaussian
+        outcomes then take a narrower closed form; nothing else changes.
 
     Examples
     --------
@@ -67,6 +73,7 @@ class ConfidenceSequence:
         seed: int = 0,
         *,
         names: Sequence[str] | None = None,
+        oblivious: bool = False,
     ) -> None:
         family = as_family(family)
         prior = as_prior(prior, family)
@@ -77,6 +84,12 @@ class ConfidenceSequence:
             raise InputError(
                 f"there are {self._d} names, but the prior has {prior.dimension} entries"
             )
+        self._focus = _as_focus(focus)
+        self._oblivious = bool(oblivious)
+        self._focused: dict[int, Focused] = {}
+        self._steering: dict[int, tuple[Rule, ...]] = {}
+        if self._names:
+            _positions(self._focus, self._names)
         settings = as_method(method), check_delta(delta), check_integer("seed", seed, 0)
         self._snapshot = Snapshot(Problem(family, prior, Rows.empty(self._d or 1), *settings))
 
@@ -157,9 +170,10 @@ class ConfidenceSequence:
                     f"X has the columns {list(columns)}, but {list(names)} are expected"
                 )
             names = _as_names(columns)
+        _positions(self._focus, names or default_names(rows.d))
         snapshot = self._snapshot.extended(rows)
         posterior_of(snapshot.problem)  # a prior that does not fit these rows fails now
-        self._snapshot, self._names, self._d = snapshot, names, rows.d
+        self._snapshot, self._names, self._d, self._focused = snapshot, names, rows.d, {}
         return self
 
     def _sized(self, what: str) -> Snapshot:
@@ -215,6 +229,55 @@ class ConfidenceSequence:
             return UnsizedSet(found.region, found.threshold, found.guarantee, ())
         return found
 
+    @property
+    def focus(self) -> tuple[int, ...]:
+        """The positions of the focus coefficients; none while the columns are unknown."""
+        return _positions(self._focus, self.names) if self._d else ()
+
+    @property
+    def focused_guarantee(self) -> str:
+        """In words, what the focused intervals promise and what they assume."""
+        return focused_guarantee(self.family, self.delta, self._norm_bound, self._oblivious)
+
+    def _focused_on(self, coefficient: int | str) -> Focused:
+        j = as_index(coefficient, self.names) if self._d else coefficient
+        if j not in (self.focus if self._d else self._focus):
+            raise InputError(
+                f"coefficient {coefficient!r} is not in focus={list(self._focus)}; a focus has to "
+                "be chosen before the outcomes are seen"
+            )
+        if self.n == 0 or not isinstance(j, int):
+            return Projection(self.confidence_set(), j)
+        if j not in self._focused:
+            delta = self.delta / len(self._focus)
+            settings = delta, self._norm_bound, self.names, self._oblivious
+            found, rules = focus_on(self._snapshot, j, *settings, self._steering.get(j, ()))
+            # New dictionaries, because a shallow copy of this sequence may share the old ones.
+            self._focused = {**self._focused, j: found}
+            self._steering = {**self._steering, j: rules}
+        return self._focused[j]
+
+    def focused_interval(self, j: int | str) -> tuple[float, float]:
+        """The interval for a coefficient named in `focus`, which pays for that coefficient alone.
+
+        All focused intervals hold together with probability 1 − δ. That is a separate promise
+        from the joint set's: to intersect the two would cost 2δ.
+        """
+        return self._focused_on(j).interval()
+
+    def log_e_value(self, contrast: Contrast, value: float = 0.0, focused: bool = False) -> float:
+        """The log e-value against the hypothesis that a coefficient or contrast equals `value`.
+
+        It exceeds log(1/δ) exactly when the joint interval, or with `focused` the focused one,
+        excludes `value`. The smallest exp(−log e) over the looks so far is an anytime p-value.
+        """
+        if not focused:
+            return self.confidence_set().excess(contrast, value) - math.log(self.delta)
+        if not isinstance(contrast, str | int | np.integer):
+            raise InputError("a focused e-value is for a single coefficient, by position or name")
+        j = contrast if isinstance(contrast, str) else int(contrast)
+        return self._focused_on(j).excess(value) - math.log(self.delta)
+
     def bregman_ball(self, bound: str = "exact") -> ConfidenceSet:
         """The Bregman ball about the MAP. It needs `norm_bound` and a Gaussian prior.
 
@@ -261,6 +324,19 @@ def _as_names(names: Sequence[str]) -> tuple[str, ...]:
     if not strings or not found or len(set(found)) < len(found):
         raise InputError(f"the coefficients' names must be distinct strings, not {names!r}")
     return found
+
+
+def _as_focus(focus: Sequence[int | str] | int | str | None) -> tuple[int | str, ...]:
+    if isinstance(focus, str | int | np.integer):
+        return (focus,)
+    return () if focus is None else tuple(focus)
+
+
+def _positions(focus: Sequence[int | str], names: Sequence[str]) -> tuple[int, ...]:
+    positions = tuple(as_index(coefficient, names) for coefficient in focus)
+    if len(set(positions)) < len(positions):
+        raise InputError(f"focus={list(focus)} names a coefficient twice")
+    return positions
 
 
 def log_evidence(

@@ -1,5 +1,6 @@
 """What the estimators return."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -57,6 +58,10 @@ class Certificate(NamedTuple):
     loss: float
     source: str
     share: float = 1.0
+
+    def threshold(self, delta: float) -> float:
+        """The largest loss that a δ-confidence sequence keeps."""
+        return self.loss - math.log(self.share * delta)
 
 
 @dataclass(frozen=True, eq=False)

@@ -86,7 +86,7 @@ class SampledPosterior(Posterior):
             return Certificate(0.0, "the absence of data")
         lower = self.fit.lower
         if isinstance(problem.method, Variational):
-            return Certificate(-lower, "a deterministic variational bound on the evidence")
+            return self.fit.certificate
         pilot, risk = self._pilot, certify.log_risk(problem.delta, problem.rows.n)
         plan = certify.plan(pilot.variance, risk, self._settings.max_draws)
         # Draws are spent only where the pilot says that they may beat the variational bound.
@@ -139,7 +139,7 @@ class SampledPosterior(Posterior):
         return self._prior.locate(rng.standard_normal((size, len(self._prior.mean))))
 
     def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
-        """Draw afresh around the variational fit, which anchors log Z anew: errors do not add up."""
+        """Draw afresh around the variational fit, anchoring log Z anew: errors do not add up."""
         fit = variational.fit(self.problem.loss, self._prior, self._laplace, tolerance=0.01)
         proposal, batch = Proposal.around(fit.law), max(size, 256)
         sample = proposal.sample(self.log_density, batch, rng)

@@ -139,7 +139,7 @@ def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, A
     coarse = informative(kernel, mean, sd, blind.weight, min(25, count / 16))
     if isinstance(family, Binomial) and count >= 256:
         coarse &= trials[:used] > 1  # this many particles always resolve a coin
-    for row in np.flatnonzero(coarse):
+    for row in np.flatnonzero(coarse).tolist():
         share = weights[row] / mass[row]
         centre = float(share @ eta[row])
         width = math.sqrt(float(share @ (eta[row] - centre) ** 2))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ewa_pp.evidence.expectation import expected
+from ewa_pp.evidence.results import Certificate
 from ewa_pp.linalg import Array, Gauss, gram, invert_triangle, psd_root, tiles, triangle
 from ewa_pp.loss import Loss
 from ewa_pp.optimize import Penalised, minimise
@@ -16,6 +17,10 @@ class Fit(NamedTuple):
 
     law: Gauss
     lower: float
+
+    @property
+    def certificate(self) -> Certificate:
+        return Certificate(-self.lower, "a deterministic variational bound on the evidence")
 
 
 class _Trial(NamedTuple):
@@ -65,7 +70,7 @@ class _Objective:
         return _Trial(mean, root, self.level - float(cost) if cost == cost else -math.inf, moments)
 
     def improve(self, trial: _Trial, rate: float, tolerance: float) -> tuple[_Trial, float]:
-        """One natural-gradient step, shortened until it helps. The rate is 0 once none is needed."""
+        """One natural-gradient step, shortened until it helps. The rate is 0 at the end."""
         loss = self.loss
         gradient = (loss.weight * trial.moments[1] - loss.target) @ loss.X
         gradient += (self.root @ trial.mean + self.offset) @ self.root

@@ -33,8 +33,9 @@ class Kernel:
     def _value(self, eta: Any) -> Any:
         from ewa_pp.kernels import polynomials
 
-        tuned = {families.softplus: polynomials.softplus, families.exponential: polynomials.exp}
-        return tuned.get(self.psi, self.psi)(eta)
+        if self.psi is families.softplus:
+            return polynomials.softplus(eta)
+        return polynomials.exp(eta) if self.psi is families.exponential else self.psi(eta)
 
     @cached_property
     def _values(self) -> Compiled:

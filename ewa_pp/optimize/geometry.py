@@ -1,4 +1,4 @@
-"""The shape of a loss: good coordinates, its minimum, and the directions in which it never rises."""
+"""The shape of a loss: good coordinates, its minimum, and the ways in which it never rises."""
 
 from dataclasses import dataclass
 from functools import cached_property

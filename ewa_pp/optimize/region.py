@@ -1,6 +1,7 @@
 """Convex sublevel sets, and the questions that are asked of them."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,23 +17,29 @@ def minimise_in_ball(
     function: Convex, start: Array, matrix: Array, centre: Array | float, radius: float
 ) -> Minimum:
     """Minimise subject to ‖matrix u − centre‖ ≤ radius. The point returned is strictly inside."""
-    low, high = -40.0, 60.0
-    best = Minimum(start, math.inf, np.zeros((len(start),) * 2), 0.0)
-    point = start
-    while high - low > 1e-9:
-        middle = 0.5 * (low + high)
-        root = math.exp(middle / 2) / radius
-        found = minimise(Penalised(function, root * matrix, root * centre), point)
-        point = found.point
-        slack = radius**2 - float(np.sum((matrix @ point - centre) ** 2))
-        if slack <= 0:
-            low = middle
-            continue
-        high, duality = middle, 0.5 * root**2 * slack
-        best = Minimum(point, function.value(point), found.hessian, found.gap + duality)
-        if duality < 1e-9:
-            break
-    return best
+    from scipy.optimize import brentq
+
+    inside = [Minimum(start, math.inf, np.zeros((len(start),) * 2), 0.0)]
+
+    def overshoot(log_pull: float) -> float:
+        root = math.exp(log_pull / 2) / radius
+        found = minimise(Penalised(function, root * matrix, root * centre), inside[-1].point)
+        share = float(np.sum((matrix @ found.point - centre) ** 2)) / radius**2
+        if share < 1:
+            gap = found.gap + 0.5 * math.exp(log_pull) * (1 - share)
+            inside.append(Minimum(found.point, function.value(found.point), found.hessian, gap))
+        return math.log(max(share, 1e-300)) + 1e-13
+
+    # Weaken the pull towards the centre until the minimiser leaves the ball.
+    high = 60.0
+    if overshoot(high) < 0:
+        for low in (10.0, 2.0, -4.0, -12.0, -25.0):
+            if overshoot(low) >= 0:
+                with suppress(ValueError):  # an end that rounding has carried across is the root
+                    brentq(overshoot, low, high, xtol=1e-10, disp=False)
+                break
+            high = low
+    return min(inside[::-1], key=lambda found: found.gap if found.value < math.inf else math.inf)
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,7 +160,7 @@ class Region:
         return size * min(by_barrier(*problem) if found is None else found, ceiling)
 
     def profile(self, direction: Array, value: float) -> float:
-        """A lower bound on the function's infimum over {⟨direction, θ⟩ = value}, within the ball."""
+        """A lower bound on the function's infimum where ⟨direction, θ⟩ = value, within the ball."""
         geometry, ball = self.geometry, self._ball
         slope = direction @ geometry.basis
         flat = ball is None and not self.bounded

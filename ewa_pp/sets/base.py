@@ -89,7 +89,7 @@ class ConfidenceSet:
 
     @property
     def center(self) -> Array:
-        """The minimiser of f in the set, (d,): the MLE, or a finite point near it if it is infinite."""
+        """The minimiser of f in the set, (d,): the MLE, or a finite stand-in under separation."""
         return self.region.center
 
     @property
@@ -134,7 +134,7 @@ class ConfidenceSet:
         return self.support(np.vstack([-axes, axes])).reshape(2, -1).T * [-1, 1]
 
     def estimate(self, contrast: Contrast) -> float:
-        """The MLE of a coefficient or contrast: ±inf if it runs off one way, NaN if undetermined."""
+        """The MLE of a coefficient or contrast: ±inf if it runs off, NaN if undetermined."""
         return self.region.geometry.estimate(self._direction(contrast))
 
     def excess(self, contrast: Contrast, value: float = 0.0) -> float:

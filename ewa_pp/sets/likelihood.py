@@ -13,15 +13,22 @@ from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets.base import ConfidenceSet, Contrast, as_vectors
 
 
-def anytime_guarantee(family: Family, delta: float, norm_bound: float | None = None) -> str:
-    """The promise of a δ-confidence sequence, and the assumptions that every one of them makes."""
+def assumptions(family: Family, norm_bound: float | None = None) -> str:
+    """What every confidence sequence here rests on, as a sentence."""
     bound = "" if norm_bound is None else f", that the true coefficients have norm ≤ {norm_bound:g}"
     return (
+        "This assumes that each outcome, given its covariates and the past, follows the "
+        f"{family.name.replace('_', ' ')} model with the same coefficients{bound}, and that the "
+        "model, prior, δ, method and seed were fixed before the outcomes were seen."
+    )
+
+
+def anytime_guarantee(family: Family, delta: float, norm_bound: float | None = None) -> str:
+    """The promise of a δ-confidence sequence, with its assumptions."""
+    return (
         f"With probability at least {100 * (1 - delta):.10g}%, the set holds the true coefficients "
-        "at every sample size at once, under any adaptive design and any stopping rule. This "
-        f"assumes that each outcome, given its covariates and the past, follows the {family.name} "
-        f"model with the same coefficients{bound}, and that the model, prior, δ, method and seed "
-        "were fixed before the outcomes were seen."
+        "at every sample size at once, under any adaptive design and any stopping rule. "
+        + assumptions(family, norm_bound)
     )
 
 
@@ -50,7 +57,7 @@ def likelihood_set(
     names: tuple[str, ...],
 ) -> ConfidenceSet:
     """{θ : L_n(θ) ≤ the certified loss + log(1/δ)}, for the loss of `geometry` on n rows."""
-    threshold = certificate.loss - math.log(certificate.share * delta)
+    threshold = certificate.threshold(delta)
     guarantee = anytime_guarantee(family, delta, norm_bound)
     guarantee += f" The threshold comes from {certificate.source}."
     if not unknown_variance(family) or n == 0:

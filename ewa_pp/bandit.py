@@ -1,0 +1,136 @@
+"""Optimism in the face of uncertainty, over the exact confidence set."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ewa_pp.errors import InputError
+from ewa_pp.evidence import Certificate, variational
+from ewa_pp.evidence.sampled import SampledPosterior
+from ewa_pp.families import Family, unknown_variance
+from ewa_pp.kernels.threads import serial_blas
+from ewa_pp.linalg import Array, Gauss, as_floats
+from ewa_pp.optimize.race import contenders
+from ewa_pp.priors import Prior
+from ewa_pp.regret import certificate_for
+from ewa_pp.sequence import ConfidenceSequence
+from ewa_pp.sets.base import ConfidenceSet, as_vectors
+from ewa_pp.sets.likelihood import likelihood_set
+
+_TOLERANCE = 0.01  # nats left in the warm-started bound
+
+
+class OptimisticPolicy:
+    """A GLM bandit that plays the arm with the highest upper confidence bound.
+
+    Under a Gaussian prior the threshold is the closed form or the variational bound, each round's
+    fit starting from the last. No random numbers are then used.
+
+    Parameters
+    ----------
+    family, prior, delta, norm_bound
+        As for `ConfidenceSequence`.
+    bound : {"exact", "logdet", "worst_case"}
+        What sets the threshold.
+
+    Attributes
+    ----------
+    sequence : ConfidenceSequence
+        The rounds so far.
+
+    Examples
+    --------
+    >>> policy = OptimisticPolicy("bernoulli", norm_bound=3.0)
+    >>> arms = [[0.5, 0.0], [0.0, 1.0]]
+    >>> k = policy.choose(arms)
+    >>> policy.update(arms[k], 1)
+    >>> k
+    1
+    """
+
+    def __init__(
+        self,
+        family: str | Family,
+        prior: Prior | None = None,
+        delta: float = 0.05,
+        norm_bound: float | None = None,
+        *,
+        bound: str = "exact",
+    ) -> None:
+        self.sequence = ConfidenceSequence(family, prior, delta, norm_bound=norm_bound)
+        if bound != "exact":
+            self.sequence.confidence_set(bound)  # a bound that does not exist is refused now
+        self._bound = bound
+        self._law: Gauss | None = None
+        self._known: tuple[int, Certificate, Array] | None = None
+
+    def update(
+        self,
+        arm: ArrayLike,
+        reward: ArrayLike,
+        offset: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> None:
+        """Record the reward of an arm (d,), or of several (k, d), as `ConfidenceSequence.update`."""
+        self.sequence.update(arm, reward, offset, trials)
+
+    def _certificate(self) -> tuple[Certificate, Array]:
+        """The certified loss after the rounds so far, and a point (d,) deep in its set."""
+        snapshot, n = self.sequence.snapshot, self.sequence.n
+        if self._known is None or self._known[0] != n or n == 0:
+            posterior = snapshot.posterior
+            if self._bound != "exact" or not isinstance(posterior, SampledPosterior) or n == 0:
+                self._known = n, certificate_for(snapshot, self._bound), posterior.mode
+            else:
+                loss, prior = snapshot.problem.loss, posterior.gaussian_prior
+                # The last fit is a good start only once a row no longer changes it much.
+                fresh = self._law is None or self._known is None or n > 1.02 * self._known[0]
+                guess = variational.laplace(loss, prior) if fresh else self._law
+                fit = variational.fit(loss, prior, guess or prior, _TOLERANCE)
+                self._law, self._known = fit.law, (n, fit.certificate, fit.law.mean)
+        return self._known[1:]
+
+    @property
+    def threshold(self) -> float:
+        """The largest total log loss of any θ in the current set."""
+        return self._certificate()[0].threshold(self.sequence.delta)
+
+    def confidence_set(self) -> ConfidenceSet:
+        """The set over which `choose` is optimistic."""
+        cs = self.sequence
+        if cs.n == 0:
+            return cs.confidence_set(self._bound)
+        settings = self._certificate()[0], cs.delta, cs.norm_bound, cs.names
+        return likelihood_set(cs.snapshot.geometry, cs.family, cs.n, *settings)
+
+    def choose(self, arms: ArrayLike) -> int:
+        """The index of the row of `arms` (k, d) whose linear predictor can be largest in the set.
+
+        Among arms with no upper bound, or if the set is empty, the best estimate decides.
+        """
+        cs, arms = self.sequence, as_floats("arms", arms)
+        if arms.ndim != 2 or not arms.size:
+            raise InputError(f"arms has shape {arms.shape}, but must be (arms, coefficients)")
+        arms = as_vectors("arms", arms, len(cs.names) or arms.shape[1], many=True)
+        if cs.n == 0:
+            return int(np.argmax(np.linalg.norm(arms, axis=1)))
+        with serial_blas():
+            inside = self._certificate()[1]
+            live = np.arange(len(arms))
+            if not unknown_variance(cs.family):
+                loss = cs.snapshot.problem.loss
+                live = contenders(loss, self.threshold, cs.norm_bound, arms, inside)
+        return best_of(self.confidence_set(), arms, live, inside) if len(live) > 1 else int(live[0])
+
+
+def best_of(found: ConfidenceSet, arms: Array, live: np.ndarray, estimate: Array) -> int:
+    """Settle the race among `arms[live]` with the full solver, trying the likeliest first."""
+    order = live[np.argsort(-arms[live] @ estimate, kind="stable")].tolist()
+    best, highest = order[0], -math.inf
+    for k in order:
+        if (upper := float(found.support(arms[k]))) > highest:
+            best, highest = k, upper
+        if highest == math.inf:
+            break
+    return best
