@@ -20,7 +20,7 @@ POLICIES = ("exact", "logdet", "OFUGLB")
 
 
 class OFUGLB(ep.OptimisticPolicy):
-    """Lee, Yun and Jun (2024): radius log(1/δ) + d log max(e, 2eSL/d), about the MLE in the ball."""
+    """Lee, Yun and Jun (2024): radius log(1/δ) + d log max(e, 2eSL/d), about the bounded MLE."""
 
     _free = None
 
@@ -88,7 +88,9 @@ def study(rounds, seeds, settings=((2, 4), (2, 6), (2, 10), (10, 6))):
 
 
 if __name__ == "__main__":
+    from benchmarks import bandits  # workers find functions by their module's name
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5000)
     parser.add_argument("--seeds", type=int, default=10)
-    print(study(**vars(parser.parse_args())).round(2).to_string())
+    print(bandits.study(**vars(parser.parse_args())).round(2).to_string())

@@ -72,7 +72,7 @@ class OptimisticPolicy:
         offset: ArrayLike | None = None,
         trials: ArrayLike | None = None,
     ) -> None:
-        """Record the reward of an arm (d,), or of several (k, d), as `ConfidenceSequence.update`."""
+        """Record the reward of an arm (d,), or the rewards (k,) of several (k, d)."""
         self.sequence.update(arm, reward, offset, trials)
 
     def _certificate(self) -> tuple[Certificate, Array]:

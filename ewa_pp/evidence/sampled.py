@@ -14,7 +14,7 @@ from ewa_pp.evidence.posterior import Population, Posterior, posterior_under
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.evidence.proposal import Proposal, Sample, tune
 from ewa_pp.evidence.results import MONTE_CARLO_SHARE, Certificate, Draws, Evidence
-from ewa_pp.evidence.tempering import temper
+from ewa_pp.evidence.tempering import Tempered, temper
 from ewa_pp.evidence.weights import effective_size, log_mean_exp, resample, standard_error
 from ewa_pp.families import Gaussian
 from ewa_pp.linalg import Array, Gauss
@@ -24,6 +24,7 @@ _PILOT = 512
 _LEAST_DRAWS = 1024
 _FRESH_SHARE = 0.75  # of the particles' number, wanted as the effective size of a fresh draw
 _FRESH_BATCHES = 16
+_LEAST_BATCH = 256
 
 
 class _Pilot(NamedTuple):
@@ -66,16 +67,24 @@ class SampledPosterior(Posterior):
         """The variational Gaussian and its bound."""
         return variational.fit(self.problem.loss, self._prior, self._laplace)
 
+    def _cramped(self, fit: variational.Fit) -> bool:
+        """Whether the fit is far too narrow, as beside the wall of an exponential."""
+        return fit.law.log_det > self._laplace.log_det + 1
+
+    def _temper(self, fit: variational.Fit, size: int, rng: np.random.Generator) -> Tempered:
+        start = Proposal(self._laplace if self._cramped(fit) else fit.law, 3.0)
+        return temper(self.log_density, start, size, rng)
+
     @cached_property
     def _pilot(self) -> _Pilot:
         rng, most = self.problem.generator(Stream.PILOT), self._settings.max_draws
-        proposal = Proposal.around(self.fit.law)
+        proposal, d = Proposal.around(self.fit.law), self.problem.rows.d
         sample = proposal.sample(self.log_density, min(_PILOT, most), rng)
-        if effective_size(sample.log_weights) < 0.75 * _PILOT < most:  # far from Gaussian
+        cramped = self._cramped(self.fit)
+        if most > _PILOT and (cramped or effective_size(sample.log_weights) < 0.75 * _PILOT):
             size = min(8 * _PILOT, most)
-            if len(proposal.shape.mean) <= 20:
-                shape = temper(self.log_density, Proposal(self.fit.law, 3.0), size // 2, rng).shape
-                proposal = Proposal(shape, 6.0 + len(shape.mean))
+            if cramped or d <= 20:  # beyond that, sampled moments are noisier than the fit's
+                proposal = Proposal(self._temper(self.fit, size // 2, rng).shape, 6.0 + d)
             sample = proposal.sample(self.log_density, size, rng)
         return _Pilot(*tune(proposal, sample), sample)
 
@@ -138,25 +147,37 @@ class SampledPosterior(Posterior):
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
         return self._prior.locate(rng.standard_normal((size, len(self._prior.mean))))
 
-    def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
-        """Draw afresh around the variational fit, anchoring log Z anew: errors do not add up."""
-        fit = variational.fit(self.problem.loss, self._prior, self._laplace, tolerance=0.01)
-        proposal, batch = Proposal.around(fit.law), max(size, 256)
+    def _fresh(
+        self, proposal: Proposal, floor: float, size: int, rng: np.random.Generator
+    ) -> Population | None:
+        """Particles by importance sampling, or None if that fails or falls well below `floor`."""
+        batch = max(size, _LEAST_BATCH)
         sample = proposal.sample(self.log_density, batch, rng)
         while True:
             logs = sample.log_weights
             estimate, worth = float(log_mean_exp(logs)), effective_size(logs)
-            if worth >= _FRESH_SHARE * batch and estimate > fit.lower - 0.5:
+            if worth >= _FRESH_SHARE * batch and estimate > floor - 0.5:
                 if len(logs) == size:
                     return Population(sample.points, logs, estimate)
                 points = sample.points[resample(logs, size, rng)]
                 return Population(points, np.zeros(size), estimate, standard_error(logs))
             if len(logs) >= _FRESH_BATCHES * batch or worth * _FRESH_BATCHES * 2 < len(logs):
-                break
+                return None
             sample = sample.joined(proposal.sample(self.log_density, batch, rng))
-        run = temper(self.log_density, proposal, batch, rng)
-        points = run.points[resample(np.zeros(batch), size, rng)]
-        return Population(points, np.zeros(size), run.log_evidence, run.se, run.acceptance)
+
+    def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
+        """Draw afresh around the variational fit, anchoring log Z anew: errors do not add up."""
+        fit = variational.fit(self.problem.loss, self._prior, self._laplace, tolerance=0.01)
+        if not self._cramped(fit):
+            fresh = self._fresh(Proposal.around(fit.law), fit.lower, size, rng)
+            if fresh is not None:
+                return fresh
+        run = self._temper(fit, max(size, _LEAST_BATCH), rng)
+        fresh = self._fresh(Proposal.around(run.shape), fit.lower, size, rng)
+        if fresh is None:
+            points = run.points[resample(np.zeros(len(run.points)), size, rng)]
+            fresh = Population(points, np.zeros(size), run.log_evidence, run.se)
+        return fresh._replace(acceptance=run.acceptance)
 
 
 @posterior_under.register

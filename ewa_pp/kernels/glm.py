@@ -149,7 +149,7 @@ def check_family(family: families.Family, y: Array) -> None:
             f"log_partition must be a twice differentiable, elementwise PyTensor function: {error}"
         ) from error
     failures = {
-        "finite on the whole real line": ~np.isfinite(value + slope + curvature),
+        "finite on the whole real line": ~np.isfinite([value, slope, curvature]).all(axis=0),
         "convex": curvature < -1e-9,
         "no more curved than max_curvature": curvature > family.smoothness * (1 + 1e-9),
     }
