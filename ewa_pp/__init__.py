@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ewa_pp.bandit import OptimisticPolicy as OptimisticPolicy
     from ewa_pp.errors import AssumptionError as AssumptionError
     from ewa_pp.errors import InputError as InputError
     from ewa_pp.errors import ReliabilityWarning as ReliabilityWarning
@@ -11,19 +12,30 @@ if TYPE_CHECKING:
     from ewa_pp.evidence import Bridge as Bridge
     from ewa_pp.evidence import Evidence as Evidence
     from ewa_pp.evidence import Variational as Variational
+    from ewa_pp.evidence.any_model import model_evidence as model_evidence
     from ewa_pp.families import Bernoulli as Bernoulli
     from ewa_pp.families import Binomial as Binomial
     from ewa_pp.families import ExponentialFamily as ExponentialFamily
     from ewa_pp.families import Gaussian as Gaussian
     from ewa_pp.families import NegativeBinomial as NegativeBinomial
     from ewa_pp.families import Poisson as Poisson
+    from ewa_pp.forecasters import EWAForecaster as EWAForecaster
+    from ewa_pp.forecasters import Forecaster as Forecaster
+    from ewa_pp.forecasters import PlugInForecaster as PlugInForecaster
+    from ewa_pp.monitor import Monitor as Monitor
+    from ewa_pp.monitor import MonitorWarning as MonitorWarning
+    from ewa_pp.otcs import ForecasterSequence as ForecasterSequence
     from ewa_pp.priors import DefaultPrior as DefaultPrior
     from ewa_pp.priors import Normal as Normal
     from ewa_pp.priors import NormalInverseGamma as NormalInverseGamma
+    from ewa_pp.priors import PyMCPrior as PyMCPrior
+    from ewa_pp.priors import SpikeSlab as SpikeSlab
     from ewa_pp.regret import Regret as Regret
     from ewa_pp.sequence import ConfidenceSequence as ConfidenceSequence
     from ewa_pp.sequence import log_evidence as log_evidence
     from ewa_pp.sets import ConfidenceSet as ConfidenceSet
+    from ewa_pp.sets import MembershipSet as MembershipSet
+    from ewa_pp.sets.fixed_design import fixed_design_set as fixed_design_set
 
 __version__ = "0.1.0"
 
@@ -35,14 +47,12 @@ _EXPORTS = {
     "evidence.any_model": "model_evidence",
     "families": "Bernoulli Binomial ExponentialFamily Gaussian NegativeBinomial Poisson",
     "forecasters": "EWAForecaster Forecaster PlugInForecaster",
-    "monitor": "Monitor",
+    "monitor": "Monitor MonitorWarning",
     "otcs": "ForecasterSequence",
-    "priors": "DefaultPrior Normal NormalInverseGamma",
-    "priors.from_pymc": "PyMCPrior",
-    "priors.sparse": "SpikeSlab",
+    "priors": "DefaultPrior Normal NormalInverseGamma PyMCPrior SpikeSlab",
     "regret": "Regret",
     "sequence": "ConfidenceSequence log_evidence",
-    "sets": "ConfidenceSet",
+    "sets": "ConfidenceSet MembershipSet",
     "sets.fixed_design": "fixed_design_set",
 }
 _HOMES = {name: module for module, names in _EXPORTS.items() for name in names.split()}

@@ -1,6 +1,7 @@
 """Every difference between ArviZ 0.23 (with PyMC 5) and ArviZ 1 (with PyMC 6)."""
 
 import warnings
+from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
@@ -34,6 +35,13 @@ def pymc() -> Any:
     if old_arviz():
         arviz()
     return import_module("pymc")
+
+
+def inference_data(groups: Mapping[str, Any]) -> Any:
+    """ArviZ's own container, InferenceData or DataTree, of an `xarray.Dataset` for each group."""
+    if old_arviz():
+        return arviz().InferenceData(**groups)
+    return import_module("xarray").DataTree.from_dict(groups)
 
 
 def _statistics() -> Any:

@@ -1,4 +1,4 @@
-"""Progress of long work, told to a listener. The library itself prints nothing."""
+"""Progress of long work, told to a listener. Nothing is shown unless it is asked for."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,3 +24,23 @@ def report(task: str, done: int, total: int) -> None:
     listener = _listener.get()
     if listener is not None:
         listener(task, done, total)
+
+
+@contextmanager
+def bars() -> Iterator[None]:
+    """Within the block, show progress bars on standard error, or in the notebook."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TimeElapsedColumn
+
+    columns = SpinnerColumn(), "{task.description}", BarColumn(), TimeElapsedColumn()
+    display = Progress(*columns, console=Console(stderr=True), transient=True)
+    tasks: dict[str, TaskID] = {}
+
+    def listener(task: str, done: int, total: int) -> None:
+        if task not in tasks:
+            tasks[task] = display.add_task(task)
+        display.update(tasks[task], completed=done, total=total, visible=done < total and total > 1)
+
+    with display, listening(listener):
+        display.add_task("working", total=None)
+        yield

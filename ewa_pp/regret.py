@@ -1,19 +1,18 @@
 """The EWA forecaster's regret beside its bounds, and the thresholds that those bounds give."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
-from ewa_pp.bounds import GAINS
+from ewa_pp.bounds import BOUNDS, GAINS
 from ewa_pp.errors import AssumptionError, InputError
-from ewa_pp.evidence import Certificate, Posterior
+from ewa_pp.evidence import Certificate
 from ewa_pp.evidence.snapshot import Snapshot
 from ewa_pp.linalg import Array
 
-
-def closed_form_gain(posterior: Posterior, bound: str) -> float:
-    """The "logdet" or "worst_case" bound on the gain; infinite where it does not exist."""
-    prior, problem = posterior.gaussian_prior, posterior.problem
-    return math.inf if prior is None else GAINS[bound](problem.family, prior, problem.rows)
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def certificate_for(snapshot: Snapshot, bound: str) -> Certificate:
@@ -23,7 +22,7 @@ def certificate_for(snapshot: Snapshot, bound: str) -> Certificate:
     if bound not in GAINS:
         raise InputError(f'bound must be "exact", "logdet" or "worst_case", not {bound!r}')
     posterior, family = snapshot.posterior, snapshot.problem.family
-    gain = closed_form_gain(posterior, bound)
+    gain = posterior.gain_bound(bound, mode := posterior.mode)
     if math.isinf(gain):
         cause = (
             f"the curvature of this {family.name} loss has no known bound"
@@ -31,7 +30,6 @@ def certificate_for(snapshot: Snapshot, bound: str) -> Certificate:
             else "the prior is not Gaussian"
         )
         raise AssumptionError(f'there is no {bound} bound, because {cause}; use bound="exact"')
-    mode = posterior.mode
     loss = posterior.comparator_loss(mode) + posterior.penalty(mode) + gain
     return Certificate(loss, f"the {bound} bound on the regret")
 
@@ -63,26 +61,56 @@ class Regret:
     gain_worst_case: float
 
     @property
-    def holds(self) -> bool:
-        """Whether every inequality holds, to within three standard errors."""
+    def slack(self) -> dict[str, float]:
+        """For each bound, how far penalty + gain stands above the regret."""
+        gains = self.gain, self.gain_logdet, self.gain_worst_case
+        return {b: self.penalty + gain - self.regret for b, gain in zip(BOUNDS, gains, strict=True)}
+
+    @property
+    def holds_by_bound(self) -> dict[str, bool]:
+        """For each bound, whether its link of the chain holds, to within three standard errors."""
         room = 1e-6 + (0.0 if math.isnan(self.se) else 3 * self.se)
-        return not (
-            self.regret > self.penalty + self.gain + 1e-6
-            or self.gain > self.gain_logdet + room
-            or self.gain_logdet > self.gain_worst_case + 1e-6
-        )
+        return {
+            "exact": not self.regret > self.penalty + self.gain + 1e-6,  # their errors cancel
+            "logdet": not self.gain > self.gain_logdet + room,
+            "worst_case": not self.gain_logdet > self.gain_worst_case + 1e-6,
+        }
+
+    @property
+    def holds(self) -> bool:
+        """Whether every inequality holds."""
+        return all(self.holds_by_bound.values())
 
 
 def regret_at(snapshot: Snapshot, comparator: Array | None) -> Regret:
     """The report against `comparator` (d,), or against the MAP for None."""
     posterior, evidence = snapshot.posterior, snapshot.evidence
-    mode = posterior.mode
-    theta = mode if comparator is None else comparator
+    theta = posterior.mode if comparator is None else comparator
+    best = posterior.rival(theta)
+    gain = -evidence.estimate - posterior.comparator_loss(best) - posterior.penalty(best)
     return Regret(
         regret=-evidence.estimate - posterior.comparator_loss(theta),
         se=evidence.se,
         penalty=posterior.penalty(theta),
-        gain=-evidence.estimate - posterior.comparator_loss(mode) - posterior.penalty(mode),
-        gain_logdet=closed_form_gain(posterior, "logdet"),
-        gain_worst_case=closed_form_gain(posterior, "worst_case"),
+        gain=math.inf if math.isnan(gain) else gain,
+        gain_logdet=posterior.gain_bound("logdet", theta),
+        gain_worst_case=posterior.gain_bound("worst_case", theta),
     )
+
+
+def regret_path(
+    snapshot: Snapshot, comparator: Array | None, at: Sequence[int] | None
+) -> "pd.DataFrame":
+    """The report at each of the sizes `at`, with each bound's slack and verdict as columns."""
+    import pandas as pd
+
+    table = {}
+    for earlier in snapshot.replay(at):
+        report = regret_at(earlier, comparator)
+        table[earlier.problem.rows.n] = {
+            **asdict(report),
+            **{f"slack_{bound}": slack for bound, slack in report.slack.items()},
+            **{f"holds_{bound}": holds for bound, holds in report.holds_by_bound.items()},
+            "holds": report.holds,
+        }
+    return pd.DataFrame.from_dict(table, "index").rename_axis("n")

@@ -1,23 +1,35 @@
 """The confidence sequence, on arrays."""
 
+import copy
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ewa_pp.bounds import BOUNDS
 from ewa_pp.data import Rows, validate
-from ewa_pp.errors import InputError, ReliabilityWarning, check_delta, check_integer, check_positive
+from ewa_pp.diagnostics import to_arviz
+from ewa_pp.errors import (
+    AssumptionError,
+    InputError,
+    ReliabilityWarning,
+    check_delta,
+    check_integer,
+    check_positive,
+)
 from ewa_pp.evidence import Evidence, Method, Problem, as_method, posterior_of
 from ewa_pp.evidence.snapshot import Snapshot
 from ewa_pp.families import Family, as_family
 from ewa_pp.kernels import check_family
 from ewa_pp.model import build_model
 from ewa_pp.priors import Prior, as_prior
-from ewa_pp.regret import Regret, certificate_for, regret_at
+from ewa_pp.regret import Regret, certificate_for, regret_at, regret_path
 from ewa_pp.sets.base import ConfidenceSet, Contrast, as_index, as_vectors, default_names
+from ewa_pp.sets.bregman import bregman_ball
 from ewa_pp.sets.focused import Focused, Projection, focus_on, focused_guarantee
 from ewa_pp.sets.focused_steering import Rule
 from ewa_pp.sets.likelihood import UnsizedSet, likelihood_set
@@ -43,7 +55,7 @@ class ConfidenceSequence:
         "auto", "bridge", "smc" or "variational", or `Bridge(...)` or `SMC(...)`. Gaussian outcomes
         of unknown variance always use their closed form.
     norm_bound : float, optional
-        A known bound on ‖θ‖, with which every set is intersected.
+        A known bound on ‖θ‖, with which the likelihood-ratio sets are intersected.
     focus : sequence of int or str, optional
         The coefficients for which `focused_interval` will be asked. They share δ.
     seed : int
@@ -229,6 +241,21 @@ class ConfidenceSequence:
             return UnsizedSet(found.region, found.threshold, found.guarantee, ())
         return found
 
+    def radii(self) -> dict[str, float]:
+        """The radius under each bound; infinite where that bound does not exist."""
+        found = dict.fromkeys(BOUNDS, math.inf)
+        for bound in BOUNDS:
+            with suppress(AssumptionError):
+                found[bound] = float(self.confidence_set(bound).radius)
+        return found
+
+    def replay(self, at: Sequence[int] | None = None) -> Iterator[Self]:
+        """This sequence as it stood at each of the sizes `at`; by default about 30 of them."""
+        for snapshot in self._snapshot.replay(at):
+            earlier = copy.copy(self)
+            earlier._snapshot, earlier._focused, earlier._steering = snapshot, {}, {}
+            yield earlier
+
     @property
     def focus(self) -> tuple[int, ...]:
         """The positions of the focus coefficients; none while the columns are unknown."""
@@ -283,8 +310,6 @@ class ConfidenceSequence:
 
         `bound` is as in `confidence_set`. For the Gaussian family the ball is an ellipsoid.
         """
-        from ewa_pp.sets.bregman import bregman_ball
-
         snapshot = self._sized("a Bregman ball")
         return bregman_ball(
             snapshot, certificate_for(snapshot, bound), self._norm_bound, self.names
@@ -293,9 +318,10 @@ class ConfidenceSequence:
     def regret_path(
         self, comparator: ArrayLike | None = None, at: Sequence[int] | None = None
     ) -> "pd.DataFrame":
-        """The report of `regret` at the sample sizes `at`, one row each."""
-        from ewa_pp.regret import regret_path
+        """The report of `regret` at the sample sizes `at`, one row each.
 
+        Without a comparator, each row is against the MAP of its own time. `at` is as in `replay`.
+        """
         snapshot, d = self._sized("the regret path"), self.rows.d
         theta = None if comparator is None else as_vectors("the comparator", comparator, d)
         return regret_path(snapshot, theta, at)
@@ -306,8 +332,6 @@ class ConfidenceSequence:
         `log_likelihood` says whether to include the pointwise log likelihood. By default it is
         left out only where it would be very large.
         """
-        from ewa_pp.diagnostics import to_arviz
-
         return to_arviz(self._sized("to_arviz"), self.names, log_likelihood)
 
     def regret(self, comparator: ArrayLike | None = None) -> Regret:

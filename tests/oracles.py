@@ -1,6 +1,7 @@
 """Simulated problems, and answers found without the library."""
 
 import numpy as np
+import pandas as pd
 from scipy import optimize, special, stats
 
 
@@ -68,3 +69,17 @@ def log_evidence(family, X, y, scale, **extra):
         return prior + log_likelihood(family, X, y, thetas, **extra)
 
     return log_integral(log_density, np.shape(X)[1], points=201)
+
+
+def trial_frame(n, seed, effect=0.8):
+    """A trial with a 0/1 treatment, a three-level factor and age in years."""
+    rng = np.random.default_rng(seed)
+    frame = pd.DataFrame(
+        {
+            "treated": rng.integers(0, 2, n),
+            "arm": rng.choice(["a", "b", "c"], n, p=[0.5, 0.3, 0.2]),
+            "age": (35 + rng.gamma(4, 6, n)).round(),
+        }
+    )
+    eta = -1 + effect * frame.treated + 0.4 * (frame.arm == "c") + 0.02 * (frame.age - 60)
+    return frame.assign(y=rng.binomial(1, special.expit(eta)))

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import ewa_pp as ep
+from ewa_pp.evidence.certify import markov_bound
 
 DELTA, RUNS = 0.2, 80
 LOOKS = (4, 8, 14, 22, 32)
@@ -129,3 +130,13 @@ def test_copies_do_not_share_their_futures(family):
         fresh = ep.ConfidenceSequence(family, **settings).update(X[rows], y[rows])
         np.testing.assert_allclose(cs.path(), fresh.path(), atol=1e-8)
         np.testing.assert_allclose(cs.focused_interval(1), fresh.focused_interval(1), atol=1e-6)
+
+
+@pytest.mark.parametrize("zeros", [0.0, 0.3])
+def test_the_monte_carlo_bound_fails_no_more_often_than_it_may(zeros):
+    """Skewed weights of mean 1, some of which vanish, at a risk high enough to see."""
+    rng = np.random.default_rng(0)
+    logs = rng.normal(-0.125, 0.5, (2000, 60)) - np.log(1 - zeros)
+    logs[rng.random(logs.shape) < zeros] = -np.inf
+    bounds = np.array([markov_bound(row, 15, np.log(2.0)) for row in logs])
+    assert 0.05 < (bounds > 0).mean() < 0.5 and bounds.min() > -1.5

@@ -1,5 +1,6 @@
 """The diagnostics behind `Evidence.reliable`. None of them bears on the validity of a set."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -16,7 +17,7 @@ MAX_SE = 0.5
 
 
 def chain_diagnostics(draws: Draws) -> dict[str, float]:
-    """ArviZ's R-hat and bulk ESS, at their worst over the log density and the slowest coordinate."""
+    """ArviZ's R-hat and bulk ESS, at their worst over the log density and the slowest axis."""
     steps = np.diff(draws.points, axis=1)
     mobility = (steps**2).mean(axis=(0, 1)) / (draws.points.var(axis=(0, 1)) + 1e-300)
     watched = [draws.log_density, draws.points[:, :, np.argmin(mobility)]]
@@ -59,6 +60,13 @@ def judge(
         failures.append(
             f"the bridge iteration had not converged after {diagnostics['iterations']:.0f} steps; "
             "raise Bridge(max_iterations=...)"
+        )
+    if abs(gap := estimate - diagnostics.get("own_estimate", estimate)) > 0.02 + 5 * math.hypot(
+        se, diagnostics.get("own_se", 0.0)
+    ):
+        failures.append(
+            f"it differs by {gap:+.2g} nats from an independent annealed estimate, as when chains "
+            'miss a mode or come from another model; use method="smc", or sample again'
         )
     if not se <= MAX_SE:
         failures.append(f"the standard error is {se:.2g} nats, above {MAX_SE}; raise {more}")

@@ -95,6 +95,9 @@ class ConjugatePosterior(Posterior):
     def coefficients(self, points: Array) -> Array:
         return points[:, : self.problem.rows.d]
 
+    def latents(self, points: Array) -> dict[str, Array]:
+        return {"variance": points[:, -1]} if self._sigma is None else {}
+
     def _sample(self, law: Gauss, a: float, b: float, size: int, rng: np.random.Generator) -> Array:
         """Draws of θ ~ N(mean, σ² cov), followed by σ² ~ InverseGamma(a, b) if it is unknown."""
         standard = rng.standard_normal((size, len(law.mean)))

@@ -3,36 +3,15 @@
 import math
 from abc import ABC, abstractmethod
 from functools import singledispatch
-from typing import NamedTuple
 
 import numpy as np
 
+from ewa_pp.bounds import GAINS
 from ewa_pp.errors import AssumptionError
+from ewa_pp.evidence.population import Population
 from ewa_pp.evidence.problem import Problem
 from ewa_pp.evidence.results import Certificate, Draws, Evidence
 from ewa_pp.linalg import Array, Gauss
-
-
-class Population(NamedTuple):
-    """Weighted particles on a posterior, and the log evidence that came with them.
-
-    Attributes
-    ----------
-    points : array (k, p)
-        In the posterior's own coordinates.
-    log_weights : array (k,)
-    log_evidence : float
-    se : float
-        The part of its error that the weights do not show.
-    acceptance : float
-        Of the Metropolis moves, or NaN if none were needed.
-    """
-
-    points: Array
-    log_weights: Array
-    log_evidence: float
-    se: float = 0.0
-    acceptance: float = math.nan
 
 
 class Posterior(ABC):
@@ -65,6 +44,15 @@ class Posterior(ABC):
         """The prior, where it is a Gaussian on θ alone. The closed-form bounds need that."""
         return None
 
+    def rival(self, theta: Array) -> Array:
+        """The minimiser (d,) of L + ρ among the comparators that share one gain with θ (d,)."""
+        return self.mode
+
+    def gain_bound(self, bound: str, theta: Array) -> float:
+        """The "logdet" or "worst_case" gain against θ (d,); infinite where it does not exist."""
+        prior, problem = self.gaussian_prior, self.problem
+        return math.inf if prior is None else GAINS[bound](problem.family, prior, problem.rows)
+
     def comparator_loss(self, theta: Array) -> float:
         """L_n(θ), for θ (d,)."""
         return self.problem.loss.value(theta)
@@ -77,6 +65,15 @@ class Posterior(ABC):
     def coefficients(self, points: Array) -> Array:
         """θ (k, d) at points (k, p) of the posterior's own coordinates."""
         return points
+
+    def latents(self, points: Array) -> dict[str, Array]:
+        """The model's other variables, each (k, ...), at points (k, p)."""
+        return {}
+
+    @property
+    def log_prior_mass(self) -> float:
+        """The log evidence of no rows. It is 0 unless the prior's density is not normalised."""
+        return 0.0
 
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
         """Independent draws (size, p) from the prior."""

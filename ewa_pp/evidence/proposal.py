@@ -24,7 +24,8 @@ class Sample(NamedTuple):
 
     @property
     def log_weights(self) -> Array:
-        return self.log_target - self.log_proposal
+        """−inf wherever the target vanishes, whatever the proposal does there."""
+        return self.log_target - np.where(self.log_target > -np.inf, self.log_proposal, 0.0)
 
     def joined(self, other: "Sample") -> "Sample":
         """Both samples as one."""
@@ -50,14 +51,15 @@ class Proposal:
         """Moderate tails. A t's radius differs more from a Gaussian's as the dimension grows."""
         return cls(shape, 8.0 + 2 * len(shape.mean))
 
-    def _radial(self, squared_radius: Array) -> Array:
+    def radial(self, squared_radius: Array) -> Array:
+        """The log density at squared Mahalanobis distances (...)."""
         p, df = len(self.shape.mean), self.df
         level = math.lgamma((df + p) / 2) - math.lgamma(df / 2) - p / 2 * math.log(df * math.pi)
         return level + self.shape.log_det - (df + p) / 2 * np.log1p(squared_radius / df)
 
     def log_density(self, points: Array) -> Array:
         """The log density at points (k, p), shape (k,)."""
-        return self._radial(2 * self.shape.penalty(points))
+        return self.radial(2 * self.shape.penalty(points))
 
     def sample(self, target: LogDensity, size: int, rng: np.random.Generator) -> Sample:
         """Draw `size` independent points and weigh them against `target`."""
@@ -68,7 +70,7 @@ class Proposal:
         for block in tiles(size, 2048):
             log_target[block] = target(points[block])
             progress.report("weighing draws", block.stop, size)
-        return Sample(points, log_target, self._radial(np.einsum("ij,ij->i", standard, standard)))
+        return Sample(points, log_target, self.radial(np.einsum("ij,ij->i", standard, standard)))
 
 
 def moment_match(guess: Gauss, points: Array, log_weights: Array) -> Gauss:
@@ -83,7 +85,7 @@ def moment_match(guess: Gauss, points: Array, log_weights: Array) -> Gauss:
     cov = (standard.T * weights) @ standard
     size = effective_size(log_weights)
     variances = cov.diagonal().copy()
-    if size < 4 or not (variances > 0).all():
+    if size < 4 or not (variances > 1e-100).all():
         return Gauss(guess.locate(mean), guess.root)
     # Shrink by the share of the correlations that sampling noise explains, and no further than
     # leaves a thin ridge thin.
@@ -120,7 +122,7 @@ def tune(proposal: Proposal, pilot: Sample) -> tuple[Proposal, float]:
         for df in (4.0, 6.0 + p, proposal.df, 30.0 + 10 * p):
             for scale in (0.9, 1.0, 1 + 0.3 / math.sqrt(p)):
                 variant = Proposal(Gauss(fit.mean, fit.root / scale), df)
-                log_q = variant._radial(squared_radius / scale**2) + log_det - fit.log_det
+                log_q = variant.radial(squared_radius / scale**2) + log_det - fit.log_det
                 scored.append((float(log_mean_exp(squares - log_q)), variant))
     score, best = min(scored, key=lambda pair: pair[0])
     return best, max(math.expm1(min(score, 50.0)), 0.005)

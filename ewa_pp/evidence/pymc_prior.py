@@ -1,1 +1,152 @@
 """The posterior of a GLM under a prior written in PyMC."""
+
+import math
+from functools import cached_property, lru_cache, partial
+
+import numpy as np
+
+from ewa_pp.errors import AssumptionError, InputError
+from ewa_pp.evidence import annealing, certify
+from ewa_pp.evidence.bridge import shown_draws
+from ewa_pp.evidence.methods import SMC, Bridge, Variational
+from ewa_pp.evidence.mixture import StudentMixture
+from ewa_pp.evidence.population import (
+    LEAST_BATCH,
+    Population,
+    fresh_population,
+    tempered_population,
+)
+from ewa_pp.evidence.posterior import Posterior, posterior_under
+from ewa_pp.evidence.problem import Problem, Stream
+from ewa_pp.evidence.results import MONTE_CARLO_SHARE, Certificate, Draws, Evidence
+from ewa_pp.evidence.tempering import Path, next_step, temper
+from ewa_pp.kernels.models import BatchedModel
+from ewa_pp.linalg import Array
+from ewa_pp.priors.from_pymc import PyMCPrior
+
+
+@lru_cache(maxsize=32)
+def _compiled(prior: PyMCPrior, d: int) -> tuple[BatchedModel, float]:
+    """The prior's graphs and its log mass, once it is checked to be a prior for d coefficients."""
+    model, rng = BatchedModel(*prior.alone(d)), np.random.default_rng(0)
+    points = model.prior_points(1024, rng)
+    if (shape := model.evaluate(points)[1].shape[1:]) != (d,):
+        raise InputError(f"build({d}) must return {d} coefficients, but gave the shape {shape}")
+    return model, annealing.log_prior_mass(model, points, rng)
+
+
+class ExploredPosterior(Posterior):
+    """A point is the prior's latent variables on the real line; θ is a function of it."""
+
+    def __init__(self, problem: Problem, prior: PyMCPrior) -> None:
+        super().__init__(problem)
+        if isinstance(problem.method, Variational):
+            raise AssumptionError(
+                'the variational bound needs a Gaussian prior; use "bridge" or "smc"'
+            )
+        self._prior = prior
+        self._settings = problem.method if isinstance(problem.method, Bridge) else Bridge()
+        if problem.rows.n:
+            _compiled(prior, problem.rows.d)
+
+    @property
+    def _model(self) -> BatchedModel:
+        return _compiled(self._prior, self.problem.rows.d)[0]
+
+    @property
+    def log_prior_mass(self) -> float:
+        return _compiled(self._prior, self.problem.rows.d)[1]
+
+    def coefficients(self, points: Array) -> Array:
+        return np.clip(np.nan_to_num(self._model.evaluate(points)[1]), -1e100, 1e100)
+
+    def latents(self, points: Array) -> dict[str, Array]:
+        return self._model.variables_at(points)
+
+    def log_density(self, points: Array) -> Array:
+        """Log prior plus log likelihood at points (k, p), shape (k,)."""
+        log_prior, thetas = self._model.evaluate(points)
+        # Past this size the loss is rounding error, which must never raise the evidence.
+        sane = np.abs(thetas).max(axis=1) < self._largest
+        loss = self.problem.loss.batch(np.where(sane[:, None], thetas, 0.0))
+        return np.where(sane, log_prior - loss, -np.inf)
+
+    @cached_property
+    def _largest(self) -> float:
+        loss = self.problem.loss
+        return 1e13 / (1e-7 + float((np.abs(loss.target) @ np.abs(loss.X)).max()))
+
+    def prior_points(self, size: int, rng: np.random.Generator) -> Array:
+        return self._model.prior_points(size, rng)
+
+    @cached_property
+    def _annealer(self) -> annealing.Annealer:
+        rng, model = self.problem.generator(Stream.PILOT), self._model
+        most = min(self._settings.max_draws, SMC().particles)
+        size = annealing.explorers(most, len(self.problem.loss.X), model.size)
+        path = Path(model.log_prior, self.log_density)
+        return annealing.explore(path, self.prior_points(size, rng), rng)
+
+    @cached_property
+    def mode(self) -> Array:
+        """The posterior mean stands in for the MAP, as θ need not have a density."""
+        if self.problem.rows.n == 0:
+            return np.zeros(self.problem.rows.d)
+        return self.coefficients(self._annealer.particles).mean(axis=0)
+
+    def penalty(self, theta: Array) -> float:
+        return math.nan
+
+    @cached_property
+    def certificate(self) -> Certificate:
+        problem = self.problem
+        if problem.rows.n == 0:
+            return Certificate(0.0, "the absence of data")
+        risk = certify.log_risk(problem.delta, problem.rows.n)
+        rng = problem.generator(Stream.CERTIFICATE)
+        lower = self._annealer.certified(risk, self._settings.max_draws, rng)[0]
+        source = "a certified Monte Carlo lower bound on the evidence"
+        return Certificate(problem.loss.rounding(self.mode) - lower, source, 1 - MONTE_CARLO_SHARE)
+
+    @cached_property
+    def draws(self) -> Draws:
+        annealer, settings = self._annealer, self._settings
+        size = settings.max_draws if annealer.stages else shown_draws(annealer.variance, settings)
+        return annealer.chains(size, self.problem.generator(Stream.CHAINS)).thinned()
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        problem, settings = self.problem, self._settings
+        if problem.rows.n == 0:
+            return Evidence(0.0, 0.0, 0.0, "smc" if isinstance(problem.method, SMC) else "bridge")
+        annealer, lower = self._annealer, -self.certificate.loss
+        draws = annealer.chains(annealer.draw_count(settings), problem.generator(Stream.CHAINS))
+        extra = {"log_prior_mass": self.log_prior_mass}
+        return annealer.bridged(draws, lower, settings, problem.generator(Stream.BRIDGE), extra)
+
+    def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
+        """Start again from a mixture fitted to the worn particles, which anchors log Z anew."""
+        count = max(size, LEAST_BATCH)
+        if size < count:  # too few to show the posterior's shape
+            points, path = (
+                self.prior_points(count, rng),
+                Path(self._model.log_prior, self.log_density),
+            )
+            run = temper(path, path.at(points), StudentMixture.first(points), rng, memory=0.25)
+            mixture = run.mover
+        else:
+            softened = next_step(old.log_weights, 1.0) ** 0.5 * old.log_weights
+            mixture = StudentMixture.first(old.points).refitted(old.points, softened)
+        fresh = fresh_population(partial(mixture.sample, self.log_density), -math.inf, size, rng)
+        if fresh is not None:
+            return fresh
+        path, sample = (
+            Path(mixture.log_density, self.log_density),
+            mixture.sample(self.log_density, count, rng),
+        )
+        return tempered_population(temper(path, sample, mixture, rng), size, rng)
+
+
+@posterior_under.register
+def _(prior: PyMCPrior, problem: Problem) -> Posterior:
+    return ExploredPosterior(problem, prior)

@@ -81,3 +81,8 @@ class Draws:
     points: Array
     log_density: Array
     accepted: Array
+
+    def thinned(self, most: int = 1000) -> "Draws":
+        """Evenly spaced draws, fewer than 2 × `most` a chain."""
+        step = max(1, self.points.shape[1] // most)
+        return Draws(self.points[:, ::step], self.log_density[:, ::step], self.accepted[:, ::step])

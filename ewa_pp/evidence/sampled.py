@@ -1,30 +1,32 @@
 """The posterior of a GLM under a Gaussian prior, where there is no closed form."""
 
 import math
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.evidence import certify, checks, variational
-from ewa_pp.evidence.bridge import independence_chains, optimal_bridge
+from ewa_pp.evidence import certify, variational
+from ewa_pp.evidence.bridge import bridged, draw_count, independence_chains, shown_draws
 from ewa_pp.evidence.conjugate import ConjugatePosterior
 from ewa_pp.evidence.methods import Auto, Bridge, Variational
-from ewa_pp.evidence.posterior import Population, Posterior, posterior_under
+from ewa_pp.evidence.population import (
+    LEAST_BATCH,
+    Population,
+    fresh_population,
+    tempered_population,
+)
+from ewa_pp.evidence.posterior import Posterior, posterior_under
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.evidence.proposal import Proposal, Sample, tune
 from ewa_pp.evidence.results import MONTE_CARLO_SHARE, Certificate, Draws, Evidence
-from ewa_pp.evidence.tempering import Tempered, temper
-from ewa_pp.evidence.weights import effective_size, log_mean_exp, resample, standard_error
+from ewa_pp.evidence.tempering import CrankNicolson, Path, Tempered, temper
+from ewa_pp.evidence.weights import effective_size, log_mean_exp, standard_error
 from ewa_pp.families import Gaussian
 from ewa_pp.linalg import Array, Gauss
 from ewa_pp.priors import GaussianPrior
 
 _PILOT = 512
-_LEAST_DRAWS = 1024
-_FRESH_SHARE = 0.75  # of the particles' number, wanted as the effective size of a fresh draw
-_FRESH_BATCHES = 16
-_LEAST_BATCH = 256
 
 
 class _Pilot(NamedTuple):
@@ -71,9 +73,13 @@ class SampledPosterior(Posterior):
         """Whether the fit is far too narrow, as beside the wall of an exponential."""
         return fit.law.log_det > self._laplace.log_det + 1
 
-    def _temper(self, fit: variational.Fit, size: int, rng: np.random.Generator) -> Tempered:
+    def _temper(
+        self, fit: variational.Fit, size: int, rng: np.random.Generator
+    ) -> Tempered[CrankNicolson]:
         start = Proposal(self._laplace if self._cramped(fit) else fit.law, 3.0)
-        return temper(self.log_density, start, size, rng)
+        sample = start.sample(self.log_density, size, rng)
+        path = Path(start.log_density, self.log_density)
+        return temper(path, sample, CrankNicolson(start.shape), rng)
 
     @cached_property
     def _pilot(self) -> _Pilot:
@@ -84,7 +90,7 @@ class SampledPosterior(Posterior):
         if most > _PILOT and (cramped or effective_size(sample.log_weights) < 0.75 * _PILOT):
             size = min(8 * _PILOT, most)
             if cramped or d <= 20:  # beyond that, sampled moments are noisier than the fit's
-                proposal = Proposal(self._temper(self.fit, size // 2, rng).shape, 6.0 + d)
+                proposal = Proposal(self._temper(self.fit, size // 2, rng).mover.shape, 6.0 + d)
             sample = proposal.sample(self.log_density, size, rng)
         return _Pilot(*tune(proposal, sample), sample)
 
@@ -108,17 +114,14 @@ class SampledPosterior(Posterior):
         source = "a certified lower bound on the evidence (variational or Monte Carlo)"
         return Certificate(-lower, source, 1 - MONTE_CARLO_SHARE)
 
-    @cached_property
-    def _draw_count(self) -> int:
-        """Both samples inform the bridge, so each needs about half of what one alone would."""
-        wanted = 0.6 * self._pilot.variance / self._settings.target_se**2
-        return int(min(max(wanted, _LEAST_DRAWS), self._settings.max_draws))
+    def _chains(self, size: int) -> Draws:
+        rng, pilot = self.problem.generator(Stream.CHAINS), self._pilot
+        offers = pilot.proposal.sample(self.log_density, size, rng)
+        return independence_chains(offers, pilot.sample, rng)
 
     @cached_property
     def draws(self) -> Draws:
-        rng, pilot = self.problem.generator(Stream.CHAINS), self._pilot
-        offers = pilot.proposal.sample(self.log_density, self._draw_count, rng)
-        return independence_chains(offers, pilot.sample, rng)
+        return self._chains(shown_draws(self._pilot.variance, self._settings)).thinned()
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -128,21 +131,12 @@ class SampledPosterior(Posterior):
         lower = -self.certificate.loss
         if isinstance(method, Variational):
             return Evidence(lower, math.nan, lower, method.name)
-        proposal, draws = self._pilot.proposal, self.draws
-        fresh = proposal.sample(
-            self.log_density, self._draw_count, self.problem.generator(Stream.BRIDGE)
+        proposal, count = self._pilot.proposal, draw_count(self._pilot.variance, self._settings)
+        fresh = proposal.sample(self.log_density, count, self.problem.generator(Stream.BRIDGE))
+        extra = {"variational_bound": self.fit.lower}
+        return bridged(
+            self._chains(count), proposal.log_density, fresh, lower, self._settings, extra
         )
-        at_posterior = draws.log_density - proposal.log_density(draws.points)
-        found = optimal_bridge(at_posterior, fresh.log_weights, self._settings.max_iterations)
-        diagnostics = {
-            **checks.chain_diagnostics(draws),
-            **checks.weight_diagnostics(fresh.log_weights),
-            "draws": float(self._draw_count),
-            "iterations": float(found.iterations),
-            "converged": float(found.converged),
-            "variational_bound": self.fit.lower,
-        }
-        return checks.judge(found.estimate, found.se, lower, "bridge", diagnostics)
 
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
         return self._prior.locate(rng.standard_normal((size, len(self._prior.mean))))
@@ -150,20 +144,7 @@ class SampledPosterior(Posterior):
     def _fresh(
         self, proposal: Proposal, floor: float, size: int, rng: np.random.Generator
     ) -> Population | None:
-        """Particles by importance sampling, or None if that fails or falls well below `floor`."""
-        batch = max(size, _LEAST_BATCH)
-        sample = proposal.sample(self.log_density, batch, rng)
-        while True:
-            logs = sample.log_weights
-            estimate, worth = float(log_mean_exp(logs)), effective_size(logs)
-            if worth >= _FRESH_SHARE * batch and estimate > floor - 0.5:
-                if len(logs) == size:
-                    return Population(sample.points, logs, estimate)
-                points = sample.points[resample(logs, size, rng)]
-                return Population(points, np.zeros(size), estimate, standard_error(logs))
-            if len(logs) >= _FRESH_BATCHES * batch or worth * _FRESH_BATCHES * 2 < len(logs):
-                return None
-            sample = sample.joined(proposal.sample(self.log_density, batch, rng))
+        return fresh_population(partial(proposal.sample, self.log_density), floor, size, rng)
 
     def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
         """Draw afresh around the variational fit, anchoring log Z anew: errors do not add up."""
@@ -172,12 +153,9 @@ class SampledPosterior(Posterior):
             fresh = self._fresh(Proposal.around(fit.law), fit.lower, size, rng)
             if fresh is not None:
                 return fresh
-        run = self._temper(fit, max(size, _LEAST_BATCH), rng)
-        fresh = self._fresh(Proposal.around(run.shape), fit.lower, size, rng)
-        if fresh is None:
-            points = run.points[resample(np.zeros(len(run.points)), size, rng)]
-            fresh = Population(points, np.zeros(size), run.log_evidence, run.se)
-        return fresh._replace(acceptance=run.acceptance)
+        run = self._temper(fit, max(size, LEAST_BATCH), rng)
+        fresh = self._fresh(Proposal.around(run.mover.shape), fit.lower, size, rng)
+        return (fresh or tempered_population(run, size, rng))._replace(acceptance=run.acceptance)
 
 
 @posterior_under.register

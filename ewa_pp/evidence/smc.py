@@ -14,7 +14,8 @@ import numpy as np
 
 from ewa_pp import progress
 from ewa_pp.evidence import checks
-from ewa_pp.evidence.posterior import Population, posterior_of
+from ewa_pp.evidence.population import Population
+from ewa_pp.evidence.posterior import posterior_of
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.evidence.results import Certificate, Evidence
 from ewa_pp.evidence.scoring import informative, smooth_log_score
@@ -95,7 +96,9 @@ def _cloud(problem: Problem, population: Population) -> dict[str, Any]:
 def start(problem: Problem, size: int) -> Particles:
     """`size` particles from the prior. No outcome of `problem` is read."""
     rng = problem.head(0).generator(Stream.PARTICLES)
-    population = Population(posterior_of(problem).prior_points(size, rng), np.zeros(size), 0.0)
+    posterior = posterior_of(problem)
+    points = posterior.prior_points(size, rng)
+    population = Population(points, np.zeros(size), posterior.log_prior_mass)
     return Particles(0, population, **_cloud(problem, population), total=0.0, history=[], entries=0)
 
 

@@ -1,12 +1,15 @@
 """A stream as it stands after n rows, with everything that follows from it computed on demand."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from ewa_pp import progress
 from ewa_pp.data import Rows
+from ewa_pp.errors import InputError, check_integer
 from ewa_pp.evidence import smc
 from ewa_pp.evidence.conjugate import ConjugatePosterior
 from ewa_pp.evidence.methods import SMC
@@ -27,12 +30,28 @@ class Snapshot:
 
     def extended(self, rows: Rows) -> "Snapshot":
         """The snapshot after `rows`. This one stays as it is."""
-        problem = replace(self.problem, rows=self.problem.rows.extend(rows))
+        return self._advanced(replace(self.problem, rows=self.problem.rows.extend(rows)))
+
+    def _advanced(self, problem: Problem) -> "Snapshot":
         method = problem.method
         if not isinstance(method, SMC) or unknown_variance(problem.family) or not problem.rows.n:
             return Snapshot(problem)
         particles = self.particles or smc.start(problem, method.particles)
         return Snapshot(problem, smc.advance(particles, problem))
+
+    def replay(self, at: Sequence[int] | None = None) -> Iterator["Snapshot"]:
+        """The snapshots at the sizes `at`, in order; by default about 30, spread geometrically."""
+        rows = self.problem.rows
+        if at is None:
+            at = np.geomspace(1, max(rows.n, 1), 30).round().astype(int).tolist() if rows.n else []
+        sizes = sorted({check_integer("a sample size", n, 1) for n in at})
+        if sizes and sizes[-1] > rows.n:
+            raise InputError(f"the sample size {sizes[-1]} is beyond the {rows.n} rows so far")
+        earlier = Snapshot(self.problem.head(0))
+        for done, n in enumerate(sizes, start=1):
+            earlier = self if n == rows.n else earlier._advanced(self.problem.head(n))
+            yield earlier
+            progress.report("replaying", done, len(sizes))
 
     @cached_property
     def posterior(self) -> Posterior:

@@ -1,1 +1,151 @@
-"""The posterior of a GLM under a spike-and-slab prior."""
+"""The posterior under a spike-and-slab prior: a sum over supports, each with a Gaussian prior."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from ewa_pp.bounds import GAINS, sparse_price
+from ewa_pp.data import Rows
+from ewa_pp.evidence import checks, variational
+from ewa_pp.evidence.bridge import independence_chains
+from ewa_pp.evidence.methods import Variational
+from ewa_pp.evidence.population import LEAST_BATCH, Population, resampled_population
+from ewa_pp.evidence.posterior import Posterior, posterior_under
+from ewa_pp.evidence.problem import Problem, Stream
+from ewa_pp.evidence.proposal import Proposal, Sample
+from ewa_pp.evidence.results import Certificate, Draws, Evidence
+from ewa_pp.evidence.supports import Submodel, search, submodel
+from ewa_pp.evidence.weights import effective_size, log_mean_exp, standard_error
+from ewa_pp.linalg import Array, Gauss
+from ewa_pp.priors import SpikeSlab
+
+_DRAWS = 8192
+_REFRESH_SUPPORTS = 100
+
+
+class SparsePosterior(Posterior):
+    """A point is θ itself, with exact zeros."""
+
+    def __init__(self, problem: Problem, prior: SpikeSlab) -> None:
+        super().__init__(problem)
+        self._prior = prior
+        self._by_size = prior.log_probabilities(problem.rows.d)
+
+    @cached_property
+    def _search(self) -> tuple[list[Submodel], float]:
+        return search(self.problem.loss, self._prior)
+
+    def _lower(self, model: Submodel) -> float:
+        """A certified lower bound on log π(S) + log Z_S."""
+        if not model.support:
+            return model.log_mass - model.loss.rounding(model.laplace.mean)
+        fit = variational.fit(model.loss, model.prior, model.laplace, tolerance=1e-3)
+        return float(self._by_size[len(model.support)]) + fit.lower
+
+    @cached_property
+    def certificate(self) -> Certificate:
+        if self.problem.rows.n == 0:
+            return Certificate(0.0, "the absence of data")
+        models = self._search[0]
+        bounds = [self._lower(m) for m in models if m.log_mass > models[0].log_mass - 12]
+        source = "deterministic variational bounds, summed over the supports that a search found"
+        return Certificate(-float(logsumexp(bounds)), source)
+
+    def _sample(self, models: list[Submodel], size: int, rng: np.random.Generator) -> Sample:
+        """Independent draws of a support by its mass, and then of θ about its fit."""
+        shares = softmax([model.log_mass for model in models])
+        chosen = rng.choice(len(models), size, p=shares)
+        points, logs = np.zeros((size, self.problem.rows.d)), np.empty((2, size))
+        for index in np.unique(chosen):
+            model, own = models[index], np.flatnonzero(chosen == index)
+
+            def target(thetas: Array, model: Submodel = model) -> Array:
+                return model.prior.log_density(thetas) - model.loss.batch(thetas)
+
+            if model.support:
+                part = Proposal.around(model.laplace).sample(target, len(own), rng)
+                points[np.ix_(own, model.support)] = part.points
+                logs[:, own] = (
+                    part.log_target + self._by_size[len(model.support)],
+                    part.log_proposal,
+                )
+            else:
+                logs[:, own] = [[model.log_mass], [0.0]]
+            logs[1, own] += math.log(shares[index])
+        return Sample(points, logs[0], logs[1])
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        lower = -self.certificate.loss
+        if self.problem.rows.n == 0 or isinstance(self.problem.method, Variational):
+            return Evidence(lower, math.nan if self.problem.rows.n else 0.0, lower, "search")
+        models, left = self._search
+        logs = self._sample(models, _DRAWS, self.problem.generator(Stream.BRIDGE)).log_weights
+        # The mass on the frontier is only a guess, so all of it counts as error too.
+        unseen = math.log1p(left)
+        diagnostics = {
+            "supports": float(len(models)),
+            "unseen": unseen,
+            "ess": effective_size(logs),
+        }
+        se = math.hypot(standard_error(logs), unseen)
+        return checks.judge(float(log_mean_exp(logs)) + unseen, se, lower, "search", diagnostics)
+
+    def _embedded(self, model: Submodel) -> Array:
+        theta = np.zeros(self.problem.rows.d)
+        theta[list(model.support)] = model.laplace.mean
+        return theta
+
+    @cached_property
+    def mode(self) -> Array:
+        """The MAP within the most probable support."""
+        return (
+            self._embedded(self._search[0][0])
+            if self.problem.rows.n
+            else np.zeros(self.problem.rows.d)
+        )
+
+    def rival(self, theta: Array) -> Array:
+        support = tuple(np.flatnonzero(theta).tolist())
+        return self._embedded(submodel(self.problem.loss, self._prior, support))
+
+    def penalty(self, theta: Array) -> float:
+        price = sparse_price(len(theta), int(np.count_nonzero(theta)))
+        return float(theta @ theta) / (2 * self._prior.scale**2) + price
+
+    def gain_bound(self, bound: str, theta: Array) -> float:
+        """The Gaussian prior's bound, on the comparator's support."""
+        family, rows, k = self.problem.family, self.problem.rows, int(np.count_nonzero(theta))
+        if not k:
+            return math.inf if math.isinf(family.smoothness) else 0.0
+        own = Rows.of(rows.X[:, theta != 0], rows.y, rows.offset, rows.trials)
+        return GAINS[bound](family, Gauss(np.zeros(k), np.eye(k) / self._prior.scale), own)
+
+    @cached_property
+    def draws(self) -> Draws:
+        rng, models = self.problem.generator(Stream.CHAINS), self._search[0]
+        pilot, offers = (self._sample(models, size, rng) for size in (LEAST_BATCH, _DRAWS))
+        return independence_chains(offers, pilot, rng).thinned()
+
+    def prior_points(self, size: int, rng: np.random.Generator) -> Array:
+        d = self.problem.rows.d
+        sizes = rng.choice(d + 1, size, p=softmax(-math.log(2) * np.arange(d + 1)))
+        included = rng.permuted(np.arange(d) < sizes[:, None], axis=1)
+        return included * rng.normal(0.0, self._prior.scale, (size, d))
+
+    def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
+        models, left = search(self.problem.loss, self._prior, _REFRESH_SUPPORTS)
+        fresh = resampled_population(
+            self._sample(models, max(2 * size, LEAST_BATCH), rng), size, rng
+        )
+        unseen = math.log1p(left)
+        return fresh._replace(
+            log_evidence=fresh.log_evidence + unseen, se=math.hypot(fresh.se, unseen)
+        )
+
+
+@posterior_under.register
+def _(prior: SpikeSlab, problem: Problem) -> Posterior:
+    return SparsePosterior(problem, prior)

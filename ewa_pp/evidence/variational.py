@@ -35,13 +35,14 @@ def _frame(loss: Loss, prior: Gauss) -> Array:
     return triangle(loss.X, loss.weight + np.abs(loss.target), start=prior.root)
 
 
-def laplace(loss: Loss, prior: Gauss) -> Gauss:
-    """The MAP, with the posterior's curvature there."""
+def laplace(loss: Loss, prior: Gauss, guess: Array | None = None) -> Gauss:
+    """The MAP, with the posterior's curvature there. A `guess` (d,) may save some steps."""
     frame = _frame(loss, prior)
     basis = invert_triangle(frame)
     objective = Penalised(loss.rebased(basis), prior.root @ basis, prior.root @ prior.mean)
     with np.errstate(over="ignore", invalid="ignore"):
-        start = min(np.zeros(loss.d), frame @ prior.mean, key=objective.value)
+        hint = prior.mean if guess is None else guess
+        start = min(np.zeros(loss.d), frame @ hint, key=objective.value)
     found = minimise(objective, start)
     return Gauss(basis @ found.point, psd_root(found.hessian) @ frame)
 

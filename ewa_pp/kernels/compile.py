@@ -23,3 +23,10 @@ def compile_graph(inputs: Sequence[Any], outputs: Sequence[Any]) -> Compiled:
     jitted = function.vm.jit_fn
     jitted.targetoptions["nogil"] = True
     return jitted
+
+
+def interpret_graph(inputs: Sequence[Any], outputs: Sequence[Any]) -> Compiled:
+    """A graph that NumPy evaluates node by node: for light work, where compiling would not pay."""
+    from pymc.pytensorf import compile
+
+    return compile(list(inputs), list(outputs), mode="FAST_COMPILE", on_unused_input="ignore")

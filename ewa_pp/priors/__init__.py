@@ -3,9 +3,20 @@
 from ewa_pp.errors import InputError
 from ewa_pp.families import Family
 from ewa_pp.priors.base import Prior
+from ewa_pp.priors.from_pymc import PyMCPrior
 from ewa_pp.priors.gaussian import DefaultPrior, GaussianPrior, Normal, NormalInverseGamma
+from ewa_pp.priors.sparse import SpikeSlab
 
-__all__ = ["DefaultPrior", "GaussianPrior", "Normal", "NormalInverseGamma", "Prior", "as_prior"]
+__all__ = [
+    "DefaultPrior",
+    "GaussianPrior",
+    "Normal",
+    "NormalInverseGamma",
+    "Prior",
+    "PyMCPrior",
+    "SpikeSlab",
+    "as_prior",
+]
 
 
 def as_prior(prior: Prior | None, family: Family) -> Prior:

@@ -1,0 +1,142 @@
+"""The `ewa-pp` command. Nothing heavy is imported until a subcommand runs."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import ewa_pp
+from ewa_pp.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _option(metavar: str, text: str, **more: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, **more)
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Seed = Annotated[int, _option("N", "Seed of the random numbers.", min=0)]
+Report = Annotated[Path | None, _option("FILE.html", "Write a self-contained HTML report.")]
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"ewa-pp {ewa_pp.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Confidence intervals for generalised linear models that stay valid however often you look."""
+
+
+@app.command()
+def demo(seed: Seed = 0, report: Report = None, json: Json = False) -> None:
+    """Monitor a simulated adaptive trial whose truth is known."""
+    from ewa_pp.cli.trial import run_demo
+
+    run_demo(seed, report, json)
+
+
+@app.command()
+def run(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV file, oldest row first.")],
+    formula: Annotated[str, _option("F", 'Such as "died ~ treated + age".')],
+    family: Annotated[
+        str, _option("NAME", "bernoulli, binomial, poisson, negative_binomial or gaussian.")
+    ],
+    focus: Annotated[
+        list[str] | None,
+        _option("NAME", "A column or coefficient that gets a narrower interval. Repeatable."),
+    ] = None,
+    contrast: Annotated[
+        list[str] | None,
+        _option("SUM", 'Also show a sum such as "arm[T.c] - arm[T.b]". Repeatable.'),
+    ] = None,
+    success: Annotated[str | None, _option("VALUE", "The outcome that counts as 1.")] = None,
+    trials: Annotated[str | None, _option("COL", "The column of trials (binomial).")] = None,
+    exposure: Annotated[str | None, _option("COL", "The column of exposure (counts).")] = None,
+    dispersion: Annotated[
+        float | None, _option("D", "For negative_binomial: the variance is mean + mean^2 / D.")
+    ] = None,
+    sigma: Annotated[float | None, _option("S", "For gaussian: the noise's known SD.")] = None,
+    oblivious: Annotated[
+        bool,
+        typer.Option(
+            "--oblivious",
+            help="Declare that no covariate depends on earlier outcomes. Narrows --focus for "
+            "gaussian.",
+        ),
+    ] = False,
+    prior_scale: Annotated[
+        float | None,
+        _option("S", "N(0, S^2) on every coefficient; for gaussian without --sigma, in noise SDs."),
+    ] = None,
+    delta: Annotated[float, _option("D", "The chance that any interval ever misses.")] = 0.05,
+    method: Annotated[str, _option("M", "auto, bridge, smc or variational.")] = "auto",
+    seed: Seed = 0,
+    look_every: Annotated[
+        int | None, _option("N", "Replay the file in order, with a look every N rows.", min=1)
+    ] = None,
+    state: Annotated[
+        Path | None, _option("FILE", "Resume from this file if it exists, and save to it.")
+    ] = None,
+    report: Report = None,
+    json: Json = False,
+    sep: Annotated[str, _option("CHAR", "The separator: one character, or 'tab'.")] = ",",
+    decimal: Annotated[str, _option("CHAR", "The decimal mark.")] = ".",
+    encoding: Annotated[str, _option("NAME", "The file's encoding.")] = "utf-8-sig",
+    skip_rows: Annotated[int, _option("N", "Lines above the header.", min=0)] = 0,
+    missing: Annotated[
+        list[str] | None, _option("TEXT", "Read this text, such as NA, as blank. Repeatable.")
+    ] = None,
+) -> None:
+    """Print the evidence, the radii and anytime-valid intervals for a CSV file."""
+    from ewa_pp.cli import job
+    from ewa_pp.monitor import Monitor
+    from ewa_pp.priors import Normal
+
+    monitor = Monitor(
+        formula,
+        job.family_of(family, dispersion, sigma),
+        None if prior_scale is None else Normal(scale=prior_scale),
+        delta,
+        focus,
+        method=method,
+        seed=seed,
+        trials=trials,
+        exposure=exposure,
+        success=success,
+        oblivious=oblivious,
+    )
+    job.check_outputs(file, state, report)
+    reading = job.Reading(sep, decimal, encoding, skip_rows, missing or ())
+    job.run(monitor, file, reading, look_every, contrast or (), state, report, json)
+
+
+def main() -> None:
+    """Run the command. Bad input gives a short message and exit status 2."""
+    for stream in (sys.stdout, sys.stderr):
+        getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
+    try:
+        app(prog_name="ewa-pp")
+    except (InputError, OSError) as error:
+        message = str(error)
+        if isinstance(error, OSError) and error.strerror and error.filename:
+            message = f"{os.fspath(error.filename)!r}: {error.strerror}"
+        safe = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)
+        typer.echo(f"ewa-pp: error: {safe}", err=True)
+        sys.exit(2)

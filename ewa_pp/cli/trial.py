@@ -1,0 +1,72 @@
+"""`ewa-pp demo`: a simulated trial that steers patients towards the arm that is ahead."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from ewa_pp import progress
+from ewa_pp.cli import job, output
+from ewa_pp.monitor import Monitor, terminal, wording
+
+FORMULA = "recovered ~ treated + I((age - 60) / 10)"
+TRUTH = {"Intercept": -0.4, "treated": 0.5, "I((age - 60) / 10)": -0.3}
+BATCH, MOST_LOOKS = 250, 24
+
+
+def simulate(seed: int) -> tuple[Monitor, list[float]]:
+    """Run the trial until it finds an effect. Also gives each batch's chance of treatment."""
+    rng, monitor = np.random.default_rng(seed), Monitor(FORMULA, focus="treated", seed=seed)
+    shares = [0.5]
+    while True:
+        treated, age = rng.random(BATCH) < shares[-1], rng.normal(60, 10, BATCH).round()
+        X = np.column_stack([np.ones(BATCH), treated, (age - 60) / 10])
+        recovered = rng.random(BATCH) < expit(X @ list(TRUTH.values()))
+        monitor.update(pd.DataFrame({"recovered": 1 * recovered, "treated": treated, "age": age}))
+        progress.report("enrolling patients", len(shares), MOST_LOOKS)
+        effect = monitor.summary().loc["treated"]
+        if effect["p_value"] <= 0.05 or len(shares) == MOST_LOOKS:
+            return monitor, shares
+        shares.append(float(np.clip(expit(2 * np.nan_to_num(effect["estimate"])), 0.2, 0.8)))
+
+
+def run_demo(seed: int, report: Path | None, as_json: bool) -> None:
+    """Print the trial look by look, then its results beside the truth."""
+    job.check_outputs(None, None, report)
+    with output.working():
+        monitor, shares = simulate(seed)
+        found = job.conclude(monitor, (), report)
+    history = monitor.history()
+    truths = history["coefficient"].map(TRUTH)
+    covered = bool(truths.between(history["lower"], history["upper"]).all())
+    if as_json:
+        output.print_json(found | {"truth": TRUTH, "covered": covered})
+        return
+    looks = history[history["coefficient"] == "treated"].to_dict("records")
+    grid = [["patients", "chance of treatment", "estimate", "running 95%", "anytime p"]] + [
+        [
+            f"{look['n']:,}",
+            f"{share:.0%}",
+            wording.estimate(look),
+            wording.interval(look["running_lower"], look["running_upper"]),
+            wording.p_value(look["p_value"]),
+        ]
+        for look, share in zip(looks, shares, strict=True)
+    ]
+    opening = (
+        f"A simulated trial. The treatment's true log odds ratio is {TRUTH['treated']}. After "
+        f"every {BATCH} patients we look, send more patients to the arm that is ahead, and stop as "
+        "soon as the interval excludes zero. Both habits void an ordinary interval."
+    )
+    closing = (
+        f"The truth ({', '.join(f'{name} = {value}' for name, value in TRUTH.items())}) "
+        + ("was inside every interval at every look." if covered else "was missed, which is rare.")
+        + " For your own file, see: ewa-pp run --help"
+    )
+    parts = terminal.plain(opening), terminal.table(grid), terminal.display(found)
+    console = output.console()
+    for part in parts:
+        console.print(part)
+        console.print()
+    console.print(terminal.plain(closing))

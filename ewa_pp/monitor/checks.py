@@ -1,0 +1,191 @@
+"""Checks of what the guarantee rests on. They change no interval."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc, expit
+
+from ewa_pp.families import Bernoulli, Binomial, Gaussian, NegativeBinomial, Poisson
+from ewa_pp.monitor.cells import as_labels, is_blank, is_labels, listing
+from ewa_pp.monitor.expressions import expression
+from ewa_pp.monitor.looks import track
+from ewa_pp.monitor.record import Record
+from ewa_pp.priors import GaussianPrior
+from ewa_pp.sequence import ConfidenceSequence
+
+_LEAST_DISPERSION = 1.25
+_DISPERSION_LEVEL = 1e-3
+_PRIOR_WIDENING = 1.3
+_MISSING_WORDS = {"na", "n/a", "#n/a", "nan", "none", "null", "<na>", "?", ".", "-"}
+
+
+class MonitorWarning(UserWarning):
+    """A check of the data or of the model has failed. `Monitor.warnings` has all current ones."""
+
+
+class Notice(NamedTuple):
+    """A failed check. A `serious` one puts the guarantee itself in doubt."""
+
+    kind: str
+    text: str
+    serious: bool = False
+
+
+class Dispersion(NamedTuple):
+    """Pearson's ratio, whether it is beyond chance, and the negative binomial that would fit."""
+
+    ratio: float
+    excessive: bool
+    suggestion: float
+
+
+def dispersion(sequence: ConfidenceSequence) -> Dispersion | None:
+    """The outcomes' variance against the model's, where the family fixes it and rows allow."""
+    family, rows = sequence.family, sequence.rows
+    if not rows.n or isinstance(family, Bernoulli):
+        return None
+    eta = rows.X @ sequence.confidence_set().center + rows.offset
+    # Each variance is v0 + v1 μ + v2 μ².
+    if isinstance(family, Binomial) and rows.trials.max() > 1:
+        mean, v0, v1, v2 = rows.trials * expit(eta), 0.0, 1.0, -1 / np.maximum(rows.trials, 1)
+    elif isinstance(family, Poisson | NegativeBinomial):
+        extra = 1 / getattr(family, "dispersion", math.inf)
+        mean, v0, v1, v2 = np.exp(np.minimum(eta, 100.0)), 0.0, 1.0, np.array(extra)
+    elif isinstance(family, Gaussian) and family.sigma is not None:
+        mean, v0, v1, v2 = eta, family.sigma**2, 0.0, np.array(0.0)
+    else:
+        return None
+    freedom = int((rows.trials > 0).sum()) - sequence.snapshot.geometry.rank
+    if freedom < 1:
+        return None
+    residual, variance = rows.y - mean, np.maximum(v0 + mean * (v1 + v2 * mean), 1e-100)
+    pearson = float(np.sum(residual**2 / variance))
+    # Pearson's statistic is far from chi-squared when events are rare, so a score test must agree.
+    # Its terms are the family's second orthogonal polynomial, weighted by the root of the variance.
+    polynomial = residual**2 - (v1 + 2 * v2 * mean) * residual - variance
+    spread = math.sqrt(np.sum(2 * variance * (1 + v2)))
+    excessive = (
+        pearson > _LEAST_DISPERSION * freedom
+        and chdtrc(freedom, pearson) < _DISPERSION_LEVEL
+        and np.sum(polynomial / np.sqrt(variance)) > 3 * spread
+    )
+    surplus = float(np.sum(residual**2 - mean))
+    suggestion = float(mean @ mean) / surplus if surplus > 0 else math.inf
+    return Dispersion(pearson / freedom, bool(excessive), suggestion)
+
+
+def _overdispersion(sequence: ConfidenceSequence) -> Iterator[Notice]:
+    found, family = dispersion(sequence), sequence.family
+    if found is None or not found.excessive:
+        return
+    if isinstance(family, Gaussian):
+        remedy = "Leave sigma out, so that the variance is estimated."
+    elif isinstance(family, Binomial):
+        remedy = "Add the covariates that tell the rows apart, or give one row to each unit."
+    else:
+        remedy = (
+            "Use NegativeBinomial(dispersion=...), or --family negative_binomial --dispersion D, "
+            f"with D fixed in advance. These rows suggest {found.suggestion:.2g}, but a value "
+            "taken from them is valid only for later rows."
+        )
+    text = (
+        f"Overdispersion: the outcomes' variance is {found.ratio:.3g} times what the "
+        f"{family.name.replace('_', ' ')} model allows. The model fails, and with it the "
+        f"guarantee: the intervals are too narrow. {remedy}"
+    )
+    yield Notice("overdispersion", text, serious=True)
+
+
+def prior_widening(sequence: ConfidenceSequence) -> float:
+    """About how many times wider the joint intervals are than with this prior centred on the fit.
+
+    The radius pays for the prior's penalty at the MAP and for the MAP's distance from the MLE.
+    """
+    whole = sequence.confidence_set()
+    if not sequence.n or not isinstance(sequence.prior, GaussianPrior):
+        return math.nan
+    if not 0 < whole.radius < math.inf or sequence.snapshot.geometry.separation is not None:
+        return math.nan
+    posterior = sequence.snapshot.posterior
+    paid = posterior.comparator_loss(posterior.mode) + posterior.penalty(posterior.mode)
+    rest = max(whole.threshold - paid, -math.log(sequence.delta))
+    return math.sqrt(max(whole.radius / rest, 1.0))
+
+
+def _distant_prior(sequence: ConfidenceSequence) -> Iterator[Notice]:
+    widening = prior_widening(sequence)
+    if widening > _PRIOR_WIDENING:
+        text = (
+            f"The prior is far from the data, which makes the intervals about {widening:.1f} times "
+            "as wide as they could be. They remain valid. For the next study, widen the prior or "
+            "centre and rescale the covariates; changing it for these rows voids the guarantee."
+        )
+        yield Notice("prior", text)
+
+
+def _contradictions(record: Record) -> Iterator[Notice]:
+    empty = [
+        name
+        for name in (record.design.names if record.looks else ())
+        if any(track(record.readings(name, joint))["running_empty"][-1] for joint in (False, True))
+    ]
+    if empty:
+        text = (
+            f"The running intersection is empty for {listing(empty)}: no single value agrees with "
+            f"every look. Under the model that has probability at most {record.settings.delta:g}, "
+            "so the likely cause is drift over time or misfit, and the guarantee does not apply."
+        )
+        yield Notice("empty", text, serious=True)
+
+
+def blank_rows(record: Record) -> int:
+    """The number of rows that were dropped for a blank."""
+    return int(np.any([is_blank(column) for column in record.table.values()], axis=0).sum())
+
+
+def _table_notices(record: Record) -> Iterator[Notice]:
+    design, table = record.design, record.table
+    if dropped := blank_rows(record):
+        counts = {name: int(is_blank(column).sum()) for name, column in table.items()}
+        text = (
+            f"Dropped {dropped:,} of {record.rows:,} rows for blank cells ("
+            + ", ".join(f"{count:,} in {name!r}" for name, count in counts.items() if count)
+            + "). The guarantee assumes that, given the covariates, being blank does not depend on "
+            "the outcome."
+        )
+        yield Notice("blanks", text)
+    if not record.n:
+        return
+    labels = {name: set(column) for name, column in table.items() if is_labels(column)}
+    for name, present in labels.items():
+        if odd := sorted(label for label in present if label.casefold() in _MISSING_WORDS):
+            text = (
+                f"In {name!r}, {listing(odd)} is kept as a label. If it stands for a missing "
+                "value, blank it or name it with --missing."
+            )
+            yield Notice(f"label {name}", text)
+    outcome = expression(design.outcome)
+    sought = [pair for factor in (outcome, *design.factors) for pair in factor.compared]
+    if record.settings.success is not None and outcome.column and record.success:
+        sought.append((outcome.column, record.success))
+    for name, label in dict.fromkeys(sought):
+        present = labels.get(name) or set(as_labels(table[name]))
+        if label not in present:
+            text = f"No row has {label!r} in {name!r}, only {listing(sorted(present - {''}))}."
+            yield Notice(f"absent {name} {label}", text)
+    for factor, label in design.single_levels(record.observations.cells):
+        text = (
+            f"{factor.name!r} has only the level {label!r} so far. The rows are kept, but nothing "
+            "is estimated until a second level comes, or the levels are declared with "
+            "C(column, levels=[...])."
+        )
+        yield Notice(f"waiting {factor.text}", text)
+
+
+def notices(record: Record) -> list[Notice]:
+    """Every check that fails at the last look, the serious ones first."""
+    sequence = record.sequence
+    found = [*_overdispersion(sequence), *_contradictions(record), *_table_notices(record)]
+    return [*found, *_distant_prior(sequence)]

@@ -1,0 +1,243 @@
+"""The monitor that users hold."""
+
+import copy
+import os
+import warnings as python_warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from ewa_pp.errors import InputError, check_integer
+from ewa_pp.evidence import Method
+from ewa_pp.families import Family
+from ewa_pp.monitor import cells, checks, findings, repeats, state, wording
+from ewa_pp.monitor.contrasts import Weights
+from ewa_pp.monitor.design import Design
+from ewa_pp.monitor.formula import uses_all_columns
+from ewa_pp.monitor.observations import design_of, roles
+from ewa_pp.monitor.record import Record
+from ewa_pp.monitor.settings import Settings
+from ewa_pp.priors import Prior
+from ewa_pp.sequence import ConfidenceSequence
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_LOOKS = 10_000  # in one call
+
+
+class Monitor:
+    """Anytime-valid intervals for a formula's coefficients, from a table that grows.
+
+    Every argument must be fixed before the outcomes are seen. You may then look as often as you
+    like, and stop for any reason.
+
+    Parameters
+    ----------
+    formula : str
+        Such as ``"died ~ treated + age"``. Levels and transforms are frozen at the first batch.
+    family, prior, delta, method, seed, norm_bound, oblivious
+        As in `ConfidenceSequence`.
+    focus : str or sequence of str, optional
+        Columns or coefficients that get the narrower, focused interval. They share δ.
+    trials : str, optional
+        The column of trials, for the binomial family.
+    exposure : str, optional
+        The column of exposure (not its log), for counts.
+    success : optional
+        The value of a Bernoulli outcome that counts as 1, where that is not obvious.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> day = pd.DataFrame({"arm": ["a", "b"], "sales": [100, 300], "visits": [1000, 1000]})
+    >>> monitor = Monitor("sales ~ arm", "binomial", trials="visits").update(day)
+    >>> round(float(monitor.summary().loc["arm[T.b]", "odds_ratio"]), 2)
+    3.86
+    """
+
+    def __init__(
+        self,
+        formula: str,
+        family: str | Family = "bernoulli",
+        prior: Prior | None = None,
+        delta: float = 0.05,
+        focus: str | Sequence[str] | None = None,
+        *,
+        method: str | Method = "auto",
+        seed: int = 0,
+        trials: str | None = None,
+        exposure: str | None = None,
+        success: object = None,
+        norm_bound: float | None = None,
+        oblivious: bool = False,
+    ) -> None:
+        checked = ConfidenceSequence(family, prior, delta, method, norm_bound, seed=seed)
+        terms: Any = () if focus is None else focus
+        settings = Settings(
+            formula,
+            checked.family,
+            checked.prior,
+            checked.delta,
+            (terms,) if isinstance(terms, str | int) else tuple(terms),
+            checked.method,
+            checked.seed,
+            trials,
+            exposure,
+            None if success is None else cells.label_of(success),
+            checked.norm_bound,
+            bool(oblivious),
+        )
+        design = design_of(settings, [])
+        if not uses_all_columns(formula):
+            design.positions(settings.focus)
+        self._record = Record(settings, design, {})
+        self._told: frozenset[str] = frozenset()
+
+    @property
+    def n(self) -> int:
+        """The number of rows used so far."""
+        return self._record.n
+
+    @property
+    def sequence(self) -> ConfidenceSequence:
+        """The confidence sequence at the last look. It is a copy: updating it changes nothing."""
+        return copy.copy(self._record.sequence)
+
+    @property
+    def guarantee(self) -> str:
+        """In words, what holds and what it assumes."""
+        return " ".join(wording.guarantee(self._record))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Every check that fails at the last look, the most serious first."""
+        return tuple(notice.text for notice in findings.all_notices(self._record))
+
+    def _read(self, frame: "pd.DataFrame") -> tuple[Design, cells.Table]:
+        import pandas as pd
+
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(f"the rows must be a pandas DataFrame, not a {type(frame).__name__}")
+        record, design = self._record, self._record.design
+        if not record.table:
+            design = design_of(record.settings, [str(name) for name in frame.columns])
+        table = cells.read_cells(frame, roles(record.settings, design), record.table)
+        categories = {
+            str(name): list(dict.fromkeys(filter(None, map(cells.label_of, dtype.categories))))
+            for name, dtype in frame.dtypes.items()
+            if isinstance(dtype, pd.CategoricalDtype)
+        }
+        return design.declared(categories), table
+
+    def _commit(self, record: Record, *messages: str) -> Self:
+        """Warn, and only then move on: a warning that is raised as an error changes nothing."""
+        notices = checks.notices(record)
+        more_blanks = checks.blank_rows(record) > checks.blank_rows(self._record)
+        told = self._told - {"blanks"} if more_blanks else self._told
+        for text in (*messages, *(notice.text for notice in notices if notice.kind not in told)):
+            python_warnings.warn(text, checks.MonitorWarning, stacklevel=3)
+        self._record, self._told = record, frozenset(notice.kind for notice in notices)
+        return self
+
+    def update(self, frame: "pd.DataFrame", *, allow_repeat: bool = False) -> Self:
+        """Add new rows, in the order in which they arrived, and take one look.
+
+        If this fails, nothing has changed. A check that starts to fail issues a `MonitorWarning`.
+        A batch that repeats earlier rows beyond coincidence is refused, unless `allow_repeat`.
+        """
+        record, (design, batch), messages = self._record, self._read(frame), []
+        if not allow_repeat and (found := repeats.repeated(record, batch)):
+            advice = (
+                "For a table that holds all the rows so far, use catch_up(); if the rows really "
+                "are new, pass allow_repeat=True."
+            )
+            if found[1]:
+                raise InputError(f"this batch repeats {found[0]}. {advice}")
+            messages.append(f"This batch repeats {found[0]}, and is counted again. {advice}")
+        stops = [record.rows + len(frame)] if len(frame) else []
+        table = cells.joined(record.table, batch)
+        return self._commit(
+            record.extended(design, table, stops, cells.places_in(frame)), *messages
+        )
+
+    def catch_up(self, frame: "pd.DataFrame", look_every: int | None = None) -> Self:
+        """Take the whole table so far, and add only its new rows. Changed earlier rows are refused.
+
+        There is a look at every multiple of `look_every` rows, and one at the end. If this fails,
+        nothing has changed.
+        """
+        record, (design, table) = self._record, self._read(frame)
+        repeats.require_prefix(record, table, cells.places_in(frame))
+        step = len(frame) + 1 if look_every is None else check_integer("look_every", look_every, 1)
+        between = range((record.rows // step + 1) * step, len(frame), step)
+        if len(between) >= MAX_LOOKS:
+            raise InputError(
+                f"a look every {wording.counted(step, 'row')} makes {len(between) + 1:,} looks; "
+                f"the limit for one replay is {MAX_LOOKS:,}"
+            )
+        stops = [*between, len(frame)] if len(frame) > record.rows else []
+        place = cells.places_in(frame)
+        return self._commit(record.extended(design, table, stops, lambda k: place(record.rows + k)))
+
+    def summary(self, joint: bool = False) -> "pd.DataFrame":
+        """The last look, with a row for each coefficient.
+
+        `lower`, `upper` and `log_e_value` (against zero) are the last look's own. `running_lower`,
+        `running_upper` and `p_value` combine all looks. An empty interval has NaN ends, and sets
+        `running_empty`. `interval` says whether a row is "focused" or "joint"; with `joint`, every
+        row comes from the joint set. Odds or rate ratios are for the current interval.
+        """
+        import pandas as pd
+
+        names = self._record.design.names
+        rows = [findings.coefficient_rows(self._record, name, joint)[-1] for name in names]
+        return pd.DataFrame(rows, index=pd.Index(names, name="coefficient"))
+
+    def history(self, joint: bool = False) -> "pd.DataFrame":
+        """The summary at every look, as one long table with `look`, `n` and `coefficient`."""
+        return findings.history(self._record, joint)
+
+    def contrast(self, weights: Weights) -> "pd.Series":
+        """The summary's row for a sum of coefficients, such as ``"arm[T.c] - arm[T.b]"``.
+
+        `weights` may also map names to numbers. It comes from the joint set, which covers every
+        contrast at once, so it may be chosen after seeing the data.
+        """
+        import pandas as pd
+
+        return pd.Series(findings.contrast_row(self._record, weights), name=str(weights))
+
+    def report(self, path: str | os.PathLike[str], contrasts: Sequence[str] = ()) -> None:
+        """Write one self-contained HTML page, with a row for each of `contrasts` too."""
+        from ewa_pp.monitor.report import page
+
+        found = findings.findings(self._record, contrasts)
+        Path(path).write_text(page(self._record, found), encoding="utf-8")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state file, atomically. It holds the cells of the columns that are used.
+
+        An existing file is replaced only if this monitor continues it.
+        """
+        state.write(path, self._record)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """The monitor in a state file. It goes on exactly as if it had never stopped."""
+        monitor = cls.__new__(cls)
+        monitor._record, monitor._told = state.read(path), frozenset()
+        return monitor
+
+    def __repr__(self) -> str:
+        return f"Monitor({self._record.settings.formula!r}, n={self.n})"
+
+    def __str__(self) -> str:
+        from ewa_pp.monitor.terminal import as_text
+
+        return as_text(findings.findings(self._record))
+
+    def _repr_html_(self) -> str:
+        from ewa_pp.monitor.report import fragment
+
+        return fragment(findings.findings(self._record))

@@ -1,0 +1,134 @@
+"""From the cells of a table to the rows of a GLM: outcomes, trials, exposure and blanks."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ewa_pp.data import MAX_LOG_EXPOSURE
+from ewa_pp.errors import InputError
+from ewa_pp.families import MAX_COUNT, Bernoulli
+from ewa_pp.linalg import Array
+from ewa_pp.monitor.cells import Place, Role, Table, is_blank, listing, select, size
+from ewa_pp.monitor.design import Design, require, require_finite
+from ewa_pp.monitor.expressions import expression
+from ewa_pp.monitor.formula import parse
+from ewa_pp.monitor.settings import Settings
+
+_OBVIOUS = {"1": "0", "true": "false", "yes": "no", "y": "n", "success": "failure"}
+
+
+def _labelled_outcome(settings: Settings, design: Design) -> str | None:
+    binary = isinstance(settings.family, Bernoulli)
+    return expression(design.outcome).column if binary else None
+
+
+def design_of(settings: Settings, header: list[str]) -> Design:
+    """The design before any row is read, where `.` stands for the rest of `header`."""
+    outcome = expression(parse(settings.formula)[0])
+    sources = {name for name, _ in outcome.uses}
+    rest = [name for name in header if name not in {settings.trials, settings.exposure, *sources}]
+    design = Design(*parse(settings.formula, rest)).declared({})
+    if outcome.learns or outcome.categorical:
+        raise InputError(
+            f"the outcome {outcome.text!r} cannot use C(), center() or scale(): nothing may be "
+            "tuned on the outcomes"
+        )
+    known = {name for factor in design.factors for name, _ in factor.uses}
+    if sources <= known | {settings.trials, settings.exposure}:
+        raise InputError(f"the outcome {outcome.name!r} cannot also be used to predict itself")
+    if settings.success is not None and outcome.column is None:
+        raise InputError("a success level needs an outcome that is a plain column")
+    return design
+
+
+def roles(settings: Settings, design: Design) -> dict[str, Role]:
+    """The columns that are read, and what each must hold."""
+    outcome = expression(design.outcome)
+    role: Role = "label" if _labelled_outcome(settings, design) else "number"
+    uses = [(outcome.column, role)] if outcome.column else list(outcome.uses)
+    uses += [use for factor in design.factors for use in factor.uses]
+    uses += [(name, "number") for name in (settings.trials, settings.exposure) if name is not None]
+    order: tuple[Role, ...] = ("number", "either", "label")
+    return {
+        name: min((wanted for other, wanted in uses if other == name), key=order.index)
+        for name, _ in uses
+    }
+
+
+def success_level(settings: Settings, design: Design, table: Table, place: Place) -> str | None:
+    """The label that counts as 1, for a Bernoulli outcome that is a plain column."""
+    name = _labelled_outcome(settings, design)
+    if name is None or name not in table:
+        return settings.success
+    spelt: dict[str, str] = {}
+    for label in dict.fromkeys(table[name]):
+        spelt.setdefault(label.casefold(), label)
+    spelt.pop("", None)
+    if settings.success is not None:
+        success = settings.success.casefold()
+        allowed = {success, next((label for label in spelt if label != success), success)}
+    else:
+        pair = max(_OBVIOUS.items(), key=lambda pair: len(spelt.keys() & pair))
+        success, allowed = pair[0], set(pair)
+    strays = [label for folded, label in spelt.items() if folded not in allowed]
+    if not strays:
+        return spelt.get(success, settings.success or success) if spelt else settings.success
+    values = f"the outcome {name!r} has the values {listing(spelt.values())}"
+    if len(spelt) > 2:
+        raise InputError(
+            f"{values}, but the bernoulli family allows two; {strays[0][:60]!r} is at "
+            f"{place(int((table[name] == strays[0]).argmax()))}. Correct or blank such cells, or "
+            f"write the outcome as a test, such as I({name} == {strays[0][:60]!r})"
+        )
+    if settings.success is not None:
+        raise InputError(f"{values}, and the success level {settings.success!r} is not one of them")
+    raise InputError(
+        f"{values}: say which is the success, with --success {strays[-1]} on the command line or "
+        f"success={strays[-1]!r} in Python"
+    )
+
+
+class Observations(NamedTuple):
+    """The m rows of a table that are used: their `positions` (m,) in it, `cells`, and outcomes."""
+
+    positions: np.ndarray
+    cells: Table
+    y: Array
+    offset: Array | None
+    trials: Array | None
+
+
+def observe(settings: Settings, design: Design, table: Table, place: Place) -> Observations:
+    """Check the outcomes. Rows with a blank, and rows with no exposure, are left out."""
+    family, outcome = settings.family, expression(design.outcome)
+    blank = np.any([is_blank(column) for column in table.values()], axis=0)
+    positions = np.flatnonzero(~blank)
+    cells = select(table, positions)
+
+    def where(row: int) -> str:
+        return place(int(positions[row]))
+
+    success = success_level(settings, design, table, place)
+    if name := _labelled_outcome(settings, design):
+        wanted = (success or "").casefold()
+        y = np.array([label.casefold() == wanted for label in cells[name]], dtype=float)
+    else:
+        y = outcome.values(cells).astype(float)
+    require_finite(outcome.name, y, where)
+    trials = None
+    if settings.trials is not None:
+        trials = cells[settings.trials]
+        whole = (trials >= 0) & (trials <= MAX_COUNT) & (trials == np.round(trials))
+        require(whole, settings.trials, trials, f"a whole number from 0 to {MAX_COUNT:.0e}", where)
+    possible = family.allows(y, np.ones(size(cells)) if trials is None else trials)
+    require(possible, outcome.name, y, f"{family.outcomes} for the {family.name} family", where)
+    if settings.exposure is None:
+        return Observations(positions, cells, y, None, trials)
+    exposure = cells[settings.exposure]
+    usable = (exposure == 0) | (exposure >= math.exp(1 - MAX_LOG_EXPOSURE))
+    require(usable, settings.exposure, exposure, "zero or a positive number", where)
+    exposed = exposure > 0
+    require(exposed | (y == 0), outcome.name, y, f"0 where {settings.exposure!r} is zero", where)
+    offset = np.log(exposure[exposed])
+    return Observations(positions[exposed], select(cells, exposed), y[exposed], offset, None)

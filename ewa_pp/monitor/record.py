@@ -1,0 +1,124 @@
+"""Everything that a monitor knows, as one immutable value."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ewa_pp import progress
+from ewa_pp.linalg import Array
+from ewa_pp.monitor.cells import Place, Table, select, size
+from ewa_pp.monitor.design import Design
+from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, take_look
+from ewa_pp.monitor.observations import Observations, observe, success_level
+from ewa_pp.monitor.settings import Settings
+from ewa_pp.sequence import ConfidenceSequence
+
+
+def _stored(position: int) -> str:
+    return f"row {position + 1} of the rows already taken"
+
+
+def _fed(
+    sequence: ConfidenceSequence, seen: Observations, X: Array, start: int, stop: int
+) -> ConfidenceSequence:
+    """A copy of `sequence` with the rows up to `stop`. X begins at row `start`."""
+    rows = slice(sequence.n, stop)
+    offset, trials = (None if part is None else part[rows] for part in (seen.offset, seen.trials))
+    block = X[sequence.n - start : stop - start]
+    return copy.copy(sequence).update(block, seen.y[rows], offset, trials)
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The settings, the design, the cells of every row given so far, and the looks taken."""
+
+    settings: Settings
+    design: Design
+    table: Table
+    looks: tuple[Look, ...] = ()
+
+    @property
+    def rows(self) -> int:
+        """The number of rows given, used or not."""
+        return size(self.table)
+
+    @property
+    def n(self) -> int:
+        return self.looks[-1].n if self.looks else 0
+
+    @cached_property
+    def observations(self) -> Observations:
+        return observe(self.settings, self.design, self.table, _stored)
+
+    @cached_property
+    def success(self) -> str | None:
+        return success_level(self.settings, self.design, self.table, _stored)
+
+    @cached_property
+    def focus(self) -> tuple[str, ...]:
+        """The names of the focus coefficients."""
+        return tuple(self.design.names[j] for j in self.design.positions(self.settings.focus))
+
+    def _start(self, design: Design) -> ConfidenceSequence:
+        if not design.columns:
+            return self.settings.sequence()
+        return self.settings.sequence(design.names, design.positions(self.settings.focus))
+
+    def replay(self) -> Iterator[ConfidenceSequence]:
+        """The sequence at each look that has results, rebuilt from the same batches."""
+        sequence = self._start(self.design)
+        if self.design.columns:
+            seen = self.observations
+            X = self.design.matrix(seen.cells, _stored)
+            for look in self.looks:
+                if look.joint:
+                    sequence = _fed(sequence, seen, X, 0, look.n)
+                    yield sequence
+
+    @cached_property
+    def sequence(self) -> ConfidenceSequence:
+        """The sequence at the last look. It has no rows until the design is frozen."""
+        last = self._start(self.design)
+        for sequence in self.replay():
+            last = sequence
+        return last
+
+    def readings(self, name: str, joint: bool = False) -> list[Reading]:
+        """A coefficient's reading at each look: the focused one if it has one, unless `joint`."""
+        focused = not joint and name in self.focus
+        parts = (look.focused if focused else look.joint for look in self.looks)
+        return [part.get(name, NOTHING_KNOWN) for part in parts]
+
+    def extended(self, design: Design, table: Table, stops: Sequence[int], new: Place) -> "Record":
+        """The record for `table`, which begins with the rows so far, with a look at each stop.
+
+        Every row is checked before the first look is computed. `new` names the rows that are new.
+        """
+
+        def place(position: int) -> str:
+            return _stored(position) if position < self.rows else new(position - self.rows)
+
+        seen = observe(self.settings, design, table, place)
+        counts = [int(n) for n in np.searchsorted(seen.positions, stops)]
+        if first := next((n for n in counts if n), 0):
+            batch = select(seen.cells, slice(first))
+            design = design.fitted(batch, seen.cells, lambda k: place(seen.positions[k]))
+        design.positions(self.settings.focus)
+        sequence = self.sequence if self.design.columns else self._start(design)
+        start, looks = sequence.n, list(self.looks)
+        fresh = select(seen.cells, slice(start, None))
+        X = design.matrix(fresh, lambda k: place(seen.positions[start + k]))
+        for done, (stop, n) in enumerate(zip(stops, counts, strict=True)):
+            progress.report("looks", done, len(stops))
+            if design.columns and n:
+                sequence = _fed(sequence, seen, X, start, n)
+                looks.append(take_look(sequence, stop))
+            else:
+                looks.append(Look(stop, n))
+        progress.report("looks", len(stops), len(stops))
+        record = replace(self, design=design, table=table, looks=tuple(looks))
+        vars(record).update(sequence=sequence, observations=seen)  # spare it the replay
+        return record

@@ -1,0 +1,218 @@
+"""Plots. Each draws on the Matplotlib axes that it is given, or on new ones, and returns them."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from ewa_pp.errors import InputError
+from ewa_pp.linalg import Array
+from ewa_pp.sequence import ConfidenceSequence
+from ewa_pp.sets.base import ConfidenceSet, Contrast, as_direction, as_index
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+BLUE, ORANGE, GREY, GREEN = "#1b6ca8", "#d9822b", "#6b7280", "#2e8b57"
+_BOUND_STYLES: dict[str, dict[str, Any]] = {
+    "worst_case": {"color": GREY, "linestyle": ":"},
+    "logdet": {"color": ORANGE, "linestyle": "--"},
+    "exact": {"color": BLUE},
+}
+
+
+def _axes(ax: "Axes | None") -> "Axes":
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.subplots(figsize=(6.4, 3.8), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def _finish(ax: "Axes", xlabel: str, ylabel: str, **legend: Any) -> "Axes":
+    """Label the axes. Users' names are never read as mathematics."""
+    ax.set_xlabel(xlabel, parse_math=False)
+    ax.set_ylabel(ylabel, parse_math=False)
+    if ax.get_legend_handles_labels()[0]:
+        for text in ax.legend(frameon=False, fontsize="small", **legend).get_texts():
+            text.set_parse_math(False)
+    return ax
+
+
+def _bound_lines(ax: "Axes", table: pd.DataFrame, label: str) -> None:
+    marker = "o" if len(table) < 3 else None
+    for bound, style in _BOUND_STYLES.items():
+        if np.isfinite(table[bound]).any():
+            ax.plot(
+                table[bound], label=label.format(bound.replace("_", " ")), marker=marker, **style
+            )
+    if len(table) and table.index[-1] > 100 * table.index[0]:
+        ax.set_xscale("log")
+
+
+def radius(
+    source: ConfidenceSequence | pd.DataFrame,
+    at: Sequence[int] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The radius against n, for every bound that exists.
+
+    `source` is a sequence, replayed at the sizes `at`, or a table with a column for each bound and
+    n as its index.
+    """
+    if isinstance(source, ConfidenceSequence):
+        source = pd.DataFrame.from_dict({cs.n: cs.radii() for cs in source.replay(at)}, "index")
+    ax = _axes(ax)
+    _bound_lines(ax, source, "{}")
+    ax.set_ylim(bottom=min(0.0, ax.get_ylim()[0]))
+    return _finish(ax, "rows", "radius (nats)")
+
+
+def regret(
+    sequence: ConfidenceSequence,
+    comparator: ArrayLike | None = None,
+    at: Sequence[int] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The regret against `comparator` (d,), or the MAP of the time, under each bound on it."""
+    path, ax = sequence.regret_path(comparator, at), _axes(ax)
+    gains = {"exact": "gain", "logdet": "gain_logdet", "worst_case": "gain_worst_case"}
+    bounds = pd.DataFrame({bound: path[gain] + path["penalty"] for bound, gain in gains.items()})
+    _bound_lines(ax, bounds, "penalty + {} gain")
+    error = 2 * path["se"].fillna(0.0)
+    ax.errorbar(path.index, path["regret"], error, fmt=".", color="black", label="regret")
+    return _finish(ax, "rows", "nats")
+
+
+def _outline(found: ConfidenceSet, plane: Array, box: Array, sides: int) -> Array:
+    """Corners (k, 2) of a polygon that holds the set's shadow on `plane` (2, d) within `box`."""
+    corners = np.array([[box[0, i], box[1, j]] for i, j in ((0, 0), (1, 0), (1, 1), (0, 1))])
+    angles = np.linspace(0, 2 * np.pi, sides, endpoint=False)
+    normals = np.column_stack([np.cos(angles), np.sin(angles)]) / np.ptp(box, axis=1)
+    for normal, reach in zip(normals, found.support(normals @ plane), strict=True):
+        if reach == -np.inf:
+            return np.empty((0, 2))
+        over, kept = corners @ normal - reach, []
+        for k in range(len(corners)):
+            if (over[k - 1] > 0) != (over[k] > 0):
+                share = over[k - 1] / (over[k - 1] - over[k])
+                kept.append(corners[k - 1] + share * (corners[k] - corners[k - 1]))
+            if over[k] <= 0:
+                kept.append(corners[k])
+        corners = np.reshape(kept, (-1, 2))
+    return corners
+
+
+def _window(ends: Array, centre: float = 0.0) -> tuple[float, float]:
+    """A range that shows all finite `ends`, with room for those that are infinite."""
+    finite = ends[np.isfinite(ends)]
+    low, high = (finite.min(), finite.max()) if finite.size else (centre, centre)
+    room = (high - low or max(abs(high), 1.0)) * (0.08 if finite.size == ends.size else 1.0)
+    return float(low - room), float(high + room)
+
+
+def sets(
+    confidence_sets: Mapping[str, ConfidenceSet],
+    coefficients: tuple[Contrast, Contrast] = (0, 1),
+    truth: ArrayLike | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """The shadows of labelled sets on two coefficients. An unbounded set runs off the axes."""
+    if not confidence_sets:
+        raise InputError("there are no sets to draw")
+    names, ax = next(iter(confidence_sets.values())).names, _axes(ax)
+    plane = np.array([as_direction(contrast, names) for contrast in coefficients])
+    ends = np.array([[found.interval(row) for found in confidence_sets.values()] for row in plane])
+    box = np.array([_window(part) for part in ends])
+    for k, (label, found) in enumerate(confidence_sets.items()):
+        colour = (BLUE, ORANGE, GREY, GREEN, "purple", "brown")[k % 6]
+        corners = _outline(found, plane, box, 96)
+        ax.fill(*corners.T, facecolor=(colour, 0.12), edgecolor=colour, label=label)
+    if truth is not None:
+        ax.plot(*(plane @ np.asarray(truth)), "k*", label="truth")
+    ax.set(xlim=box[0], ylim=box[1])
+    labels = [names[as_index(c, names)] if np.ndim(c) == 0 else "contrast" for c in coefficients]
+    return _finish(ax, *labels)
+
+
+def _interval_table(sequence: ConfidenceSequence, j: int, at: Sequence[int] | None) -> pd.DataFrame:
+    rows = []
+    for cs in sequence.replay(at):
+        joint = cs.confidence_set()
+        ends = cs.focused_interval(j) if j in cs.focus else joint.interval(j)
+        rows.append((cs.n, joint.estimate(j), *ends))
+    table = pd.DataFrame(rows, columns=["n", "estimate", "lower", "upper"])
+    return table.assign(
+        running_lower=table["lower"].cummax(), running_upper=table["upper"].cummin()
+    )
+
+
+def intervals(
+    source: ConfidenceSequence | pd.DataFrame,
+    coefficient: int | str,
+    at: Sequence[int] | None = None,
+    truth: float | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """One coefficient's current and running intervals over time; focused ones if it has them.
+
+    `source` is a sequence, replayed at the sizes `at`, or the table from `Monitor.history`.
+    The vertical range follows the later intervals, so early ones may run off the axes.
+    """
+    if isinstance(source, ConfidenceSequence):
+        j = as_index(coefficient, source.names)
+        name, table = source.names[j], _interval_table(source, j, at)
+    else:
+        names = list(source["coefficient"].unique())
+        name = names[as_index(coefficient, names)]
+        table = source[source["coefficient"] == name]
+    if not len(table):
+        raise InputError("there are no rows to draw yet")
+    ax, n = _axes(ax), table["n"].to_numpy()
+    later = table.loc[n >= n[-1] / 4, ["lower", "upper"]].to_numpy()
+    low, high = _window(later.ravel())
+    if low - (high - low) < 0 < high + (high - low):
+        low, high = min(low, -0.05 * (high - low)), max(high, 0.05 * (high - low))
+    far = 2 * (high - low)
+    ends = table[["lower", "upper", "running_lower", "running_upper"]].clip(low - far, high + far)
+    lower, upper, floor, ceiling = ends.to_numpy().T
+    if len(n) < 3:
+        ax.vlines(n, lower, upper, BLUE, linewidth=3, label="current interval")
+        ax.set_xlim(0, 1.1 * n[-1])
+    else:
+        band: dict[str, Any] = {"color": BLUE, "linewidth": 0}
+        shown = (lower <= upper).tolist()
+        ax.fill_between(n, lower, upper, shown, alpha=0.15, label="current interval", **band)
+        shown = (floor <= ceiling).tolist()
+        ax.fill_between(n, floor, ceiling, shown, alpha=0.3, label="running interval", **band)
+    ax.plot(n, table["estimate"], ".-", color=BLUE, label="estimate")
+    ax.axhline(0.0, color="black", linewidth=0.8)
+    if truth is not None:
+        ax.axhline(truth, color=ORANGE, linestyle="--", label="truth")
+    ax.set_ylim(low, high)
+    return _finish(ax, "rows", name, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1.0))
+
+
+def smc_health(sequence: ConfidenceSequence, ax: "Axes | None" = None) -> "Axes":
+    """The particles' effective size and refreshes, and how far their loss is from the exact one.
+
+    The loss is drawn on a second vertical axis.
+    """
+    path, ax = sequence.snapshot.path, _axes(ax)
+    if not np.isfinite(path["ess"]).any():
+        raise InputError("there are no particles to show: no rows yet, or a closed form was used")
+    t, refreshed = np.arange(1, sequence.n + 1), path["refreshed"] > 0
+    ax.plot(t, path["ess"], color=BLUE, linewidth=0.9, label="effective sample size")
+    ax.plot(t[refreshed], path["ess"][refreshed], "v", color=GREY, markersize=4, label="refresh")
+    ax.plot([], [], color=ORANGE, label="particles' loss − exact loss")
+    ax.set(xscale="log", ylim=(0, None))
+    twin = ax.twinx()
+    excess = np.cumsum(path["forecaster_loss"]) + path["log_evidence"]
+    twin.plot(t, excess, color=ORANGE)
+    twin.fill_between(t, excess - 2 * path["se"], excess + 2 * path["se"], color=ORANGE, alpha=0.2)
+    twin.set_ylabel("nats", color=ORANGE)
+    twin.spines["top"].set_visible(False)
+    return _finish(ax, "rows", "particles", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1.0))

@@ -1,0 +1,56 @@
+"""Sets centred on a learner's own predictions."""
+
+import math
+
+import numpy as np
+
+from ewa_pp.data import Rows
+from ewa_pp.errors import AssumptionError, InputError
+from ewa_pp.families import Family, Gaussian, NegativeBinomial
+from ewa_pp.linalg import Array
+from ewa_pp.loss import Loss
+from ewa_pp.optimize import Geometry, Region
+from ewa_pp.sets.base import ConfidenceSet
+from ewa_pp.sets.likelihood import anytime_guarantee
+from ewa_pp.sets.membership import MembershipSet
+
+
+def algorithmic_set(
+    geometry: Geometry,
+    family: Family,
+    rows: Rows,
+    predictions: Array,
+    a: float,
+    delta: float,
+    names: tuple[str, ...],
+) -> ConfidenceSet | MembershipSet:
+    """{θ : Σ J(⟨θ_t, x_t⟩, ⟨θ, x_t⟩) ≤ a R + log(1/δ)}, for the Jensen gap J of ψ at weight `a`.
+
+    `predictions` (n,) are the learner's ⟨θ_t, x_t⟩, and R is its regret against the MLE.
+    """
+    if not isinstance(a, float) or not 0 < a < 1:
+        raise InputError(f"a must lie strictly between 0 and 1, not {a!r}")
+    if isinstance(family, NegativeBinomial):
+        raise AssumptionError(
+            "the algorithmic set needs a canonical link, which the negative binomial lacks"
+        )
+    kernel, terms = geometry.loss.kernel, family.terms(rows.y, rows.trials)
+    own = predictions + rows.offset + terms.shift
+    paid = terms.weight @ kernel.values(own) - terms.target @ own + terms.constant.sum()
+    least = geometry.minimum.value - geometry.minimum.gap
+    threshold = float(a * (paid - least)) - math.log(delta)
+    guarantee = anytime_guarantee(family, delta)
+    guarantee += " So was a. The set is centred on the learner's predictions."
+    if isinstance(family, Gaussian):
+        squares = Loss(kernel, rows.X, -predictions, a * (1 - a) * terms.weight, terms.target, 0.0)
+        ellipsoid = Geometry(squares)
+        region = Region(ellipsoid, ellipsoid.whitened, threshold)
+        return ConfidenceSet(region, threshold, guarantee, names)
+
+    def jensen_gap(theta: Array) -> float:
+        other = rows.X @ theta + rows.offset
+        values = kernel.values(np.stack([own, other, a * own + (1 - a) * other]))
+        return float(np.array([a, 1 - a, -1.0]) @ values @ terms.weight)
+
+    centre = Region(geometry, geometry.whitened, least + 1.0).center
+    return MembershipSet(jensen_gap, threshold, centre, guarantee)

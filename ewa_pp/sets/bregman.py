@@ -1,0 +1,57 @@
+"""The Bregman ball about the MAP. For the Gaussian family it is an ellipsoid."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ewa_pp.errors import AssumptionError
+from ewa_pp.evidence import Certificate
+from ewa_pp.evidence.snapshot import Snapshot
+from ewa_pp.linalg import Array, Gauss
+from ewa_pp.optimize import Penalised, Region
+from ewa_pp.sets.base import ConfidenceSet
+from ewa_pp.sets.likelihood import anytime_guarantee
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BregmanBall(ConfidenceSet):
+    """f(θ) = B_F(θ, θ̂) = F(θ) − F(θ̂), where θ̂ minimises F = L + ρ."""
+
+    least: float
+
+    def _on_scale(self, value: float) -> float:
+        return value - self.least
+
+
+def largest_penalty(prior: Gauss, norm_bound: float) -> float:
+    """A bound on ρ over ‖θ‖ ≤ norm_bound. It is B²/(2s²) for the prior N(0, s² I)."""
+    shift: Array = prior.root @ prior.mean
+    return 0.5 * float(np.linalg.norm(prior.root, 2) * norm_bound + np.linalg.norm(shift)) ** 2
+
+
+def bregman_ball(
+    snapshot: Snapshot, certificate: Certificate, norm_bound: float | None, names: tuple[str, ...]
+) -> BregmanBall:
+    """{θ : B_F(θ, θ̂) ≤ gain + max ρ + log(1/δ)}, the gain being the certified loss less F(θ̂)."""
+    posterior, problem, geometry = snapshot.posterior, snapshot.problem, snapshot.geometry
+    if norm_bound is None:
+        raise AssumptionError(
+            "a Bregman ball needs a known bound on the coefficients' norm: pass norm_bound=, or "
+            "use confidence_set(), which needs none"
+        )
+    prior = posterior.gaussian_prior
+    if prior is None:
+        raise AssumptionError(
+            "a Bregman ball needs a Gaussian prior on the coefficients alone, and so for Gaussian "
+            "outcomes a known sigma; use confidence_set()"
+        )
+    level = certificate.threshold(problem.delta) + largest_penalty(prior, norm_bound)
+    objective = Penalised(geometry.whitened, prior.root @ geometry.basis, prior.root @ prior.mean)
+    least = posterior.comparator_loss(posterior.mode) + posterior.penalty(posterior.mode)
+    if not math.isfinite(level):
+        raise AssumptionError("the norm bound is too large for this prior's scale")
+    guarantee = anytime_guarantee(problem.family, problem.delta, norm_bound)
+    guarantee += f" The ball is centred on the MAP, and its gain comes from {certificate.source}."
+    region = Region(geometry, objective, level, bounded=True)
+    return BregmanBall(region, level - least, guarantee, names, least)

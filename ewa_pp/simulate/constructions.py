@@ -1,0 +1,126 @@
+"""Each way of making a set, behind one interface: rows in, a verdict out."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from ewa_pp.data import Rows
+from ewa_pp.evidence import Method
+from ewa_pp.families import Family, unknown_variance
+from ewa_pp.forecasters import PlugInForecaster
+from ewa_pp.linalg import Array, psd_solve
+from ewa_pp.otcs import ForecasterSequence
+from ewa_pp.priors import Prior
+from ewa_pp.sequence import ConfidenceSequence
+from ewa_pp.sets import ConfidenceSet, MembershipSet
+from ewa_pp.sets.fixed_design import fixed_design_set
+
+
+class Interval(NamedTuple):
+    """A claim about the last coefficient alone."""
+
+    lower: float
+    upper: float
+
+    def contains(self, theta: Array) -> bool:
+        return bool(self.lower <= theta[-1] <= self.upper)
+
+
+Claim = ConfidenceSet | MembershipSet | Interval
+
+
+@dataclass(eq=False)
+class Experiment:
+    """One replication's rows, revealed up to the current look `n`."""
+
+    family: Family
+    rows: Rows
+    theta: Array
+    prior: Prior | None
+    delta: float
+    method: Method
+    seed: int
+    n: int = 0
+
+    @cached_property
+    def _bayes(self) -> ConfidenceSequence:
+        settings = self.family, self.prior, self.delta, self.method
+        return ConfidenceSequence(*settings, focus=[self.rows.d - 1], seed=self.seed)
+
+    @cached_property
+    def _bounded(self) -> ConfidenceSequence:
+        settings = self.family, self.prior, self.delta, self.method
+        return ConfidenceSequence(*settings, float(np.linalg.norm(self.theta)) + 1, seed=self.seed)
+
+    @cached_property
+    def _plug_in(self) -> ForecasterSequence:
+        return ForecasterSequence(
+            self.family, PlugInForecaster(self.family, self.prior), self.delta
+        )
+
+    def _from(self, start: int) -> tuple[Array, Array, None, Array | None]:
+        rows, new = self.rows, slice(start, self.n)
+        return rows.X[new], rows.y[new], None, rows.trials[new] if self.family.has_trials else None
+
+    def sequence(self, bounded: bool = False) -> ConfidenceSequence:
+        """The EWA sequence at this look; if `bounded`, with the norm bound ‖θ‖ + 1."""
+        cs = self._bounded if bounded else self._bayes
+        return cs.update(*self._from(cs.n)) if cs.n < self.n else cs
+
+    def plug_in(self) -> ForecasterSequence:
+        """The plug-in forecaster's sequence at this look."""
+        cs = self._plug_in
+        return cs.update(*self._from(cs.n)) if cs.n < self.n else cs
+
+    def fixed(self, bound: str) -> Claim:
+        """A fixed-design set at this look. ‖θ‖₁ bounds the linear predictor."""
+        X, y, _, trials = self._from(0)
+        limit = max(float(np.abs(self.theta).sum()), 0.1)
+        return fixed_design_set(X, y, self.family, self.delta, bound, limit, trials=trials)
+
+    def wald(self) -> Interval:
+        """The textbook interval, which is the whole line where the MLE does not exist."""
+        geometry, axis = self.sequence().snapshot.geometry, np.eye(self.rows.d)[-1]
+        estimate, slope = geometry.estimate(axis), geometry.moving_basis[-1]
+        variance = float(slope @ psd_solve(geometry.minimum.hessian, slope))
+        if unknown_variance(self.family):
+            freedom = self.n - geometry.rank
+            variance *= 2 * geometry.minimum.value / freedom if freedom else math.inf
+        if not math.isfinite(estimate):
+            return Interval(-math.inf, math.inf)
+        half = -ndtri(self.delta / 2) * math.sqrt(variance)
+        return Interval(estimate - half, estimate + half)
+
+
+_MAKERS: dict[str, Callable[[Experiment], Claim]] = {
+    "exact": lambda run: run.sequence().confidence_set(),
+    "logdet": lambda run: run.sequence().confidence_set("logdet"),
+    "worst_case": lambda run: run.sequence().confidence_set("worst_case"),
+    "bregman": lambda run: run.sequence(bounded=True).bregman_ball(),
+    "focused": lambda run: Interval(*run.sequence().focused_interval(-1)),
+    "plug_in": lambda run: run.plug_in().confidence_set(),
+    "algorithmic": lambda run: run.plug_in().algorithmic_set(),
+    "fixed_closed_form": partial(Experiment.fixed, bound="closed_form"),
+    "fixed_exact": partial(Experiment.fixed, bound="exact"),
+    "fixed_nml": partial(Experiment.fixed, bound="nml"),
+    "wald": Experiment.wald,
+}
+CONSTRUCTIONS = tuple(_MAKERS)
+
+
+def claim(name: str, run: Experiment) -> Claim:
+    """What the construction `name` claims at the experiment's current look."""
+    return _MAKERS[name](run)
+
+
+def size_of(found: Claim) -> tuple[float, float]:
+    """The width of the last coefficient's interval, and the radius; NaN for what is not known."""
+    if isinstance(found, MembershipSet):
+        return math.nan, math.nan
+    lower, upper = found if isinstance(found, Interval) else found.interval(-1)
+    return max(upper - lower, 0.0), getattr(found, "radius", math.nan)

@@ -1,0 +1,152 @@
+"""Replications, and the table that sums them up."""
+
+import contextvars
+import itertools
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+from numpy.typing import ArrayLike
+from scipy.stats import binomtest
+
+from ewa_pp import progress as progress_of
+from ewa_pp.errors import AssumptionError, InputError, check_integer
+from ewa_pp.evidence import Method
+from ewa_pp.families import Family, as_family
+from ewa_pp.linalg import Array
+from ewa_pp.priors import Prior
+from ewa_pp.sequence import ConfidenceSequence
+from ewa_pp.sets.base import as_vectors
+from ewa_pp.simulate.constructions import CONSTRUCTIONS, Experiment, claim, size_of
+from ewa_pp.simulate.designs import DESIGNS, generate
+
+_CHUNK = 10  # replications in one task
+_MEASURES = ["coverage", "coverage_lower", "coverage_upper", "width", "radius", "n"]
+
+Result = tuple[bool, float, float, int] | str  # covered, width, radius and n; or why it is refused
+
+
+def _replicate(
+    design: str,
+    template: ConfidenceSequence,
+    constructions: Sequence[str],
+    theta: Array,
+    looks: Sequence[int],
+    replication: int,
+) -> list[Result]:
+    """One experiment, seen by every construction. Its random numbers are keyed by its number."""
+    rng = np.random.default_rng(np.random.SeedSequence(template.seed, spawn_key=(replication,)))
+    rows = generate(design, template.family, theta, looks[-1], rng)
+    settings = template.prior, template.delta, template.method, int(rng.integers(2**62))
+    run, results = Experiment(template.family, rows, theta, *settings), dict[str, Result]()
+    for run.n in looks if design == "stopping" else looks[-1:]:
+        for name in [name for name in constructions if name not in results]:
+            try:
+                found = claim(name, run)
+            except AssumptionError as refusal:
+                results[name] = str(refusal)
+                continue
+            if not (covered := found.contains(theta)) or run.n == rows.n:
+                results[name] = covered, *size_of(found), run.n
+    return [results[name] for name in constructions]
+
+
+def _quietly(work: Callable[[int], list[Result]], numbers: range) -> list[list[Result]]:
+    """Some replications, whose inner steps do not report progress."""
+    return [contextvars.Context().run(work, number) for number in numbers]
+
+
+def _summary(results: Sequence[Result]) -> dict[str, Any]:
+    if refusals := [result for result in results if isinstance(result, str)]:
+        return {"replications": 0, **dict.fromkeys(_MEASURES, np.nan), "refusal": refusals[0]}
+    covered, width, radius, n = np.array(results, dtype=float).T
+    ends = binomtest(int(covered.sum()), len(covered)).proportion_ci()
+    values = covered.mean(), *ends, np.median(width), np.median(radius), n.mean()
+    return {
+        "replications": len(covered),
+        **dict(zip(_MEASURES, values, strict=True)),
+        "refusal": "",
+    }
+
+
+def _chosen(kind: str, names: str | Sequence[str], known: Sequence[str]) -> list[str]:
+    chosen = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    if unknown := [name for name in chosen if name not in known]:
+        raise InputError(f"unknown {kind} {unknown[0]!r}: use one of {', '.join(known)}")
+    return chosen
+
+
+def study(
+    designs: str | Sequence[str] = DESIGNS,
+    families: str | Family | Sequence[str | Family] = "bernoulli",
+    constructions: str | Sequence[str] = ("exact", "logdet", "wald"),
+    *,
+    theta: ArrayLike = (-0.5, 0.5),
+    n: int = 200,
+    looks: int = 20,
+    replications: int = 200,
+    prior: Prior | None = None,
+    delta: float = 0.05,
+    method: str | Method = "auto",
+    seed: int = 0,
+    n_jobs: int | None = None,
+    progress: bool = False,
+) -> pd.DataFrame:
+    """Coverage and width, for every combination of design, family and construction.
+
+    Parameters
+    ----------
+    designs : names from `DESIGNS`
+        See `generate`. "stopping" takes `looks` evenly spaced looks, and stops each construction
+        at the first that excludes the truth. The other designs look once, at n.
+    families, constructions
+        Names from `CONSTRUCTIONS`. "focused" and "wald" cover the last coefficient alone.
+    theta : array (d,)
+        The truth, with the intercept first.
+    n, looks, replications : int
+    prior, delta, method, seed
+        As for `ConfidenceSequence`. The table depends on `seed`, and not on where the work runs.
+    n_jobs : int, optional
+        For joblib. Under ``joblib.parallel_config(backend="dask")`` the work runs on the cluster.
+    progress : bool
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    DataFrame
+        `coverage` with its exact 95% binomial interval; the median `width` of the last
+        coefficient's interval and median `radius`; the mean final `n`; and the `refusal`, where a
+        construction does not exist for the family.
+    """
+    names = _chosen("construction", constructions, CONSTRUCTIONS)
+    listed = [families] if isinstance(families, str | Family) else families
+    templates = [ConfidenceSequence(as_family(f), prior, delta, method, seed=seed) for f in listed]
+    cells = list(itertools.product(_chosen("design", designs, DESIGNS), templates))
+    truth, total = (
+        as_vectors("theta", theta, np.size(theta)),
+        check_integer("replications", replications, 1),
+    )
+    n, looks = check_integer("n", n, 1), check_integer("looks", looks, 1)
+    sizes = sorted({-(-n * k // looks) for k in range(1, looks + 1)})
+    tasks = [
+        delayed(_quietly)(
+            partial(_replicate, *cell, names, truth, sizes), range(total)[k : k + _CHUNK]
+        )
+        for cell in cells
+        for k in range(0, total, _CHUNK)
+    ]
+    results: list[list[Result]] = []
+    with progress_of.bars() if progress else nullcontext():
+        for chunk in Parallel(n_jobs, return_as="generator")(tasks):
+            results += chunk
+            progress_of.report("replications", len(results), total * len(cells))
+    return pd.DataFrame(
+        {"design": design, "family": template.family.name, "construction": name}
+        | _summary([result[j] for result in results[k * total : (k + 1) * total]])
+        for k, (design, template) in enumerate(cells)
+        for j, name in enumerate(names)
+    )

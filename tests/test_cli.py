@@ -1,0 +1,139 @@
+import json
+import math
+import os
+import subprocess
+import sys
+
+import pytest
+from oracles import trial_frame
+
+import ewa_pp as ep
+from ewa_pp import cli
+
+MODEL = "--formula", "y ~ treated + arm + I(age / 10)", "--family", "bernoulli"
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["ewa-pp", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            cli.main()
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+def strict(text):
+    return json.loads(text, parse_constant=lambda name: pytest.fail(f"{name} is not JSON"))
+
+
+def test_the_demo_covers_its_truth(run):
+    status, out, _ = run("demo", "--json")
+    found = strict(out)
+    assert status == 0 and found["covered"]
+    assert 0 < found["coefficients"]["treated"]["running_lower"] < found["truth"]["treated"]
+
+
+def test_json_holds_the_librarys_numbers(run):
+    frame = trial_frame(400, 0)
+    frame.to_csv("a.csv", index=False)
+    found = strict(run("run", "a.csv", *MODEL, "--prior-scale", "2", "--seed", "4", "--json")[1])
+    cs = ep.Monitor(MODEL[1], prior=ep.Normal(scale=2), seed=4).update(frame).sequence
+    assert (found["n"], found["warnings"]) == (400, [])
+    assert found["log_evidence"]["estimate"] == cs.evidence.estimate
+    assert found["radius"] == cs.radii()
+    assert found["coefficients"]["treated"]["upper"] == cs.confidence_set().interval("treated")[1]
+    printed = run("run", "a.csv", *MODEL, "--prior-scale", "2", "--seed", "4")[1]
+    assert "exact {exact:.2f}, logdet {logdet:.2f}".format(**cs.radii()) in printed
+
+
+@pytest.mark.parametrize("rows", ["", "1,0,3\n", "1,0,3\n0,0,1\n0,0,2\n1,0,5\n1,0,1\n"])
+def test_too_few_rows_give_nulls_and_a_p_value_of_one(run, tmp_path, rows):
+    (tmp_path / "a.csv").write_text("y,t,x\n" + rows)
+    status, out, err = run("run", "a.csv", "--formula", "y ~ t + x", *MODEL[2:], "--json")
+    effect = strict(out)["coefficients"]["t"]
+    assert (status, err) == (0, "")
+    assert (effect["lower"], effect["upper"], effect["p_value"]) == (None, None, 1)
+
+
+@pytest.mark.parametrize(
+    ("saving", "title", "options", "hint"),
+    [
+        ({"sep": ";", "decimal": ","}, "", ["--sep", ";", "--decimal", ","], "--sep"),
+        ({"sep": "\t"}, "", ["--sep", "tab"], "--sep"),
+        ({"encoding": "utf-16"}, "", ["--encoding", "utf-16"], "--encoding"),
+        ({}, "Trial results\n\n", ["--skip-rows", "2"], "--skip-rows"),
+        ({"encoding": "utf-8-sig"}, "", [], None),
+        ({"lineterminator": "\r\n"}, ",,,\r\n\r\n", [], None),
+    ],
+)
+def test_a_file_as_people_save_it_gives_the_clean_result_or_names_the_option(
+    run, tmp_path, saving, title, options, hint
+):
+    frame, path = trial_frame(80, 1).eval("age = age + 0.5"), tmp_path / "saved.csv"
+    frame.to_csv("clean.csv", index=False)
+    frame.to_csv(path, index=False, **saving)
+    path.write_bytes(title.encode() + path.read_bytes())
+    clean = run("run", "clean.csv", *MODEL, "--json")
+    assert run("run", "saved.csv", *MODEL, "--json", *options) == clean
+    if hint:
+        status, out, err = run("run", "saved.csv", *MODEL)
+        assert (status, out) == (2, "") and hint in err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["missing.csv", *MODEL], "No such file"),
+        (["a.csv", *MODEL, "--delta", "5"], "between 0 and 1"),
+        (["a.csv", *MODEL, "--focus", "dose"], "'dose' is not in the model"),
+        (["a.csv", *MODEL, "--report", "a.csv"], "different files"),
+        (["a.csv", "--formula", "y ~ Age", *MODEL[2:]], "Did you mean 'age'"),
+        (["a.csv", *MODEL[:3], "logit"], "unknown family"),
+    ],
+)
+def test_bad_input_is_a_short_message_and_status_2(run, arguments, message):
+    trial_frame(30, 0).to_csv("a.csv", index=False)
+    status, out, err = run("run", *arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1) and message in err
+
+
+def test_a_growing_file_adds_only_its_new_rows(run, tmp_path):
+    frame = trial_frame(600, 2)
+    options = *MODEL, "--focus", "treated", "--look-every", "200", "--json"
+    saved = "run", "a.csv", *options, "--state", "state"
+    frame[:400].to_csv("a.csv", index=False)
+    assert [strict(run(*saved)[1])["rows"]["new"] for _ in range(2)] == [400, 0]
+    frame.to_csv("a.csv", index=False)
+    grown, whole = strict(run(*saved, "--report", "r.html")[1]), strict(run(*saved[:-2])[1])
+    assert (grown["rows"]["new"], grown["looks"]) == (200, [200, 400, 600])
+    assert grown["coefficients"] == whole["coefficients"]
+    assert "treated over time" in (tmp_path / "r.html").read_text(encoding="utf-8")
+
+    before = (tmp_path / "state").read_bytes()
+    for change in (["--delta", "0.1"], ["--prior-scale", "1"], ["--formula", "y ~ treated"]):
+        status, _, err = run(*saved, *change)
+        assert status == 2 and "settings differ" in err
+    frame.assign(y=1 - frame.y).to_csv("a.csv", index=False)
+    assert "an earlier row has changed" in run(*saved)[2]
+    assert (tmp_path / "state").read_bytes() == before
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, ewa_pp.cli; print({'numpy', 'pandas', 'pymc'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_four_processes_share_an_empty_cache_without_a_c_compiler(tmp_path):
+    (tmp_path / "a.csv").write_text("y\n" + "1\n" * 2 + "0\n" * 8)
+    flags = f"base_compiledir={tmp_path / 'cache'},cxx="
+    environment = os.environ | {"PYTENSOR_FLAGS": flags, "XDG_CACHE_HOME": str(tmp_path)}
+    command = [sys.executable, "-m", "ewa_pp.cli", "run", tmp_path / "a.csv", "--json"]
+    command += ["--formula", "y ~ 1", "--family", "bernoulli", "--prior-scale", "1"]
+    jobs = [subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) for _ in range(4)]
+    outputs = [job.communicate()[0] for job in jobs]
+    assert [job.returncode for job in jobs] == [0] * 4 and len(set(outputs)) == 1
+    assert math.isclose(strict(outputs[0])["log_evidence"]["estimate"], -6.16397, abs_tol=0.02)
