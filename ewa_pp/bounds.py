@@ -26,11 +26,6 @@ def worst_case_gain(family: Family, prior: Gauss, rows: Rows) -> float:
     return rows.d / 2 * math.log1p(total / rows.d)
 
 
-def sparse_price(d: int, k: int) -> float:
-    """k log(2ed/k) + log 2, a bound on minus the log prior probability of a support of size k."""
-    return (k * math.log(2 * math.e * d / k) if k else 0.0) + math.log(2)
-
-
 def fixed_design_radius(rank: int, smoothness: float, convexity: float, delta: float) -> float:
     """d log(1 + 2M/m) + 2 log(1/δ), which bounds a Bregman divergence under an oblivious design."""
     return rank * math.log1p(2 * smoothness / convexity) - 2 * math.log(delta)

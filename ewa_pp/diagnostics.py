@@ -24,7 +24,7 @@ def _variables(posterior: Posterior, points: Array) -> dict[str, tuple[tuple[str
     """θ and the other latent variables at points (chains, draws, p), with their dimensions."""
     grid, flat = points.shape[:2], points.reshape(-1, points.shape[-1])
     thetas = posterior.coefficients(flat)
-    found = {"theta": ((*_DRAW, "coefficient"), thetas.reshape(*grid, -1))}
+    found: dict[str, Any] = {"theta": ((*_DRAW, "coefficient"), thetas.reshape(*grid, -1))}
     for name, values in posterior.latents(flat).items():
         if values.shape != thetas.shape or not np.allclose(values, thetas, rtol=1e-12, atol=0):
             label = f"prior::{name}" if name in found else name

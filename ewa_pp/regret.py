@@ -7,12 +7,20 @@ from typing import TYPE_CHECKING
 
 from ewa_pp.bounds import BOUNDS, GAINS
 from ewa_pp.errors import AssumptionError, InputError
-from ewa_pp.evidence import Certificate
+from ewa_pp.evidence import Certificate, Posterior
 from ewa_pp.evidence.snapshot import Snapshot
 from ewa_pp.linalg import Array
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+def closed_form_gain(posterior: Posterior, bound: str, theta: Array) -> float:
+    """The "logdet" or "worst_case" gain against θ (d,); infinite where it does not exist."""
+    part, family = posterior.gaussian_part(theta), posterior.problem.family
+    if part is None or math.isinf(family.smoothness):
+        return math.inf
+    return GAINS[bound](family, *part) if part[1].d else 0.0
 
 
 def certificate_for(snapshot: Snapshot, bound: str) -> Certificate:
@@ -22,7 +30,7 @@ def certificate_for(snapshot: Snapshot, bound: str) -> Certificate:
     if bound not in GAINS:
         raise InputError(f'bound must be "exact", "logdet" or "worst_case", not {bound!r}')
     posterior, family = snapshot.posterior, snapshot.problem.family
-    gain = posterior.gain_bound(bound, mode := posterior.mode)
+    gain = closed_form_gain(posterior, bound, mode := posterior.mode)
     if math.isinf(gain):
         cause = (
             f"the curvature of this {family.name} loss has no known bound"
@@ -93,8 +101,8 @@ def regret_at(snapshot: Snapshot, comparator: Array | None) -> Regret:
         se=evidence.se,
         penalty=posterior.penalty(theta),
         gain=math.inf if math.isnan(gain) else gain,
-        gain_logdet=posterior.gain_bound("logdet", theta),
-        gain_worst_case=posterior.gain_bound("worst_case", theta),
+        gain_logdet=closed_form_gain(posterior, "logdet", theta),
+        gain_worst_case=closed_form_gain(posterior, "worst_case", theta),
     )
 
 

@@ -92,7 +92,7 @@ def _by_smc(model: BatchedModel, settings: SMC, rng: np.random.Generator) -> Evi
 def _by_bridge(
     model: BatchedModel, settings: Bridge, idata: Any, rng: np.random.Generator
 ) -> Evidence:
-    most, extra = min(settings.max_draws, SMC().particles), {}
+    most, extra = min(settings.max_draws, SMC().particles), dict[str, float]()
     if idata is None:
         annealer = _explored(model, most, rng)
         draws = annealer.chains(annealer.draw_count(settings), rng)

@@ -1,12 +1,11 @@
 """The posterior after n rows: the one interface behind which each kind of prior does its work."""
 
-import math
 from abc import ABC, abstractmethod
 from functools import singledispatch
 
 import numpy as np
 
-from ewa_pp.bounds import GAINS
+from ewa_pp.data import Rows
 from ewa_pp.errors import AssumptionError
 from ewa_pp.evidence.population import Population
 from ewa_pp.evidence.problem import Problem
@@ -48,10 +47,10 @@ class Posterior(ABC):
         """The minimiser (d,) of L + ρ among the comparators that share one gain with θ (d,)."""
         return self.mode
 
-    def gain_bound(self, bound: str, theta: Array) -> float:
-        """The "logdet" or "worst_case" gain against θ (d,); infinite where it does not exist."""
-        prior, problem = self.gaussian_prior, self.problem
-        return math.inf if prior is None else GAINS[bound](problem.family, prior, problem.rows)
+    def gaussian_part(self, theta: Array) -> tuple[Gauss, Rows] | None:
+        """The Gaussian prior, and its columns, whose closed-form gain serves against θ (d,)."""
+        prior = self.gaussian_prior
+        return None if prior is None else (prior, self.problem.rows)
 
     def comparator_loss(self, theta: Array) -> float:
         """L_n(θ), for θ (d,)."""

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ewa_pp.bounds import GAINS, sparse_price
 from ewa_pp.data import Rows
 from ewa_pp.evidence import checks, variational
 from ewa_pp.evidence.bridge import independence_chains
@@ -112,16 +111,13 @@ class SparsePosterior(Posterior):
         return self._embedded(submodel(self.problem.loss, self._prior, support))
 
     def penalty(self, theta: Array) -> float:
-        price = sparse_price(len(theta), int(np.count_nonzero(theta)))
+        price = self._prior.price(len(theta), int(np.count_nonzero(theta)))
         return float(theta @ theta) / (2 * self._prior.scale**2) + price
 
-    def gain_bound(self, bound: str, theta: Array) -> float:
-        """The Gaussian prior's bound, on the comparator's support."""
-        family, rows, k = self.problem.family, self.problem.rows, int(np.count_nonzero(theta))
-        if not k:
-            return math.inf if math.isinf(family.smoothness) else 0.0
+    def gaussian_part(self, theta: Array) -> tuple[Gauss, Rows]:
+        rows, k = self.problem.rows, int(np.count_nonzero(theta))
         own = Rows.of(rows.X[:, theta != 0], rows.y, rows.offset, rows.trials)
-        return GAINS[bound](family, Gauss(np.zeros(k), np.eye(k) / self._prior.scale), own)
+        return Gauss(np.zeros(k), np.eye(k) / self._prior.scale), own
 
     @cached_property
     def draws(self) -> Draws:

@@ -73,13 +73,13 @@ class Monitor:
         oblivious: bool = False,
     ) -> None:
         checked = ConfidenceSequence(family, prior, delta, method, norm_bound, seed=seed)
-        terms: Any = () if focus is None else focus
+        terms: Any = () if focus is None else [focus] if isinstance(focus, str | int) else focus
         settings = Settings(
             formula,
             checked.family,
             checked.prior,
             checked.delta,
-            (terms,) if isinstance(terms, str | int) else tuple(terms),
+            tuple(terms),
             checked.method,
             checked.seed,
             trials,

@@ -39,6 +39,11 @@ class SpikeSlab(Prior):
         ways = gammaln(d + 1) - gammaln(k + 1) - gammaln(d - k + 1)
         return -k * math.log(2) - ways - math.log(2 - 0.5**d)
 
+    @staticmethod
+    def price(d: int, k: int) -> float:
+        """k log(2ed/k) + log 2, a bound on −log π(S) for a support of size k."""
+        return (k * math.log(2 * math.e * d / k) if k else 0.0) + math.log(2)
+
     def describe(self, family: Family) -> str:
         return f"spike and slab with scale {self.scale:g}"
 

@@ -15,7 +15,7 @@ TRIALS = 5  # in each binomial row
 _ARMS = 4
 
 
-def _outcomes(family: Family, eta: Array, rng: np.random.Generator) -> Array:
+def _outcomes(family: Family, eta: Array, rng: np.random.Generator) -> np.ndarray:
     if isinstance(family, Binomial):
         return 1.0 * rng.binomial(TRIALS if family.has_trials else 1, expit(eta))
     if isinstance(family, Poisson):
