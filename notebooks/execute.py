@@ -17,7 +17,7 @@ if __name__ == "__main__":
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     for path in arguments.paths or sorted(Path(__file__).parent.glob("*.ipynb")):
         notebook, start = nbformat.read(path, as_version=4), time.perf_counter()
-        NotebookClient(notebook, timeout=600, kernel_name="python3", record_timing=False).execute()
+        NotebookClient(notebook, timeout=600, record_timing=False).execute(cwd=str(path.parent))
         print(f"{path.name}: {time.perf_counter() - start:.0f} s")
         if arguments.store:
             nbformat.write(notebook, path)

@@ -123,6 +123,16 @@ def doubled(d):
     return pm.CustomDist("b", logp=lambda value: -0.5 * value**2, random=random, shape=d)
 
 
+def funnel(d):
+    def logp(value, scale):
+        return pm.logp(pm.Normal.dist(0, scale), value) + 0.23
+
+    def random(scale, rng, size):
+        return rng.normal(0, scale, size)
+
+    return pm.CustomDist("b", pm.HalfCauchy("s", 1, shape=d), logp=logp, random=random, shape=d)
+
+
 @pytest.mark.filterwarnings("ignore:Numba will use object mode")
 @pytest.mark.parametrize(
     ("build", "message"),
@@ -132,6 +142,7 @@ def doubled(d):
         (lambda d: pm.Poisson("k", 1.0, shape=d) * 0.5, "'k' is discrete"),
         (lambda d: pm.Normal("b", shape=d + 1), "must return 2 coefficients"),
         (doubled, "'b' is not normalised"),
+        (funnel, "'b' is not normalised"),
     ],
 )
 def test_a_prior_that_could_void_the_guarantee_is_refused(build, message):
@@ -220,6 +231,22 @@ def test_two_modes_are_both_counted_and_chains_that_miss_one_are_flagged():
     pm.set_data({"square": 1.0}, model=model)
     exact = math.log(np.trapezoid(joint(1), grid))
     assert ep.model_evidence(model).estimate == pytest.approx(exact, abs=0.05)
+
+
+def test_invalid_parameters_and_rounding_add_nothing_to_the_evidence():
+    y = np.random.default_rng(0).binomial(45, 0.27, 18)
+    with pm.Model() as model:
+        pm.Normal("a", 0, pm.Normal("may_be_negative", 1, 1), observed=1.0)
+        k = pm.LogNormal("huge", 0, 10)
+        pm.BetaBinomial("y", n=45, alpha=0.27 * k, beta=0.73 * k, observed=y)
+    exact = integrate.quad(lambda s: stats.norm.pdf(s, 1) * stats.norm.pdf(1, 0, s), 0, 10)[0]
+    u = np.linspace(-10, 60, 7001)
+    k = np.exp(np.minimum(u, 16))  # the binomial limit has been reached by then
+    likelihood = stats.betabinom.pmf(y[:, None], 45, 0.27 * k, 0.73 * k).prod(axis=0)
+    exact = math.log(exact * np.trapezoid(stats.norm.pdf(u, 0, 10) * likelihood, u))
+    for seed in range(3):
+        found = ep.model_evidence(model, seed=seed)
+        assert exact - 0.08 < found.estimate < exact + 0.02 and found.lower < exact
 
 
 def test_an_ordered_prior_is_integrated_as_written_and_its_mass_is_told():

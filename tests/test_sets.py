@@ -175,3 +175,13 @@ def test_the_default_prior_is_blind_to_where_covariates_are_centred():
     X, y, _, _ = oracles.problem("bernoulli", 200, 3, seed=5)
     near, far = (set_of("bernoulli", X + shift, y) for shift in ([0, 0, 0], [0, 2007, -4e5]))
     np.testing.assert_allclose(near.intervals()[1:], far.intervals()[1:], rtol=2e-3)
+
+
+def test_a_small_column_that_is_collinear_with_huge_ones_is_unbounded():
+    rng = np.random.default_rng(0)
+    start, duration = 1.7e9 + rng.integers(0, 10**6, 300), rng.integers(0, 10, 300)
+    X = np.column_stack([start, duration, start + duration, rng.normal(size=300)])
+    cs = ep.ConfidenceSequence(ep.Gaussian(1.0), ep.Normal(scale=1.0))
+    found = cs.update(X, duration + rng.normal(size=300)).confidence_set()
+    assert np.isfinite(found.intervals()).any(axis=1).tolist() == [False, False, False, True]
+    assert np.isfinite(found.interval([0, 1, 1, 0])).all()

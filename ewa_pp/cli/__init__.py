@@ -1,5 +1,7 @@
 """The `ewa-pp` command. Nothing heavy is imported until a subcommand runs."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -129,6 +131,10 @@ def run(
 
 def main() -> None:
     """Run the command. Bad input gives a short message and exit status 2."""
+    # Imports make a million objects that live to the end. Looking through them for garbage, as
+    # they are made and again at exit, would take a quarter of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
     try:

@@ -20,13 +20,14 @@ from ewa_pp.evidence.mixture import StudentMixture
 from ewa_pp.evidence.proposal import LogDensity, Sample
 from ewa_pp.evidence.results import Draws, Evidence
 from ewa_pp.evidence.tempering import Path, temper
-from ewa_pp.evidence.weights import log_mean_exp, relative_variance, resample
+from ewa_pp.evidence.weights import log_mean_exp, relative_variance, resample, standard_error
 from ewa_pp.kernels.models import BatchedModel
 from ewa_pp.linalg import Array
 
 _EASY = 1.5  # a relative variance of the weights below which moves are not worth their cost
 _EFFORT = 16  # evaluations of the density for each draw that the settings allow
 _LOCAL_CHAINS = 8
+_MASS_TOLERANCE = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,18 +154,20 @@ def explorers(most: int, cost: int, p: int) -> int:
 
 
 def log_prior_mass(model: BatchedModel, points: Array, rng: np.random.Generator) -> float:
-    """The log integral of a prior's density, from its draws (k, p). A mass above 1 is refused.
+    """The log integral of a prior's density, from its draws (k, p).
 
-    It is taken to be 0 unless an ordered transform has cut part of the prior away.
+    It is taken to be 0 unless an ordered transform has cut part of the prior away. A density that
+    the user wrote gets no benefit of the doubt.
     """
-    mixture = StudentMixture.first(points).refitted(points, np.zeros(len(points)))
-    annealer = Annealer(model.log_prior, mixture, points).piloted(len(points), rng)
-    if model.ordered:
-        annealer = explore(Path(model.log_prior, model.log_prior), points, rng)
-    lower, logs = annealer.certified(20.0, 8192, rng)
-    if lower > 0:
+    if not model.ordered and not model.custom:
+        return 0.0
+    annealer = explore(Path(model.log_prior, model.log_prior), points, rng)
+    logs = annealer.runs(annealer.affordable(16384), rng)
+    mass, se = float(log_mean_exp(logs)), standard_error(logs)
+    if model.custom and not (mass if model.ordered else abs(mass)) + 2 * se < _MASS_TOLERANCE:
         raise AssumptionError(
-            f"the density of {', '.join(map(repr, model.shapes))} is not normalised: its log "
-            f"integral is at least {lower:.2g}. Keep every constant in a custom logp"
+            f"the custom logp of {', '.join(map(repr, model.custom))} is not normalised, or cannot "
+            f"be shown to be: the prior's log mass comes out as {mass:.2f} ± {se:.2f}. Keep every "
+            "constant, or define it by CustomDist(dist=...) with no logp"
         )
-    return min(float(log_mean_exp(logs)), 0.0) if model.ordered else 0.0
+    return min(mass, 0.0) if model.ordered else 0.0

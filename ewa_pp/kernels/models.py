@@ -25,6 +25,12 @@ def _steps(transform: Any) -> list[str]:
     return [type(link).__name__ for link in getattr(transform, "transform_list", [transform])]
 
 
+def _has_own_logp(op: Any) -> bool:
+    from pymc.logprob.abstract import _logprob
+
+    return type(op).__name__.startswith("Custom") and type(op) in _logprob.registry
+
+
 def _check(model: Any) -> None:
     if not model.free_RVs:
         raise InputError("the model has no latent variables")
@@ -62,14 +68,37 @@ def _detached(graphs: Sequence[Any]) -> list[Any]:
     return clone_replace(list(graphs), copies, rebuild_strict=False)
 
 
+def _simplified(graphs: Sequence[Any]) -> list[Any]:
+    """Detached copies in which a failed parameter check gives −inf, and so costs one particle."""
+    from pytensor.graph import rewrite_graph
+
+    rewrites = "canonicalize", "stabilize", "local_check_parameter_to_ninf_switch"
+    return rewrite_graph(_detached(graphs), include=rewrites)
+
+
+def _guarded(log_density: Any, observations: int) -> Any:
+    """The same graph, but −inf where log-gamma terms are so large that only rounding is left.
+
+    Particles would seek out the points where that rounding is positive, and raise the evidence.
+    """
+    import pytensor.tensor as pt
+    from pytensor.graph.traversal import ancestors
+
+    (graph,), limit = _simplified([log_density]), 1e12 / max(observations, 100)
+    for variable in list(ancestors([graph])):
+        op = getattr(variable.owner, "op", None)
+        if type(getattr(op, "scalar_op", op)).__name__ in ("GammaLn", "BetaLn"):
+            for argument in variable.owner.inputs:
+                graph = pt.switch(pt.any(argument > limit), -np.inf, graph)
+    return graph
+
+
 def _batched(graphs: Sequence[Any], parts: Sequence[Any], shapes: Sequence[tuple]) -> tuple:
     """A matrix of points, and the graphs with a leading axis for it in place of their `parts`."""
     import pytensor.tensor as pt
-    from pytensor.graph import rewrite_graph, vectorize_graph
+    from pytensor.graph import vectorize_graph
 
-    # A failed parameter check must cost its own particle only, so it becomes −inf first.
-    graphs = rewrite_graph(_detached(graphs), include=("local_check_parameter_to_ninf_switch",))
-    graphs = rewrite_graph(graphs, include=("canonicalize", "stabilize"))
+    graphs = _simplified(graphs)
     points, columns, start = pt.dmatrix("points"), {}, 0
     for part, shape in zip(parts, shapes, strict=True):
         block = points[:, start : (start := start + math.prod(shape))]
@@ -90,6 +119,8 @@ class BatchedModel:
         The number of observed values, as a measure of the density's cost.
     ordered : list of str
         The variables under an ordered transform, which cuts away part of the prior.
+    custom : list of str
+        The variables whose log density the user wrote.
     """
 
     def __init__(self, model: Any, vector: Any = None) -> None:
@@ -139,8 +170,10 @@ class BatchedModel:
         else:
             terms = model.observed_RVs + model.potentials
             other = model.logp(vars=terms) if terms else pt.zeros(())
-        self._graphs = [prior, other]
+            other = _guarded(other, self.observations)
+        self._graphs = [_guarded(prior, self.size), other]
         self._backward = model.replace_rvs_by_values(latents)
+        self.custom = [variable.name for variable in latents if _has_own_logp(variable.owner.op)]
         if shared_inputs(self._graphs)[1]:
             raise AssumptionError(
                 "the model's density is itself random, as with a Minibatch or a Simulator"

@@ -53,6 +53,9 @@ class Geometry:
         _, singular, axes = np.linalg.svd(R / self._units)
         self.rank = int((singular > _RANK * max(1.0, loss.d / 10) * singular[0]).sum())
         self._null = axes[self.rank :]
+        # The null space is known to about the size of the rounding over the gap that sets it apart.
+        noise = max(singular[self.rank :].max(initial=0.0), 1e-15 * singular[0])
+        self._blur = min(10 * noise / singular[self.rank - 1], _ANGLE) if self.rank else 0.0
         singular[self.rank :] = 1.0
         self.basis: Array = axes.T / singular / self._units[:, None]
         self.whitened = loss.rebased(self.moving_basis)
@@ -105,7 +108,7 @@ class Geometry:
         if self.rank == self.loss.d:
             return True
         scaled = direction / self._units
-        return bool(np.linalg.norm(self._null @ scaled) <= _ANGLE * np.linalg.norm(scaled))
+        return bool(np.linalg.norm(self._null @ scaled) <= self._blur * np.linalg.norm(scaled))
 
     def unbounded(self, direction: Array) -> bool:
         """Whether ⟨direction, θ⟩ has no upper bound on the loss's non-empty sublevel sets."""
