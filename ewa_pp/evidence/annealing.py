@@ -20,7 +20,13 @@ from ewa_pp.evidence.mixture import StudentMixture
 from ewa_pp.evidence.proposal import LogDensity, Sample
 from ewa_pp.evidence.results import Draws, Evidence
 from ewa_pp.evidence.tempering import Path, temper
-from ewa_pp.evidence.weights import log_mean_exp, relative_variance, resample, standard_error
+from ewa_pp.evidence.weights import (
+    effective_size,
+    log_mean_exp,
+    relative_variance,
+    resample,
+    standard_error,
+)
 from ewa_pp.kernels.models import BatchedModel
 from ewa_pp.linalg import Array
 
@@ -113,6 +119,11 @@ class Annealer:
         return replace(self, variance=max(relative_variance(self.runs(size, rng)), 0.005))
 
 
+def _awkward(annealer: Annealer) -> bool:
+    """Whether the target is far from elliptical. A small pilot can miss a thin, curved tail."""
+    return annealer.variance > 0.3 or len(annealer.mixture.parts) > 2
+
+
 def _refined(annealer: Annealer, rng: np.random.Generator) -> Annealer:
     """With the mixture fitted to several generations of the particles."""
     path, generations = annealer._path, []
@@ -126,6 +137,26 @@ def _refined(annealer: Annealer, rng: np.random.Generator) -> Annealer:
     return replace(annealer, mixture=mixture, particles=sample.points)
 
 
+def _covering(annealer: Annealer, size: int, rng: np.random.Generator) -> Annealer:
+    """With the mixture refitted to its own weighted draws, so that it covers what it had missed.
+
+    Draws from all rounds are weighed against the average of their mixtures, which keeps the weights
+    tame, and the thinly covered ones count for more than their share.
+    """
+    mixtures, samples = [annealer.mixture], []
+    for _ in range(3):
+        samples.append(mixtures[-1].sample(annealer.target, size, rng))
+        pool = reduce(Sample.joined, samples)
+        densities = np.column_stack([mixture.log_density(pool.points) for mixture in mixtures])
+        logs = pool._replace(log_proposal=log_mean_exp(densities)).log_weights
+        if effective_size(logs) < 40 * pool.points.shape[1]:
+            break
+        logs = 1.3 * np.minimum(logs, np.partition(logs, -20)[-20])
+        chosen = resample(logs, size, rng)
+        mixtures.append(mixtures[-1].refitted(pool.points[chosen], np.zeros(len(chosen))))
+    return replace(annealer, mixture=mixtures[-1])
+
+
 def explore(path: Path, points: Array, rng: np.random.Generator) -> Annealer:
     """Temper `points` (k, p), drawn from the start of `path`, and settle how runs are to go."""
     sample, size = path.at(points), len(points)
@@ -136,8 +167,12 @@ def explore(path: Path, points: Array, rng: np.random.Generator) -> Annealer:
         )
     run = temper(path, sample, StudentMixture.first(points), rng, memory=0.25)
     annealer = Annealer(path.target, run.mover, run.sample.points, run.stride).piloted(size, rng)
-    if annealer.variance > 0.3:
+    if _awkward(annealer):
         annealer = _refined(annealer, rng).piloted(2 * size, rng)
+    if _awkward(annealer):
+        annealer = _covering(annealer, 16 * min(size, 256), rng).piloted(8 * min(size, 256), rng)
+        # Such targets have tails that a pilot understates, so they are not given few draws.
+        annealer = replace(annealer, variance=max(annealer.variance, 0.6))
     for stages in (8, 32, 128):
         if annealer.variance < _EASY:
             break

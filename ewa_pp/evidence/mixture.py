@@ -11,7 +11,7 @@ from ewa_pp.linalg import Array, Gauss
 
 _GUARD = 0.02  # the share of a wide, heavy-tailed component, which bounds the weights
 _JUMPS = 0.15  # the share of offers that are independent draws
-_MOST_PARTS = 8
+_MOST_PARTS = 12
 
 
 def _log_sum(logs: Array) -> Array:
