@@ -44,9 +44,9 @@ def _rival(name, X, y, repeats):
         np.savez(data := Path(folder) / "data.npz", X=X, y=y)
         script = ROOT / "benchmarks" / "rivals" / f"run_{name}.py"
         flags = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
-        runs = json.loads(harness.process(python, script, data, str(repeats + 1), XLA_FLAGS=flags))
-    times, estimates = np.array(runs[1:]).T
-    return float(np.median(times)), estimates
+        runs = json.loads(harness.process(python, script, data, str(repeats), XLA_FLAGS=flags))
+    times, estimates = np.array(runs).T
+    return float(np.median(times[1:])), estimates  # the first run compiles
 
 
 def _compare(label, X, y, repeats, target):

@@ -26,14 +26,14 @@ def run(_):
         def tuned(_, psi=psi, weight=weight):
             return kernel_of(psi).totals(X, zeros, weight, thetas)
 
-        ours, results = warm(tuned, 15)
+        ours, results = warm(tuned, 99)
         theirs, expected = warm(lambda _, plain=plain, weight=weight: plain(X, weight, thetas))
         note = f"relative error {np.abs(results[0] / expected[0] - 1).max():.0e}"
         work, target = f"{name} kernel, 10,000 rows × 1,024 particles", 8 * (name == "Bernoulli")
         yield Row(work, "the plain graph", ours, theirs, target, note=note)
         if name == "Bernoulli":
             with threadpool_limits(2):
-                both, again = warm(tuned, 15)
+                both, again = warm(tuned, 99)
             same = "identical" if np.array_equal(results[0], again[0]) else "DIFFERENT"
             inner = max(Parallel(-1)(delayed(threads.available)() for _ in range(4)))
             note = f"{same} results; {inner} thread in each joblib worker"

@@ -52,6 +52,9 @@ class Loss:
         if m < _POOL_FROM:
             return self
         mix = np.sqrt(np.arange(self.d) + np.pi)
+        # A few thousand rows that repeat enough all but surely show it among their last 256.
+        if m < 8192 and len(np.unique(self.X[-256:] @ mix + self.shift[-256:])) == min(m, 256):
+            return self
         key = np.einsum("ij,j->i", self.X, mix) + self.shift
         distinct = np.unique(key)
         if len(distinct) > _POOL_SHARE * m:
@@ -90,6 +93,19 @@ class Loss:
         value = float(self.weight @ psi - self.target @ eta) + self.constant
         gradient = (self.weight * slope - self.target) @ self.X
         return value, gradient, gram(self.X, self.weight * curvature)
+
+    @cached_property
+    def _columns(self) -> Array:
+        return np.ascontiguousarray(self.X.T)
+
+    def derivatives_at(self, thetas: Array) -> tuple[Array, Array, Array]:
+        """`derivatives` at a few `thetas` (k, d) at once: (k,), (k, d) and (k, d, d)."""
+        columns = self._columns
+        eta = thetas @ columns + self.shift
+        psi, slope, curvature = self.kernel.derivatives(eta)
+        values = psi @ self.weight - eta @ self.target + self.constant
+        hessians = np.array([(columns * row) @ self.X for row in curvature * self.weight])
+        return values, (slope * self.weight - self.target) @ self.X, hessians
 
     @cached_property
     def _linear(self) -> tuple[Array, float]:

@@ -184,7 +184,8 @@ class ConfidenceSequence:
             names = _as_names(columns)
         _positions(self._focus, names or default_names(rows.d))
         snapshot = self._snapshot.extended(rows)
-        posterior_of(snapshot.problem)  # a prior that does not fit these rows fails now
+        if self.n == 0:
+            posterior_of(snapshot.problem)  # a prior that does not fit these columns fails now
         self._snapshot, self._names, self._d, self._focused = snapshot, names, rows.d, {}
         return self
 

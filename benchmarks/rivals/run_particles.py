@@ -1,4 +1,4 @@
-"""Waste-free IBIS: 2,040 particles, as 68 chains of length 30."""
+"""IBIS: 2,048 particles, and ten random-walk moves at each resampling."""
 
 import json
 import sys
@@ -26,7 +26,8 @@ def run(seed):
     np.random.seed(seed)  # noqa: NPY002  (the package draws from the global generator)
     start = time.perf_counter()
     prior = distributions.StructDist({"beta": distributions.MvNormal(scale=10.0, cov=np.eye(d))})
-    sampler = particles.SMC(smc_samplers.IBIS(Logistic(signed, prior), len_chain=30), N=68)
+    scheme = smc_samplers.IBIS(Logistic(signed, prior), wastefree=False, len_chain=11)
+    sampler = particles.SMC(scheme, N=2048)
     sampler.run()
     return time.perf_counter() - start, float(sampler.logLt)
 

@@ -16,10 +16,11 @@ def compile_graph(inputs: Sequence[Any], outputs: Sequence[Any]) -> Compiled:
     threads. It releases the GIL.
     """
     import pytensor
+    import pytensor.sparse  # the rewrite below must be registered before it is named
 
-    function = pytensor.function(
-        list(inputs), list(outputs), mode="NUMBA", on_unused_input="ignore"
-    )
+    # That sparse-matrix rewrite makes PyTensor 2 search for a BLAS, and warn, though none is used.
+    mode = pytensor.compile.get_mode("NUMBA").excluding("local_usmm")
+    function = pytensor.function(list(inputs), list(outputs), mode=mode, on_unused_input="ignore")
     jitted = function.vm.jit_fn
     jitted.targetoptions["nogil"] = True
     return jitted

@@ -1,6 +1,7 @@
 """How many threads the kernels use."""
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -35,13 +36,34 @@ def serial_blas() -> Iterator[None]:
         yield
 
 
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Threads that last, and so keep their memory warm. A forked `process` gets its own."""
+    return ThreadPoolExecutor(os.cpu_count())
+
+
 def run_tasks(
     work: Callable[[Task], Result], tasks: Sequence[Task], serial: bool = False
 ) -> list[Result]:
     """Apply `work` to each task, on as many threads as are available, keeping the order."""
     threads = 1 if serial else min(available(), len(tasks))
+    results: dict[int, Result] = {}
+    waiting = deque(enumerate(tasks))
+
+    def drain() -> None:
+        while True:
+            try:
+                position, task = waiting.popleft()
+            except IndexError:
+                return
+            results[position] = work(task)
+
     with serial_blas():
-        if threads <= 1:
-            return [work(task) for task in tasks]
-        with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(work, tasks))
+        helpers = [_pool(os.getpid()).submit(drain) for _ in range(threads - 1)]
+        try:
+            drain()
+        finally:
+            waiting.clear()
+        for helper in helpers:
+            helper.result()
+    return [results[position] for position in range(len(tasks))]

@@ -39,6 +39,9 @@ def _model_optimum(
 def _ball_pull(c: Array, b: Array, e: Array, constant: Array, radius: float) -> Array:
     """The multiple of the ball's constraint that puts each model's optimum in the ball, (k,)."""
     low, span = np.full(len(c), -20.0), 40.0
+    free = _model_optimum(c, b, e, constant, np.exp(low) / radius**2, radius)[0]
+    if ((free * free).sum(axis=1) <= radius**2).all():
+        return np.exp(low) / radius**2
     each = np.arange(len(c))
     for _ in range(2):
         pulls = np.exp(low[:, None] + span * _GRID) / radius**2
@@ -57,7 +60,7 @@ def _ball_pull(c: Array, b: Array, e: Array, constant: Array, radius: float) -> 
 def _advance(
     directions: Array,
     points: Array,
-    local: list[tuple[float, Array, Array]],
+    local: tuple[Array, Array, Array],
     level: float,
     radius: float | None,
     roughness: float,
@@ -67,7 +70,7 @@ def _advance(
     If |ψ'''| ≤ ψ'' and every row has norm at most `roughness`, a function with Newton decrement ν
     and κ = roughness/√λ_min is within 2ν²/(1 + √(1 − κν))² of its minimum, while κν < 1.
     """
-    value, gradient, hessian = (np.array(part) for part in zip(*local, strict=True))
+    value, gradient, hessian = local
     e, axes = np.linalg.eigh(hessian)
     c, at, g = ((vectors[:, None] @ axes)[:, 0] for vectors in (directions, points, gradient))
     e = np.maximum(e, 0)
@@ -98,7 +101,7 @@ def contenders(
         upper[lengths > 0] = np.inf
     elif (norm := float(np.linalg.norm(start))) > radius:
         start = start * (radius / norm)
-    local, points = [loss.derivatives(start)], start[None]
+    local, points = loss.derivatives_at(start[None]), start[None]
     room = level - local[0][0]
     if not room > 0:
         return live
@@ -127,7 +130,7 @@ def contenders(
             live, points = live[keep], points[keep]
             if (live == holder).all():
                 break
-            local = [loss.derivatives(point) for point in points]
-            if not all(np.isfinite(hessian).all() for _, _, hessian in local):
+            local = loss.derivatives_at(points)
+            if not np.isfinite(local[2]).all():
                 break
     return np.union1d(np.flatnonzero(upper > floor + tie), [holder])
