@@ -176,11 +176,13 @@ def intervals(
     low, high = _window(later.ravel())
     if low - (high - low) < 0 < high + (high - low):
         low, high = min(low, -0.05 * (high - low)), max(high, 0.05 * (high - low))
+    below, above = 0.4 * (high - low) * np.isinf(later[-1])
+    low, high = low - below, high + above
     far = 2 * (high - low)
     ends = table[["lower", "upper", "running_lower", "running_upper"]].clip(low - far, high + far)
     lower, upper, floor, ceiling = ends.to_numpy().T
     if len(n) < 3:
-        ax.vlines(n, lower, upper, BLUE, linewidth=3, label="current interval")
+        ax.vlines(n, lower, upper, BLUE, linewidth=6, alpha=0.4, label="current interval")
         ax.set_xlim(0, 1.1 * n[-1])
     else:
         band: dict[str, Any] = {"color": BLUE, "linewidth": 0}

@@ -105,8 +105,11 @@ def test_rows_of_one_arm_wait_for_the_other():
 def test_awkward_labels_are_kept_and_not_split():
     found = monitor("y ~ g", {"y": [0, 1] * 6, "g": ["NA", "NA ", "None", " None", "x", "x"] * 2})
     assert (found.n, list(found.summary().index)) == (12, ["Intercept", "g[T.None]", "g[T.x]"])
-    with pytest.raises(ep.InputError, match=r"both 'Male' and 'male'"):
-        monitor("y ~ g", {"y": [0, 1, 0], "g": ["male", "Male", "female"]})
+    accents = monitor("y ~ g", {"y": [0, 1, 0], "g": ["caf\u00e9", "cafe\u0301", "bar"]})
+    assert len(accents.summary()) == 2
+    for twin in ("Male", "male.", "ｍａｌｅ", "male\u200b"):
+        with pytest.raises(ep.InputError, match="one spelling"):
+            monitor("y ~ g", {"y": [0, 1, 0], "g": ["male", twin, "female"]})
 
 
 def test_blanks_drop_rows_only_in_used_columns_and_leave_the_rest_aligned():
@@ -120,6 +123,12 @@ def test_blanks_drop_rows_only_in_used_columns_and_leave_the_rest_aligned():
         found = monitor("y ~ x", messy, "binomial", trials="m")
     clean = monitor("y ~ x", frame.drop(4), "binomial", trials="m")
     pd.testing.assert_frame_equal(found.summary(), clean.summary())
+
+
+def test_na_among_numbers_is_a_blank_that_is_counted():
+    with pytest.warns(ep.MonitorWarning, match="Dropped 2 of 5"):
+        found = monitor("y ~ x", {"y": [0, 1, 1, 0, 1], "x": ["1.5", "NA", "2", "NaN", "0"]})
+    assert found.sequence.rows.X[:, 1].tolist() == [1.5, 2, 0]
 
 
 def test_transforms_freeze_at_the_first_batch():

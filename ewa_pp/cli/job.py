@@ -109,6 +109,8 @@ def run(
             f"The {level(found['delta'])} holds over all looks and any stopping rule, if the model "
             "is right and the options were fixed before the outcomes were seen."
         )
+    if len(found["coefficients"]) > 2 and not before.settings.focus:
+        notes.append("For an effect that you choose in advance, --focus gives a narrower interval.")
     if state is not None:
         new = f"Added {counted(added, 'new row')} to" if added else "No new rows for"
         notes.append(f"{new} {state}" + f", which had {before.rows:,}." * bool(before.rows))

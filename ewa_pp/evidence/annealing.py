@@ -31,7 +31,7 @@ from ewa_pp.kernels.models import BatchedModel
 from ewa_pp.linalg import Array
 
 _EASY = 1.5  # a relative variance of the weights below which moves are not worth their cost
-_EFFORT = 16  # evaluations of the density for each draw that the settings allow
+_EFFORT = 8  # evaluations of the density for each draw that the settings allow
 _LOCAL_CHAINS = 8
 _MASS_TOLERANCE = 0.05
 
@@ -100,7 +100,9 @@ class Annealer:
 
     def draw_count(self, settings: Bridge) -> int:
         """The size of each of the bridge's samples."""
-        return settings.max_draws if self.stages else bridge.draw_count(self.variance, settings)
+        if self.stages:  # local moves are made one step at a time, and so cost more
+            return max(settings.max_draws // 2, 32)
+        return bridge.draw_count(self.variance, settings)
 
     def bridged(
         self,

@@ -75,5 +75,7 @@ def judge(
             f"the estimate is {lower - estimate:.2g} nats under the certified bound, so it is too "
             f"low; raise {more}"
         )
+    if not failures and method != "smc":  # SMC's estimate stays the sum of its path
+        estimate = max(estimate, lower)
     warnings = tuple(f"The log evidence estimate is unreliable: {text}." for text in failures)
     return Evidence(estimate, se, lower, method, warnings, dict(diagnostics))

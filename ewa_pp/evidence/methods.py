@@ -21,7 +21,7 @@ class Bridge:
     """
 
     target_se: float = 0.004
-    max_draws: int = 32768
+    max_draws: int = 65536
     max_iterations: int = 200
     name: ClassVar[str] = "bridge"
 

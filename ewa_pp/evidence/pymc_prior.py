@@ -111,7 +111,8 @@ class ExploredPosterior(Posterior):
     @cached_property
     def draws(self) -> Draws:
         annealer, settings = self._annealer, self._settings
-        size = settings.max_draws if annealer.stages else shown_draws(annealer.variance, settings)
+        size = annealer.draw_count(settings)
+        size = size if annealer.stages else shown_draws(annealer.variance, settings)
         return annealer.chains(size, self.problem.generator(Stream.CHAINS)).thinned()
 
     @cached_property

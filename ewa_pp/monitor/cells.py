@@ -6,6 +6,7 @@ strings with "" for a blank.
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -24,6 +25,7 @@ Place = Callable[[int], str]
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.I)
 _DRESSED = re.compile(r"[-+−(<>$€£' ]*[.,]?\d[\d.,'’ ]*(e[-+]?\d+)?[%$€£) -]*", re.I)
 _WORDS = {"true": 1.0, "false": 0.0, "": np.nan}
+_NO_NUMBER = ("NA", "NaN", "nan")  # how R and NumPy write a blank among numbers
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
@@ -35,7 +37,14 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 
 def label_of(value: object) -> str:
     """A value as a label: without stray spaces, and the same for 3 and 3.0."""
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", " ".join(str(value).split()))
+    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+
+
+def likeness(label: str) -> str:
+    """What two spellings of one label share: case, width, hidden marks and a final stop aside."""
+    shown = filter(str.isprintable, unicodedata.normalize("NFKC", label))
+    return "".join(shown).casefold().rstrip(".,; ")
 
 
 def _each_distinct(values: Any, convert: Callable[[Any], Any], blank: Any) -> np.ndarray:
@@ -125,6 +134,9 @@ def _from_text(name: str, labels: np.ndarray, role: Role, place: Place) -> np.nd
     """Text as numbers, unless most of its distinct values are words and the role allows labels."""
     numbers = _each_distinct(labels, _number, np.nan)
     strays = np.equal(numbers, np.array(None))
+    absent = np.isin(labels, _NO_NUMBER)
+    if role == "number" or (~strays & (labels != "")).any():
+        numbers[absent], strays = np.nan, strays & ~absent
     if not strays.any():
         return numbers.astype(float)
     distinct = set(labels) - {""}

@@ -14,7 +14,7 @@ import numpy as np
 from ewa_pp.data import MAX_MAGNITUDE
 from ewa_pp.errors import InputError
 from ewa_pp.linalg import Array
-from ewa_pp.monitor.cells import Place, Table, as_labels, is_labels, listing, size
+from ewa_pp.monitor.cells import Place, Table, as_labels, is_labels, likeness, listing, size
 from ewa_pp.monitor.expressions import Constants, Expression, expression
 from ewa_pp.monitor.formula import MAX_COEFFICIENTS, Term, coding, too_many
 
@@ -42,7 +42,7 @@ def _declaration(factor: Expression, levels: Sequence[str]) -> str:
 def _seen_levels(factor: Expression, labels: np.ndarray, place: Place) -> list[str]:
     levels, spellings = _order(set(labels) - {""}), dict[str, str]()
     for level in levels if len(levels) <= MAX_LEVELS else ():
-        other = spellings.setdefault(level.casefold(), level)
+        other = spellings.setdefault(likeness(level), level)
         if other != level:
             row = max(int((labels == label).argmax()) for label in (level, other))
             raise InputError(

@@ -76,10 +76,11 @@ def success_level(settings: Settings, design: Design, table: Table, place: Place
         return spelt.get(success, settings.success or success) if spelt else settings.success
     values = f"the outcome {name!r} has the values {listing(spelt.values())}"
     if len(spelt) > 2:
+        rarest = min(strays, key=lambda label: (table[name] == label).sum())
         raise InputError(
-            f"{values}, but the bernoulli family allows two; {strays[0][:60]!r} is at "
-            f"{place(int((table[name] == strays[0]).argmax()))}. Correct or blank such cells, or "
-            f"write the outcome as a test, such as I({name} == {strays[0][:60]!r})"
+            f"{values}, but the bernoulli family allows two; {rarest[:60]!r} is at "
+            f"{place(int((table[name] == rarest).argmax()))}. Correct such cells, name them with "
+            f"--missing, or write the outcome as a test, such as I({name} == {strays[0][:60]!r})"
         )
     if settings.success is not None:
         raise InputError(f"{values}, and the success level {settings.success!r} is not one of them")

@@ -99,7 +99,7 @@ def _looks(record: Record, name: str, ratio: bool) -> list[list[str]]:
 def _effects(record: Record) -> Iterator[dict[str, Any]]:
     history, ratio = findings.history(record), findings.ratio_name(record)
     slopes = [name for name in record.design.names if name != INTERCEPT] or [INTERCEPT]
-    for name in (record.focus or slopes)[:_MOST_CHARTS]:
+    for name in (record.focus or slopes * (len(record.looks) > 1))[:_MOST_CHARTS]:
         yield {
             "name": name,
             "kind": "focused" if record.focus else "joint",
