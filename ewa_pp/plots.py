@@ -42,6 +42,17 @@ def _finish(ax: "Axes", xlabel: str, ylabel: str, **legend: Any) -> "Axes":
     return ax
 
 
+def _table(source: object) -> pd.DataFrame:
+    if not isinstance(source, pd.DataFrame):
+        raise InputError(
+            f"a {type(source).__name__} cannot be drawn: pass a ConfidenceSequence, or for a "
+            "monitor its .sequence or .history()"
+        )
+    if not len(source):
+        raise InputError("there are no rows to draw yet")
+    return source
+
+
 def _bound_lines(ax: "Axes", table: pd.DataFrame, label: str) -> None:
     marker = "o" if len(table) < 3 else None
     for bound, style in _BOUND_STYLES.items():
@@ -65,8 +76,8 @@ def radius(
     """
     if isinstance(source, ConfidenceSequence):
         source = pd.DataFrame.from_dict({cs.n: cs.radii() for cs in source.replay(at)}, "index")
-    ax = _axes(ax)
-    _bound_lines(ax, source, "{}")
+    table, ax = _table(source), _axes(ax)
+    _bound_lines(ax, table, "{}")
     ax.set_ylim(bottom=min(0.0, ax.get_ylim()[0]))
     return _finish(ax, "rows", "radius (nats)")
 
@@ -78,7 +89,7 @@ def regret(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """The regret against `comparator` (d,), or the MAP of the time, under each bound on it."""
-    path, ax = sequence.regret_path(comparator, at), _axes(ax)
+    path, ax = _table(sequence.regret_path(comparator, at)), _axes(ax)
     gains = {"exact": "gain", "logdet": "gain_logdet", "worst_case": "gain_worst_case"}
     bounds = pd.DataFrame({bound: path[gain] + path["penalty"] for bound, gain in gains.items()})
     _bound_lines(ax, bounds, "penalty + {} gain")
@@ -121,8 +132,10 @@ def sets(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """The shadows of labelled sets on two coefficients. An unbounded set runs off the axes."""
-    if not confidence_sets:
-        raise InputError("there are no sets to draw")
+    if not confidence_sets or not all(
+        isinstance(s, ConfidenceSet) for s in confidence_sets.values()
+    ):
+        raise InputError("give one or more convex sets; a MembershipSet has no outline to draw")
     names, ax = next(iter(confidence_sets.values())).names, _axes(ax)
     plane = np.array([as_direction(contrast, names) for contrast in coefficients])
     ends = np.array([[found.interval(row) for found in confidence_sets.values()] for row in plane])
@@ -166,12 +179,10 @@ def intervals(
         j = as_index(coefficient, source.names)
         name, table = source.names[j], _interval_table(source, j, at)
     else:
-        names = list(source["coefficient"].unique())
+        names = list(_table(source)["coefficient"].unique())
         name = names[as_index(coefficient, names)]
         table = source[source["coefficient"] == name]
-    if not len(table):
-        raise InputError("there are no rows to draw yet")
-    ax, n = _axes(ax), table["n"].to_numpy()
+    n, ax = _table(table)["n"].to_numpy(), _axes(ax)
     later = table.loc[n >= n[-1] / 4, ["lower", "upper"]].to_numpy()
     low, high = _window(later.ravel())
     if low - (high - low) < 0 < high + (high - low):

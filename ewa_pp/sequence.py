@@ -25,10 +25,11 @@ from ewa_pp.evidence import Evidence, Method, Problem, as_method, posterior_of
 from ewa_pp.evidence.snapshot import Snapshot
 from ewa_pp.families import Family, as_family
 from ewa_pp.kernels import check_family
+from ewa_pp.linalg import Array
 from ewa_pp.model import build_model
 from ewa_pp.priors import Prior, as_prior
 from ewa_pp.regret import Regret, certificate_for, regret_at, regret_path
-from ewa_pp.sets.base import ConfidenceSet, Contrast, as_index, as_vectors, default_names
+from ewa_pp.sets.base import ConfidenceSet, Contrast, aligned, as_index, as_vectors, default_names
 from ewa_pp.sets.bregman import bregman_ball
 from ewa_pp.sets.focused import Focused, Projection, focus_on, focused_guarantee
 from ewa_pp.sets.focused_steering import Rule
@@ -172,7 +173,7 @@ class ConfidenceSequence:
         trials : array (k,) or a number
             For the binomial family only.
         """
-        rows = validate(self.family, X, y, offset, trials, self._d)
+        rows = validate(self.family, aligned(X, self.names), y, offset, trials, self._d)
         check_family(self.family, rows.y)
         names = self._names
         columns = getattr(X, "columns", None)
@@ -323,9 +324,13 @@ class ConfidenceSequence:
 
         Without a comparator, each row is against the MAP of its own time. `at` is as in `replay`.
         """
-        snapshot, d = self._sized("the regret path"), self.rows.d
-        theta = None if comparator is None else as_vectors("the comparator", comparator, d)
-        return regret_path(snapshot, theta, at)
+        return regret_path(self._snapshot, self._comparator(comparator), at)
+
+    def _comparator(self, theta: ArrayLike | None) -> Array | None:
+        if theta is None:
+            return None
+        d = self._sized("a comparator").problem.rows.d
+        return as_vectors("the comparator", aligned(theta, self.names), d)
 
     def to_arviz(self, log_likelihood: bool | None = None) -> Any:
         """The posterior and the sampler's record, in the installed ArviZ's own type.
@@ -337,10 +342,7 @@ class ConfidenceSequence:
 
     def regret(self, comparator: ArrayLike | None = None) -> Regret:
         """The forecaster's regret and its bounds, against `comparator` (d,) or else the MAP."""
-        if comparator is None:
-            return regret_at(self._snapshot, None)
-        snapshot = self._sized("a comparator")
-        return regret_at(snapshot, as_vectors("the comparator", comparator, self.rows.d))
+        return regret_at(self._snapshot, self._comparator(comparator))
 
 
 def _as_names(names: Sequence[str]) -> tuple[str, ...]:

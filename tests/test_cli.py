@@ -92,6 +92,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result_or_names_the_option(
         (["a.csv", *MODEL, "--focus", "dose"], "'dose' is not in the model"),
         (["a.csv", *MODEL, "--report", "a.csv"], "different files"),
         (["a.csv", "--formula", "y ~ Age", *MODEL[2:]], "Did you mean 'age'"),
+        (["a.csv", "--formula", "y ~ . - Arm", *MODEL[2:]], "Did you mean 'arm'"),
         (["a.csv", *MODEL[:3], "logit"], "unknown family"),
     ],
 )
@@ -137,3 +138,29 @@ def test_four_processes_share_an_empty_cache_without_a_c_compiler(tmp_path):
     outputs = [job.communicate()[0] for job in jobs]
     assert [job.returncode for job in jobs] == [0] * 4 and len(set(outputs)) == 1
     assert math.isclose(strict(outputs[0])["log_evidence"]["estimate"], -6.16397, abs_tol=0.02)
+
+
+def test_a_code_for_missing_matches_the_number_however_it_is_written(run, tmp_path):
+    (tmp_path / "a.csv").write_text("y;x\n1;-999\n0;-999,0\nNA;3\n1;2,5\n0;1\n")
+    options = "--sep", ";", "--decimal", ",", "--missing", "-999", "--json"
+    found = strict(run("run", "a.csv", "--formula", "y ~ x", *MODEL[2:], *options)[1])
+    assert (found["n"], found["rows"]["dropped"]) == (2, 3)
+
+
+def test_a_column_that_starts_as_na_can_still_hold_numbers(run, tmp_path):
+    command, start = (
+        ("run", "a.csv", "--formula", "y ~ x", *MODEL[2:], "--json"),
+        "y,x\n1,NA\n0,NA\n",
+    )
+    for text in (
+        start,
+        start + "1,20\n0,21\n1,22\n0,20\n",
+        start + "1,20\n0,21\n1,22\n0,20\n1,9\n",
+    ):
+        (tmp_path / "a.csv").write_text(text)
+        resumed = strict(run(*command, "--state", "state")[1])
+    assert resumed["n"] == 5
+    assert (
+        resumed["coefficients"]["x"]["estimate"]
+        == strict(run(*command)[1])["coefficients"]["x"]["estimate"]
+    )

@@ -118,3 +118,11 @@ def test_every_public_name_resolves_and_importing_is_light():
     heavy = "{'pymc', 'arviz', 'pandas', 'matplotlib', 'pytensor'}"
     code = f"import sys, ewa_pp; ewa_pp.ConfidenceSequence; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_series_is_read_by_its_labels():
+    cs = ep.ConfidenceSequence(ep.Gaussian(1.0), names=["a", "b"]).update([1, 0], 0.5)
+    found = cs.update(pd.Series({"b": 5.0, "a": 1.0}), 9.0).confidence_set()
+    assert cs.rows.X[1].tolist() == [1, 5]
+    assert found.interval(pd.Series({"b": 1, "a": 0})) == found.interval("b")
+    assert pd.Series({"b": 2.5, "a": -3.5}) in found and [2.5, -3.5] not in found

@@ -74,6 +74,11 @@ def test_overdispersion_is_flagged_and_the_remedy_is_not(seed):
     assert not ep.Monitor("wild ~ x", ep.NegativeBinomial(0.7)).update(frame).warnings
 
 
+def test_an_effect_inside_an_interaction_is_said_to_be_conditional():
+    monitor = ep.Monitor("y ~ treated * (age + arm)", focus="treated").update(trial_frame(300, 0))
+    assert "(against 0), where age = 0 and arm = a," in " ".join(str(monitor).split())
+
+
 def test_a_distant_prior_is_flagged():
     with pytest.warns(MonitorWarning, match="prior is far"):
         ep.Monitor("y ~ treated", prior=ep.Normal(3.0, 0.3)).update(trial_frame(500, 0))

@@ -92,3 +92,9 @@ def test_drawn_sets_nest_and_reach_their_intervals(sequence):
     assert Path(outer).contains_points(inner).all()
     ends = np.column_stack([inner.min(axis=0), inner.max(axis=0)])
     np.testing.assert_allclose(ends, found["exact"].intervals()[[0, 2]], atol=1e-6)
+
+
+@pytest.mark.parametrize("draw", [plots.radius, plots.regret, plots.smc_health])
+def test_a_plot_of_no_rows_says_so(draw):
+    with pytest.raises(ep.InputError, match="no rows"):
+        draw(ep.ConfidenceSequence("bernoulli", names=["a"]), ax=Figure().subplots())

@@ -34,8 +34,12 @@ def _has_own_logp(op: Any) -> bool:
 def _check(model: Any) -> None:
     if not model.free_RVs:
         raise InputError("the model has no latent variables")
-    for variable in model.free_RVs:
-        if not variable.dtype.startswith("float"):
+    for variable in model.basic_RVs:
+        if hasattr(variable.type, "dims"):
+            cause = "comes from pymc.dims, which is not supported; write it with pymc itself"
+        elif variable not in model.free_RVs:
+            continue
+        elif not variable.dtype.startswith("float"):
             cause = "is discrete; sum it out, as with pm.Mixture"
         elif getattr(variable.owner.op, "name", None) in ("flat", "half_flat"):
             cause = "has a flat prior, under which there is no evidence; give it a proper prior"
@@ -43,7 +47,7 @@ def _check(model: Any) -> None:
             cause = "has the sum_to_1 transform, which leaves no proper density; use a Dirichlet"
         else:
             continue
-        raise AssumptionError(f"the latent variable {variable.name!r} {cause}")
+        raise AssumptionError(f"the variable {variable.name!r} {cause}")
 
 
 def shared_inputs(graphs: Sequence[Any]) -> tuple[list[Any], list[Any]]:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Table = dict[str, np.ndarray]
-Role = Literal["number", "label", "either"]
+Role = Literal["number", "label", "either", "code"]  # codes are labels among which NA is a blank
 Place = Callable[[int], str]
 
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.I)
@@ -69,6 +69,13 @@ def is_blank(column: np.ndarray) -> np.ndarray:
     return column == "" if is_labels(column) else np.isnan(column)
 
 
+def _unsettled(column: np.ndarray) -> bool:
+    """Whether a column has held nothing yet that tells numbers from labels."""
+    return bool(
+        (np.isin(column, ("", *_NO_NUMBER)) if is_labels(column) else np.isnan(column)).all()
+    )
+
+
 def size(table: Table) -> int:
     """The number of rows."""
     return len(next(iter(table.values()), ()))
@@ -80,7 +87,7 @@ def select(table: Table, rows: slice | np.ndarray) -> Table:
 
 
 def joined(old: Table, new: Table) -> Table:
-    """One table after another. An old column that is all blank takes the new one's kind."""
+    """One table after another. An old column that is still unsettled takes the new one's kind."""
 
     def earlier(name: str) -> np.ndarray:
         if name in old and old[name].dtype == new[name].dtype:
@@ -95,6 +102,8 @@ def first_difference(old: Table, new: Table) -> tuple[int, str] | None:
     found = []
     for name, before in old.items():
         now = new[name][: len(before)]
+        if not is_labels(now) and _unsettled(before):
+            before = np.full(len(before), np.nan)
         differs = (before != now) & ~(is_blank(before) & is_blank(now))
         if differs.any():
             found.append((int(differs.argmax()), name))
@@ -158,6 +167,9 @@ def _from_text(name: str, labels: np.ndarray, role: Role, place: Place) -> np.nd
 
 def _column(name: str, series: "pd.Series", role: Role, place: Place) -> np.ndarray:
     kind = series.dtype.kind
+    if role == "code":
+        labels = as_labels(series)
+        return np.where(np.isin(labels, _NO_NUMBER), "", labels)
     if role == "label" or (role == "either" and series.dtype == "category"):
         return as_labels(series)
     if kind in "mMc":
@@ -180,7 +192,10 @@ def read_cells(frame: "pd.DataFrame", roles: Mapping[str, Role], earlier: Table)
     require_columns(roles, frame.columns)
     names, place, table = [str(name) for name in frame.columns], places_in(frame), {}
     for name, role in roles.items():
-        if name in earlier and not is_blank(earlier[name]).all():
+        if role == "either" and name in earlier and not _unsettled(earlier[name]):
             role = "label" if is_labels(earlier[name]) else "number"
-        table[name] = _column(name, frame.iloc[:, names.index(name)], role, place)
+        try:
+            table[name] = _column(name, frame.iloc[:, names.index(name)], role, place)
+        except TypeError as error:
+            raise InputError(f"column {name!r} must hold numbers or labels: {error}") from None
     return table

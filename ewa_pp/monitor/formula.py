@@ -19,12 +19,21 @@ _MAX_EXPANSION = 20_000
 Term = tuple[str, ...]  # the expressions that are multiplied; none for the intercept
 
 
-def spelling(formula: str) -> list[str]:
-    """A valid formula's tokens, which are the same however it is spaced."""
+def _tokens(formula: str) -> list[Any]:
     from formulaic.parser.algos.sanitize_tokens import sanitize_tokens
     from formulaic.parser.algos.tokenize import tokenize
 
-    return [token.token for token in sanitize_tokens(tokenize(formula))]
+    return list(sanitize_tokens(tokenize(formula)))
+
+
+def spelling(formula: str) -> list[str]:
+    """A valid formula's tokens, which are the same however it is spaced."""
+    return [token.token for token in _tokens(formula)]
+
+
+def plain_names(formula: str) -> list[str]:
+    """The columns that a valid formula names outside any function, subtracted ones included."""
+    return [token.token for token in _tokens(formula) if token.kind.value == "name"]
 
 
 def uses_all_columns(formula: str) -> bool:

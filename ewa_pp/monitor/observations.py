@@ -9,10 +9,19 @@ from ewa_pp.data import MAX_LOG_EXPOSURE
 from ewa_pp.errors import InputError
 from ewa_pp.families import MAX_COUNT, Bernoulli
 from ewa_pp.linalg import Array
-from ewa_pp.monitor.cells import Place, Role, Table, is_blank, listing, select, size
+from ewa_pp.monitor.cells import (
+    Place,
+    Role,
+    Table,
+    is_blank,
+    listing,
+    require_columns,
+    select,
+    size,
+)
 from ewa_pp.monitor.design import Design, require, require_finite
 from ewa_pp.monitor.expressions import expression
-from ewa_pp.monitor.formula import parse
+from ewa_pp.monitor.formula import parse, plain_names, uses_all_columns
 from ewa_pp.monitor.settings import Settings
 
 _OBVIOUS = {"1": "0", "true": "false", "yes": "no", "y": "n", "success": "failure"}
@@ -26,6 +35,8 @@ def _labelled_outcome(settings: Settings, design: Design) -> str | None:
 def design_of(settings: Settings, header: list[str]) -> Design:
     """The design before any row is read, where `.` stands for the rest of `header`."""
     outcome = expression(parse(settings.formula)[0])
+    if header and uses_all_columns(settings.formula):  # a misspelt name would subtract nothing
+        require_columns(plain_names(settings.formula), header)
     sources = {name for name, _ in outcome.uses}
     rest = [name for name in header if name not in {settings.trials, settings.exposure, *sources}]
     design = Design(*parse(settings.formula, rest)).declared({})
@@ -45,11 +56,13 @@ def design_of(settings: Settings, header: list[str]) -> Design:
 def roles(settings: Settings, design: Design) -> dict[str, Role]:
     """The columns that are read, and what each must hold."""
     outcome = expression(design.outcome)
-    role: Role = "label" if _labelled_outcome(settings, design) else "number"
+    role: Role = "number"
+    if _labelled_outcome(settings, design):
+        role = "code" if settings.success is None or settings.success.isdecimal() else "label"
     uses = [(outcome.column, role)] if outcome.column else list(outcome.uses)
     uses += [use for factor in design.factors for use in factor.uses]
     uses += [(name, "number") for name in (settings.trials, settings.exposure) if name is not None]
-    order: tuple[Role, ...] = ("number", "either", "label")
+    order: tuple[Role, ...] = ("number", "either", "code", "label")
     return {
         name: min((wanted for other, wanted in uses if other == name), key=order.index)
         for name, _ in uses

@@ -92,4 +92,7 @@ def read_table(
     frame = frame.mask(frame.isin(list(missing)), "")
     if decimal == "," and rows:
         frame = frame.apply(lambda column: _with_points(str(column.name), column))
+    codes = pd.to_numeric([code.replace(decimal, ".") for code in missing], errors="coerce")
+    if rows and (codes := [code for code in codes if code == code]):  # -999 is also -999.0
+        frame = frame.mask(frame.apply(pd.to_numeric, errors="coerce").isin(codes), "")
     return frame

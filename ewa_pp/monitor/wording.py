@@ -84,10 +84,19 @@ def _comparison(record: Record, name: str) -> str:
     if len(parts) != 1 or () not in record.design.terms:
         return f"the term {name}"
     text, label = parts[0]
+    factor, change = expression(text), f"one unit more of {name}"
     if label is not None:
-        factor = expression(text)
-        return f"{factor.column or factor.name} = {label} (against {record.design.levels[text][0]})"
-    return f"{name} = 1 (against 0)" if is_indicator(record, name) else f"one unit more of {name}"
+        change = (
+            f"{factor.column or factor.name} = {label} (against {record.design.levels[text][0]})"
+        )
+    elif is_indicator(record, name):
+        change = f"{name} = 1 (against 0)"
+    partners = {other for term in record.design.terms if text in term for other in term} - {text}
+    held = [
+        f"{expression(other).name} = {record.design.levels.get(other, (0,))[0]}"
+        for other in sorted(partners)
+    ]
+    return f"{change}, where {' and '.join(held)}," if held else change
 
 
 def _about(record: Record, name: str, row: Mapping[str, Any], ratio: str | None) -> str:

@@ -42,7 +42,10 @@ class PyMCPrior(Prior):
         import pytensor.tensor as pt
 
         with compat.pymc().Model(model=None) as model:
-            theta = self.build(d)
+            try:
+                theta = self.build(d)
+            except KeyError as error:
+                raise InputError(f"build({d}) failed; give sizes as shape=d: {error}") from error
         if theta is None or not model.free_RVs:
             raise InputError("build(d) must make PyMC variables and return the coefficients")
         for kind, found in (("a Potential", model.potentials), ("observed", model.observed_RVs)):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -28,6 +29,12 @@ def as_vectors(name: str, values: ArrayLike, d: int, many: bool = False) -> Arra
     return array
 
 
+def aligned(values: Any, names: Sequence[str]) -> Any:
+    """A pandas Series that is labelled by the coefficients' names, in their order."""
+    labelled = getattr(values, "ndim", 0) == 1 and set(getattr(values, "index", ())) == set(names)
+    return values[list(names)] if labelled and names else values
+
+
 def as_index(coefficient: object, names: Sequence[str]) -> int:
     """The position of a coefficient that is given by position or by name."""
     d = len(names)
@@ -45,7 +52,7 @@ def as_direction(contrast: Contrast, names: Sequence[str]) -> Array:
     """The vector (d,) that a position, a name or a contrast stands for."""
     if isinstance(contrast, str | Integral):
         return np.eye(1, len(names), as_index(contrast, names))[0]
-    return as_vectors("the contrast", contrast, len(names))
+    return as_vectors("the contrast", aligned(contrast, names), len(names))
 
 
 def default_names(d: int) -> tuple[str, ...]:
@@ -99,6 +106,7 @@ class ConfidenceSet:
 
     def contains(self, theta: ArrayLike) -> bool:
         """Whether θ (d,) lies in the set."""
+        theta = aligned(theta, self.names)
         return self.region.contains(as_vectors("theta", theta, len(self.names)))
 
     def __contains__(self, theta: ArrayLike) -> bool:
