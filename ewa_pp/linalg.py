@@ -34,12 +34,17 @@ def tiles(n: int, size: int = TILE_ROWS) -> Iterator[slice]:
     return (slice(start, min(start + size, n)) for start in range(0, n, size))
 
 
+def qr_triangle(A: Array) -> Array:
+    """The factor R of A = QR, for A (..., m, d)."""
+    return np.asarray(np.linalg.qr(A, mode="r"))
+
+
 def triangle(X: Array, weight: Array | None = None, start: Array | None = None) -> Array:
     """Upper triangular R, (d, d), with RᵀR = startᵀ start + Xᵀ diag(weight) X, for X (n, d)."""
     R = np.zeros((X.shape[1],) * 2) if start is None else start
     for rows in tiles(len(X), max(1024, 8 * X.shape[1])):
         block = X[rows] if weight is None else X[rows] * np.sqrt(weight[rows])[:, None]
-        R = np.linalg.qr(np.vstack([R, block]), mode="r")
+        R = qr_triangle(np.vstack([R, block]))
     return R
 
 
@@ -72,7 +77,7 @@ def psd_solve(H: Array, b: Array) -> Array:
     return lapack.dpotrs(psd_root(H), b)[0]
 
 
-def invert_triangle(R: Array) -> Array:
+def invert_triangle(R: np.ndarray) -> Array:
     """The inverse of an upper triangular matrix (d, d)."""
     return lapack.dtrtri(R)[0]
 

@@ -70,7 +70,9 @@ class Loss:
                 self.shift[rows] != shift[own]
             ).any():
                 return self
-        weight, target = np.bincount(group, self.weight), np.bincount(group, self.target)
+        weight, target = (
+            np.bincount(group, part).astype(float) for part in (self.weight, self.target)
+        )
         return Loss(self.kernel, X, shift, weight, target, self.constant)
 
     def rebased(self, basis: Array) -> "Loss":

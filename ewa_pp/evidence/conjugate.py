@@ -11,7 +11,7 @@ from ewa_pp.evidence.posterior import Posterior
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.evidence.results import Certificate, Draws, Evidence
 from ewa_pp.families import Gaussian
-from ewa_pp.linalg import LOG_2PI, Array, Gauss, invert_triangle, tiles
+from ewa_pp.linalg import LOG_2PI, Array, Gauss, invert_triangle, qr_triangle, tiles
 from ewa_pp.priors import GaussianPrior
 
 
@@ -45,7 +45,7 @@ class ConjugatePosterior(Posterior):
     @cached_property
     def _triangle(self) -> Array:
         stacked = np.vstack([self.problem.rows.least_squares(), self._prior_rows])
-        return np.linalg.qr(stacked, mode="r")
+        return qr_triangle(stacked)
 
     @cached_property
     def evidence(self) -> Evidence:
@@ -66,7 +66,7 @@ class ConjugatePosterior(Posterior):
             size = block.stop - block.start
             prefixes = np.tri(size)[:, :, None] * rows.augmented(block)
             stacked = np.concatenate([np.broadcast_to(R, (size, *R.shape)), prefixes], axis=1)
-            triangles = np.linalg.qr(stacked, mode="r")
+            triangles = qr_triangle(stacked)
             values[block] = self._log_evidence(triangles, np.arange(block.start, block.stop) + 1.0)
             R = triangles[-1]
         return values

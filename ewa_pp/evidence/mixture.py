@@ -123,7 +123,7 @@ class StudentMixture:
         """The fit to weighted points (k, p), with as many components as they warrant."""
         # Copies left by resampling count as one point, or a component would collapse onto them.
         _, first, copy = np.unique(points.sum(axis=1), return_index=True, return_inverse=True)
-        weights, p = np.bincount(copy, normalise(log_weights)), points.shape[1]
+        weights, p = np.bincount(copy, normalise(log_weights)).astype(float), points.shape[1]
         points, weights = points[first[weights > 1e-12]], weights[weights > 1e-12]
         size = effective_size(np.log(weights))
         price = (p + 1) * (p + 2) / 2 / size * 1.5  # of a component, in mean log density

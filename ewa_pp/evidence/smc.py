@@ -23,7 +23,7 @@ from ewa_pp.evidence.weights import effective_size, log_mean_exp, normalise
 from ewa_pp.families import Binomial, exponential
 from ewa_pp.kernels import kernel_of
 from ewa_pp.kernels.threads import serial_blas
-from ewa_pp.linalg import Array
+from ewa_pp.linalg import Array, qr_triangle
 
 COLUMNS = ("forecaster_loss", "log_evidence", "se", "ess", "refreshed", "acceptance")
 _FLOOR = 0.5  # an absolute share of the particles: one relative to a poor refresh might never fire
@@ -89,7 +89,7 @@ def _cloud(problem: Problem, population: Population) -> dict[str, Any]:
     thetas = posterior_of(problem).coefficients(population.points)
     weights = normalise(population.log_weights)
     centre = weights @ thetas
-    spread = np.linalg.qr((thetas - centre) * np.sqrt(weights)[:, None], mode="r").T
+    spread = qr_triangle((thetas - centre) * np.sqrt(weights)[:, None]).T
     return {"thetas": np.ascontiguousarray(thetas.T), "centre": centre, "spread": spread}
 
 

@@ -129,7 +129,7 @@ class Region:
         with np.errstate(over="ignore", invalid="ignore"):
             if self.function is self.geometry.whitened:
                 return self.geometry.loss.value(theta)
-            return self.function.value(np.linalg.solve(self.geometry.basis, theta))
+            return self.function.value(np.linalg.solve(self.geometry.basis, theta).astype(float))
 
     def contains(self, theta: Array) -> bool:
         """Whether θ (d,) lies in the set."""

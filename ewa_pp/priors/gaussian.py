@@ -11,7 +11,7 @@ from ewa_pp import compat
 from ewa_pp.data import Rows
 from ewa_pp.errors import AssumptionError, InputError, check_positive
 from ewa_pp.families import Family, Gaussian, unknown_variance
-from ewa_pp.linalg import Array, Gauss, as_floats, invert_triangle
+from ewa_pp.linalg import Array, Gauss, as_floats, invert_triangle, qr_triangle
 from ewa_pp.priors.base import Prior
 
 SCALE_RANGE = (1e-30, 1e30)
@@ -43,7 +43,7 @@ class GaussianPrior(Prior):
         if not np.triu(law.root, 1).any():
             scale = unit / np.abs(law.root.diagonal())
             return pm.Normal("theta", law.mean, scale, dims="coefficient"), sigma
-        lower = np.linalg.qr(law.factor.T, mode="r").T
+        lower = qr_triangle(law.factor.T).T
         lower *= np.sign(lower.diagonal())
         return pm.MvNormal("theta", law.mean, chol=unit * lower, dims="coefficient"), sigma
 

@@ -65,7 +65,7 @@ def log_shtarkov_sum(X: Array, trials: Array, basis: Array) -> tuple[float, bool
     """
     used = (trials > 0) & X.any(axis=1)
     cells, group = np.unique(X[used], axis=0, return_inverse=True)
-    m = np.bincount(group.ravel(), trials[used])
+    m = np.bincount(group.ravel(), trials[used]).astype(float)
     separate = len(m) <= basis.shape[1]  # each cell then has a free parameter of its own
     if separate or np.log2(m + 1).sum() > math.log2(MAX_OUTCOMES) + 1e-9:
         sizes, copies = np.unique_counts(m)
