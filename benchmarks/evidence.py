@@ -74,7 +74,7 @@ def _compare(label, X, y, repeats, target):
         first = once(ep.model_evidence, model)[0]
         seconds, found = warm(lambda seed: ep.model_evidence(model, seed=seed).estimate, 9)
         note = (
-            f"error {rms(found, truth)}; the first call, which compiles, takes {first:.1f} s, and "
+            f"error {rms(found, truth)}; the first call takes {first:.1f} s, and "
             f"{fixed:.2f} s of the chain's time is set-up"
         )
         yield Row(f"`model_evidence`, {label}", beside, seconds, chain, 5, note=note)

@@ -19,7 +19,7 @@ from ewa_pp.families import (
     unknown_variance,
 )
 from ewa_pp.kernels import check_family, kernel_of
-from ewa_pp.linalg import Array, Gauss, gram
+from ewa_pp.linalg import Array, Gauss, gram, psd_solve
 from ewa_pp.loss import Loss
 from ewa_pp.optimize import Geometry, Region, minimise
 from ewa_pp.sets.base import ConfidenceSet, default_names
@@ -83,11 +83,10 @@ def _constrained_mle(loss: Loss, rows: Rows, basis: Array, bound: float) -> tupl
         for softness in 10.0 ** -np.arange(9) / math.sqrt(len(walls)):
             point = minimise(_Walled(loss, walls, softness), point, tolerance=1e-18).point
     # What is left of the gradient is measured against the farthest that a feasible θ can be.
-    residual = (_Walled(loss, walls, softness) if softness else loss).derivatives(point)[1]
-    if softness:  # rounding in the walls' push would swamp it, so the Newton step is used
-        residual = loss.derivatives(point)[2] @ np.linalg.solve(
-            _Walled(loss, walls, softness).derivatives(point)[2], residual
-        )
+    _, residual, curvature = loss.derivatives(point)
+    if softness:  # rounding in the walls' push would swamp it, so it is read off the Newton step
+        _, gradient, hessian = _Walled(loss, walls, softness).derivatives(point)
+        residual = curvature @ psd_solve(hessian, gradient)
     reach = 2 * min(bound * math.sqrt(rows.trials.sum()), 1e100)
     error = 0.0 if math.isinf(bound) else reach * float(np.linalg.norm(residual))
     return basis @ point, 2 * len(walls) * softness + error
