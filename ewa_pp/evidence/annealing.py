@@ -19,7 +19,7 @@ from ewa_pp.evidence.methods import Bridge
 from ewa_pp.evidence.mixture import StudentMixture
 from ewa_pp.evidence.proposal import LogDensity, Sample
 from ewa_pp.evidence.results import Draws, Evidence
-from ewa_pp.evidence.tempering import Path, temper
+from ewa_pp.evidence.tempering import Path, Tempered, temper
 from ewa_pp.evidence.weights import (
     effective_size,
     log_mean_exp,
@@ -89,7 +89,6 @@ class Annealer:
         sample = self._path.at(starts)
         if not self.stages:
             offers = self.mixture.sample(self.target, size, rng)
-
             return bridge.independence_chains(offers, sample, rng)
         visited, length = [], size // count
         for step in range(length):
@@ -121,6 +120,13 @@ class Annealer:
         return replace(self, variance=max(relative_variance(self.runs(size, rng)), 0.005))
 
 
+def tempered_from_prior(
+    path: Path, sample: Sample, rng: np.random.Generator
+) -> Tempered[StudentMixture]:
+    """Temper prior draws to the target. They need only find its shape, so they move little."""
+    return temper(path, sample, StudentMixture.first(sample.points), rng, memory=0.25)
+
+
 def _awkward(annealer: Annealer) -> bool:
     """Whether the target is far from elliptical. A small pilot can miss a thin, curved tail."""
     return annealer.variance > 0.3 or len(annealer.mixture.parts) > 2
@@ -130,10 +136,11 @@ def _refined(annealer: Annealer, rng: np.random.Generator) -> Annealer:
     """With the mixture fitted to several generations of the particles."""
     path, generations = annealer._path, []
     sample = path.at(annealer.particles)
-    for sweep in range(1, 33 if annealer.variance > _EASY else 9):
-        sample = path.move(sample, 1.0, annealer.mixture, annealer.stride, rng)[0]
-        if sweep % (8 if annealer.variance > _EASY else 2) == 0:
-            generations.append(sample)
+    sweeps = 8 if annealer.variance > _EASY else 2
+    for _ in range(4):
+        for _ in range(sweeps):
+            sample = path.move(sample, 1.0, annealer.mixture, annealer.stride, rng)[0]
+        generations.append(sample)
     points = reduce(Sample.joined, generations).points
     mixture = annealer.mixture.refitted(points, np.zeros(len(points)))
     return replace(annealer, mixture=mixture, particles=sample.points)
@@ -167,7 +174,7 @@ def explore(path: Path, points: Array, rng: np.random.Generator) -> Annealer:
             f"the likelihood is zero or undefined at all of {size} draws from the prior: check the "
             "observed values against their distribution, or narrow the prior"
         )
-    run = temper(path, sample, StudentMixture.first(points), rng, memory=0.25)
+    run = tempered_from_prior(path, sample, rng)
     annealer = Annealer(path.target, run.mover, run.sample.points, run.stride).piloted(size, rng)
     if _awkward(annealer):
         annealer = _refined(annealer, rng).piloted(2 * size, rng)

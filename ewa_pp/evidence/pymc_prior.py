@@ -129,22 +129,17 @@ class ExploredPosterior(Posterior):
         """Start again from a mixture fitted to the worn particles, which anchors log Z anew."""
         count = max(size, LEAST_BATCH)
         if size < count:  # too few to show the posterior's shape
-            points, path = (
-                self.prior_points(count, rng),
-                Path(self._model.log_prior, self.log_density),
-            )
-            run = temper(path, path.at(points), StudentMixture.first(points), rng, memory=0.25)
-            mixture = run.mover
+            path = Path(self._model.log_prior, self.log_density)
+            start = path.at(self.prior_points(count, rng))
+            mixture = annealing.tempered_from_prior(path, start, rng).mover
         else:
             softened = next_step(old.log_weights, 1.0) ** 0.5 * old.log_weights
             mixture = StudentMixture.first(old.points).refitted(old.points, softened)
         fresh = fresh_population(partial(mixture.sample, self.log_density), -math.inf, size, rng)
         if fresh is not None:
             return fresh
-        path, sample = (
-            Path(mixture.log_density, self.log_density),
-            mixture.sample(self.log_density, count, rng),
-        )
+        path = Path(mixture.log_density, self.log_density)
+        sample = mixture.sample(self.log_density, count, rng)
         return tempered_population(temper(path, sample, mixture, rng), size, rng)
 
 
