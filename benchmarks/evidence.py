@@ -11,7 +11,7 @@ import numpy as np
 import ewa_pp as ep
 from benchmarks import harness
 from benchmarks.harness import ROOT, Row, once, rms, warm
-from ewa_pp import compat
+from ewa_pp.core import compat
 
 PRIOR = ep.Normal(scale=10.0)
 RIVALS = {"blackjax": "BlackJAX tempered SMC", "particles": "IBIS of `particles`"}

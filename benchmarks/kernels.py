@@ -8,7 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Row, logistic, warm
 from ewa_pp import families
-from ewa_pp.kernels import kernel_of, threads
+from ewa_pp.core import threads
+from ewa_pp.graphs import kernel_of
 
 
 def run(_):

@@ -5,16 +5,17 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.errors import InputError
-from ewa_pp.evidence import Certificate, variational
-from ewa_pp.evidence.sampled import SampledPosterior
+from ewa_pp.core.errors import InputError
+from ewa_pp.core.linalg import Array, Gauss, as_floats
+from ewa_pp.core.threads import serial_blas
+from ewa_pp.evidence import Certificate
+from ewa_pp.evidence.gaussian_prior import SampledPosterior
 from ewa_pp.families import Family, unknown_variance
-from ewa_pp.kernels.threads import serial_blas
-from ewa_pp.linalg import Array, Gauss, as_floats
-from ewa_pp.optimize.race import contenders
+from ewa_pp.optimize import variational
+from ewa_pp.optimize.elimination import contenders
 from ewa_pp.priors import Prior
-from ewa_pp.regret import certificate_for
-from ewa_pp.sequence import ConfidenceSequence
+from ewa_pp.regret.report import certificate_for
+from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets.base import ConfidenceSet, as_vectors
 from ewa_pp.sets.likelihood import likelihood_set
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.errors import InputError
+from ewa_pp.core.errors import InputError
+from ewa_pp.core.linalg import Array, as_floats, triangle
 from ewa_pp.families import MAX_COUNT, Family
-from ewa_pp.linalg import Array, as_floats, triangle
 
 MAX_COLUMNS = 1000
 MAX_MAGNITUDE = 1e50

@@ -5,7 +5,7 @@ from matplotlib import pyplot
 from scipy import stats
 
 import ewa_pp as ep
-from ewa_pp import compat
+from ewa_pp.core import compat
 
 az = compat.arviz()
 NAMES = ["level", "dose"]

@@ -3,12 +3,11 @@
 import numpy as np
 import oracles
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy import special
 
 import ewa_pp as ep
-from ewa_pp.optimize.race import contenders
+from ewa_pp.optimize.elimination import contenders
 
 FAMILIES = [
     ("bernoulli", "bernoulli"),

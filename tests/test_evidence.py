@@ -3,17 +3,16 @@
 import numpy as np
 import oracles
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import integrate, special, stats
 
 import ewa_pp as ep
 from ewa_pp import families
-from ewa_pp.evidence import certify
-from ewa_pp.evidence.bridge import optimal_bridge
-from ewa_pp.evidence.expectation import expected
-from ewa_pp.evidence.scoring import smooth_log_score
-from ewa_pp.kernels import kernel_of
+from ewa_pp.graphs import kernel_of
+from ewa_pp.likelihood.expectation import expected
+from ewa_pp.likelihood.scoring import smooth_log_score
+from ewa_pp.sampling import certify
+from ewa_pp.sampling.bridge import optimal_bridge
 
 TOLERANCE = {"auto": 0.02, "bridge": 0.02, "smc": 0.1, "variational": 0.02}
 INTERCEPT_ONLY = [

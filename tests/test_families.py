@@ -6,16 +6,16 @@ import numpy as np
 import oracles
 import pytensor.tensor as pt
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import special, stats
 from threadpoolctl import threadpool_limits
 
 import ewa_pp as ep
-from ewa_pp import compat, families
+from ewa_pp import families
+from ewa_pp.core import compat
 from ewa_pp.data import validate
-from ewa_pp.kernels import kernel_of
-from ewa_pp.loss import Loss
+from ewa_pp.graphs import kernel_of
+from ewa_pp.likelihood.glm import Loss
 
 USER_POISSON = ep.ExponentialFamily(pt.exp, lambda y: -special.gammaln(y + 1))
 FAMILIES = {

@@ -4,8 +4,7 @@ import math
 import numpy as np
 import oracles
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import optimize, special, stats
 
 import ewa_pp as ep

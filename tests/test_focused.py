@@ -6,8 +6,7 @@ import numpy as np
 import oracles
 import pytest
 import statsmodels.api as sm
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import optimize, special, stats
 
 import ewa_pp as ep

@@ -8,7 +8,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import ewa_pp as ep
-from ewa_pp import compat
+from ewa_pp.core import compat
 
 pm = compat.pymc()
 

@@ -4,8 +4,7 @@ import numpy as np
 import oracles
 import pytest
 import statsmodels.api as sm
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import optimize
 
 import ewa_pp as ep

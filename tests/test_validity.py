@@ -6,12 +6,11 @@ import itertools
 import numpy as np
 import oracles
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 from scipy import special, stats
 
 import ewa_pp as ep
-from ewa_pp.evidence.certify import markov_bound
+from ewa_pp.sampling.certify import markov_bound
 
 DELTA, RUNS = 0.2, 80
 LOOKS = (4, 8, 14, 22, 32)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 import ewa_pp
-from ewa_pp.errors import InputError
+from ewa_pp.core.errors import InputError
 
 app = typer.Typer(
     add_completion=False,

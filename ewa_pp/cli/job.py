@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ewa_pp.cli import output
-from ewa_pp.errors import InputError
+from ewa_pp.core.errors import InputError
 from ewa_pp.families import Family, Gaussian, NegativeBinomial, as_family
-from ewa_pp.monitor import Monitor, terminal
+from ewa_pp.monitor import Monitor
 from ewa_pp.monitor.findings import findings
-from ewa_pp.monitor.formula import uses_all_columns
 from ewa_pp.monitor.observations import roles
-from ewa_pp.monitor.reader import read_table
 from ewa_pp.monitor.settings import changes
 from ewa_pp.monitor.wording import counted, level
+from ewa_pp.report import terminal
+from ewa_pp.tables.formula import uses_all_columns
+from ewa_pp.tables.reader import read_table
 
 _FAMILIES = ("bernoulli", "binomial", "poisson", "negative_binomial", "gaussian")
 
@@ -71,7 +72,7 @@ def conclude(monitor: Monitor, contrasts: Sequence[str], report: Path | None) ->
     """The findings, which are also written as a page if there is a path for one."""
     found = findings(monitor._record, contrasts)
     if report is not None:
-        from ewa_pp.monitor.report import page
+        from ewa_pp.monitor.page import page
 
         report.write_text(page(monitor._record, found), encoding="utf-8")
     return found

@@ -8,7 +8,8 @@ from scipy.special import expit
 
 from ewa_pp import progress
 from ewa_pp.cli import job, output
-from ewa_pp.monitor import Monitor, terminal, wording
+from ewa_pp.monitor import Monitor, wording
+from ewa_pp.report import terminal
 
 FORMULA = "recovered ~ treated + I((age - 60) / 10)"
 TRUTH = {"Intercept": -0.4, "treated": 0.5, "I((age - 60) / 10)": -0.3}

@@ -9,16 +9,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from ewa_pp import compat
-from ewa_pp.errors import AssumptionError, InputError, ReliabilityWarning, check_integer
-from ewa_pp.evidence import annealing, checks
-from ewa_pp.evidence.methods import SMC, Bridge, Method, Variational, as_method
-from ewa_pp.evidence.mixture import StudentMixture
-from ewa_pp.evidence.results import Draws, Evidence
-from ewa_pp.evidence.tempering import Path
-from ewa_pp.evidence.weights import effective_size, log_mean_exp, standard_error
-from ewa_pp.kernels.models import BatchedModel, shared_inputs
-from ewa_pp.linalg import Array
+from ewa_pp.core import compat
+from ewa_pp.core.errors import AssumptionError, InputError, ReliabilityWarning, check_integer
+from ewa_pp.core.linalg import Array
+from ewa_pp.evidence.estimators import SMC, Bridge, Method, Variational, as_method
+from ewa_pp.graphs.batched import BatchedModel, shared_inputs
+from ewa_pp.sampling import annealing, diagnostics as checks
+from ewa_pp.sampling.mixture import StudentMixture
+from ewa_pp.sampling.results import Draws, Evidence
+from ewa_pp.sampling.tempering import Path
+from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 
 _RISK = math.log(2000)  # `lower` fails as rarely as that of `log_evidence` at its default δ
 _TARGET_SE = 0.008

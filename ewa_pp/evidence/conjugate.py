@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln
 
-from ewa_pp.evidence.bridge import CHAINS
+from ewa_pp.core.linalg import LOG_2PI, Array, Gauss, invert_triangle, qr_triangle, tiles
 from ewa_pp.evidence.posterior import Posterior
 from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.evidence.results import Certificate, Draws, Evidence
 from ewa_pp.families import Gaussian
-from ewa_pp.linalg import LOG_2PI, Array, Gauss, invert_triangle, qr_triangle, tiles
 from ewa_pp.priors import GaussianPrior
+from ewa_pp.sampling.bridge import CHAINS
+from ewa_pp.sampling.results import Certificate, Draws, Evidence
 
 
 class ConjugatePosterior(Posterior):

@@ -5,12 +5,12 @@ from functools import singledispatch
 
 import numpy as np
 
+from ewa_pp.core.errors import AssumptionError
+from ewa_pp.core.linalg import Array, Gauss
 from ewa_pp.data import Rows
-from ewa_pp.errors import AssumptionError
-from ewa_pp.evidence.population import Population
 from ewa_pp.evidence.problem import Problem
-from ewa_pp.evidence.results import Certificate, Draws, Evidence
-from ewa_pp.linalg import Array, Gauss
+from ewa_pp.sampling.population import Population
+from ewa_pp.sampling.results import Certificate, Draws, Evidence
 
 
 class Posterior(ABC):

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from ewa_pp.data import Rows
-from ewa_pp.evidence.methods import Method
+from ewa_pp.evidence.estimators import Method
 from ewa_pp.families import Family
-from ewa_pp.loss import Loss
+from ewa_pp.likelihood.glm import Loss
 from ewa_pp.priors import Prior
 
 

@@ -5,24 +5,24 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from ewa_pp.errors import AssumptionError, InputError
-from ewa_pp.evidence import annealing, certify
-from ewa_pp.evidence.bridge import shown_draws
-from ewa_pp.evidence.methods import SMC, Bridge, Variational
-from ewa_pp.evidence.mixture import StudentMixture
-from ewa_pp.evidence.population import (
+from ewa_pp.core.errors import AssumptionError, InputError
+from ewa_pp.core.linalg import Array
+from ewa_pp.evidence.estimators import SMC, Bridge, Variational
+from ewa_pp.evidence.posterior import Posterior, posterior_under
+from ewa_pp.evidence.problem import Problem, Stream
+from ewa_pp.graphs.batched import BatchedModel
+from ewa_pp.priors.from_pymc import PyMCPrior
+from ewa_pp.sampling import annealing, certify
+from ewa_pp.sampling.bridge import shown_draws
+from ewa_pp.sampling.mixture import StudentMixture
+from ewa_pp.sampling.population import (
     LEAST_BATCH,
     Population,
     fresh_population,
     tempered_population,
 )
-from ewa_pp.evidence.posterior import Posterior, posterior_under
-from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.evidence.results import MONTE_CARLO_SHARE, Certificate, Draws, Evidence
-from ewa_pp.evidence.tempering import Path, next_step, temper
-from ewa_pp.kernels.models import BatchedModel
-from ewa_pp.linalg import Array
-from ewa_pp.priors.from_pymc import PyMCPrior
+from ewa_pp.sampling.results import MONTE_CARLO_SHARE, Certificate, Draws, Evidence
+from ewa_pp.sampling.tempering import Path, next_step, temper
 
 
 @lru_cache(maxsize=32)

@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.evidence import checks
-from ewa_pp.evidence.population import Population
+from ewa_pp.core.linalg import Array, qr_triangle
+from ewa_pp.core.threads import serial_blas
 from ewa_pp.evidence.posterior import posterior_of
 from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.evidence.results import Certificate, Evidence
-from ewa_pp.evidence.scoring import informative, smooth_log_score
-from ewa_pp.evidence.weights import effective_size, log_mean_exp, normalise
 from ewa_pp.families import Binomial, exponential
-from ewa_pp.kernels import kernel_of
-from ewa_pp.kernels.threads import serial_blas
-from ewa_pp.linalg import Array, qr_triangle
+from ewa_pp.graphs import kernel_of
+from ewa_pp.likelihood.scoring import informative, smooth_log_score
+from ewa_pp.sampling import diagnostics as checks
+from ewa_pp.sampling.population import Population
+from ewa_pp.sampling.results import Certificate, Evidence
+from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise
 
 COLUMNS = ("forecaster_loss", "log_evidence", "se", "ess", "refreshed", "acceptance")
 _FLOOR = 0.5  # an absolute share of the particles: one relative to a poor refresh might never fire

@@ -6,19 +6,20 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from ewa_pp.core.linalg import Array, Gauss
 from ewa_pp.data import Rows
-from ewa_pp.evidence import checks, variational
-from ewa_pp.evidence.bridge import independence_chains
-from ewa_pp.evidence.methods import Variational
-from ewa_pp.evidence.population import LEAST_BATCH, Population, resampled_population
+from ewa_pp.evidence.estimators import Variational
 from ewa_pp.evidence.posterior import Posterior, posterior_under
 from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.evidence.proposal import Proposal, Sample
-from ewa_pp.evidence.results import Certificate, Draws, Evidence
 from ewa_pp.evidence.supports import Submodel, search, submodel
-from ewa_pp.evidence.weights import effective_size, log_mean_exp, standard_error
-from ewa_pp.linalg import Array, Gauss
+from ewa_pp.optimize import variational
 from ewa_pp.priors import SpikeSlab
+from ewa_pp.sampling import diagnostics as checks
+from ewa_pp.sampling.bridge import independence_chains
+from ewa_pp.sampling.population import LEAST_BATCH, Population, resampled_population
+from ewa_pp.sampling.proposal import Proposal, Sample
+from ewa_pp.sampling.results import Certificate, Draws, Evidence
+from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 
 _DRAWS = 8192
 _REFRESH_SUPPORTS = 100

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.evidence import variational
-from ewa_pp.linalg import Gauss
-from ewa_pp.loss import Loss
+from ewa_pp.core.linalg import Gauss
+from ewa_pp.likelihood.glm import Loss
+from ewa_pp.optimize import variational
 from ewa_pp.priors import SpikeSlab
 
 Support = tuple[int, ...]

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import chdtrc, expit
 
 from ewa_pp.families import Bernoulli, Binomial, Gaussian, NegativeBinomial, Poisson
-from ewa_pp.monitor.cells import as_labels, is_blank, is_labels, listing
-from ewa_pp.monitor.expressions import expression
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.record import Record
 from ewa_pp.priors import GaussianPrior
-from ewa_pp.sequence import ConfidenceSequence
+from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.tables.cells import as_labels, is_blank, is_labels, listing
+from ewa_pp.tables.expressions import expression
 
 _LEAST_DISPERSION = 1.25
 _DISPERSION_LEVEL = 1e-3

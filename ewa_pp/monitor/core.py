@@ -7,18 +7,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from ewa_pp.errors import InputError, check_integer
+from ewa_pp.core.errors import InputError, check_integer
 from ewa_pp.evidence import Method
 from ewa_pp.families import Family
-from ewa_pp.monitor import cells, checks, findings, repeats, state, wording
-from ewa_pp.monitor.contrasts import Weights
-from ewa_pp.monitor.design import Design
-from ewa_pp.monitor.formula import uses_all_columns
+from ewa_pp.monitor import checks, findings, repeats, state, wording
 from ewa_pp.monitor.observations import design_of, roles
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.priors import Prior
-from ewa_pp.sequence import ConfidenceSequence
+from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.tables import cells
+from ewa_pp.tables.contrasts import Weights
+from ewa_pp.tables.design import Design
+from ewa_pp.tables.formula import uses_all_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -210,7 +211,7 @@ class Monitor:
 
     def report(self, path: str | os.PathLike[str], contrasts: Sequence[str] = ()) -> None:
         """Write one self-contained HTML page, with a row for each of `contrasts` too."""
-        from ewa_pp.monitor.report import page
+        from ewa_pp.monitor.page import page
 
         found = findings.findings(self._record, contrasts)
         Path(path).write_text(page(self._record, found), encoding="utf-8")
@@ -233,11 +234,11 @@ class Monitor:
         return f"Monitor({self._record.settings.formula!r}, n={self.n})"
 
     def __str__(self) -> str:
-        from ewa_pp.monitor.terminal import as_text
+        from ewa_pp.report.terminal import as_text
 
         return as_text(findings.findings(self._record))
 
     def _repr_html_(self) -> str:
-        from ewa_pp.monitor.report import fragment
+        from ewa_pp.monitor.page import fragment
 
         return fragment(findings.findings(self._record))

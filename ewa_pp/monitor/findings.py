@@ -9,14 +9,14 @@ import pandas as pd
 
 import ewa_pp
 from ewa_pp import progress
-from ewa_pp.bounds import BOUNDS
 from ewa_pp.families import Binomial
 from ewa_pp.monitor import checks, wording
-from ewa_pp.monitor.contrasts import Weights, direction_of
-from ewa_pp.monitor.design import INTERCEPT
-from ewa_pp.monitor.expressions import expression
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Reading, read_contrast, track
 from ewa_pp.monitor.record import Record
+from ewa_pp.regret.bounds import BOUNDS
+from ewa_pp.tables.contrasts import Weights, direction_of
+from ewa_pp.tables.design import INTERCEPT
+from ewa_pp.tables.expressions import expression
 
 Row = dict[str, Any]
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ewa_pp.linalg import Array
-from ewa_pp.sequence import ConfidenceSequence
+from ewa_pp.core.linalg import Array
+from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets import ConfidenceSet
 
 READING = ("estimate", "lower", "upper", "log_e_value")

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ewa_pp.core.errors import InputError
+from ewa_pp.core.linalg import Array
 from ewa_pp.data import MAX_LOG_EXPOSURE
-from ewa_pp.errors import InputError
 from ewa_pp.families import MAX_COUNT, Bernoulli
-from ewa_pp.linalg import Array
-from ewa_pp.monitor.cells import (
+from ewa_pp.monitor.settings import Settings
+from ewa_pp.tables.cells import (
     Place,
     Role,
     Table,
@@ -19,10 +20,9 @@ from ewa_pp.monitor.cells import (
     select,
     size,
 )
-from ewa_pp.monitor.design import Design, require, require_finite
-from ewa_pp.monitor.expressions import expression
-from ewa_pp.monitor.formula import parse, plain_names, uses_all_columns
-from ewa_pp.monitor.settings import Settings
+from ewa_pp.tables.design import Design, require, require_finite
+from ewa_pp.tables.expressions import expression
+from ewa_pp.tables.formula import parse, plain_names, uses_all_columns
 
 _OBVIOUS = {"1": "0", "true": "false", "yes": "no", "y": "n", "success": "failure"}
 

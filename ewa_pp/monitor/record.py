@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.linalg import Array
-from ewa_pp.monitor.cells import Place, Table, select, size
-from ewa_pp.monitor.design import Design
+from ewa_pp.core.linalg import Array
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, take_look
 from ewa_pp.monitor.observations import Observations, observe, success_level
 from ewa_pp.monitor.settings import Settings
-from ewa_pp.sequence import ConfidenceSequence
+from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.tables.cells import Place, Table, select, size
+from ewa_pp.tables.design import Design
 
 
 def _stored(position: int) -> str:

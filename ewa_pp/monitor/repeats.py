@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ewa_pp.errors import InputError
-from ewa_pp.monitor.cells import Place, Table, first_difference, is_blank, label_of, select, size
+from ewa_pp.core.errors import InputError
 from ewa_pp.monitor.record import Record
+from ewa_pp.tables.cells import Place, Table, first_difference, is_blank, label_of, select, size
 
 _IMPLAUSIBLE = 20.0  # nats of entropy in the outcomes, beyond which a repeat is no coincidence
 

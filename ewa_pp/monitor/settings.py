@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from ewa_pp import families, priors
-from ewa_pp.errors import InputError
-from ewa_pp.evidence import methods
-from ewa_pp.monitor.formula import spelling
-from ewa_pp.sequence import ConfidenceSequence
+from ewa_pp.core.errors import InputError
+from ewa_pp.evidence import estimators as methods
+from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.tables.formula import spelling
 
 
 @dataclass(frozen=True, eq=False)

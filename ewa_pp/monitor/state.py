@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 import ewa_pp
-from ewa_pp.bounds import BOUNDS
-from ewa_pp.errors import InputError
+from ewa_pp.core.errors import InputError
 from ewa_pp.monitor import settings
-from ewa_pp.monitor.cells import first_difference, is_labels, size
-from ewa_pp.monitor.design import Column, Design
 from ewa_pp.monitor.looks import READING, Look
 from ewa_pp.monitor.observations import roles
 from ewa_pp.monitor.record import Record
+from ewa_pp.regret.bounds import BOUNDS
+from ewa_pp.tables.cells import first_difference, is_labels, size
+from ewa_pp.tables.design import Column, Design
 
 VERSION = 1
 _OPENING = b'{"format":"ewa_pp.monitor",'

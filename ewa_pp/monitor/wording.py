@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from ewa_pp.families import Binomial
-from ewa_pp.monitor.cells import listing
-from ewa_pp.monitor.design import INTERCEPT
-from ewa_pp.monitor.expressions import expression
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.record import Record
 from ewa_pp.sets.likelihood import anytime_guarantee
+from ewa_pp.tables.cells import listing
+from ewa_pp.tables.design import INTERCEPT
+from ewa_pp.tables.expressions import expression
 
 
 def number(value: float, digits: int = 3) -> str:

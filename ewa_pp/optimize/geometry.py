@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.linalg import Array, triangle
-from ewa_pp.loss import Loss
+from ewa_pp.core.linalg import Array, triangle
+from ewa_pp.likelihood.glm import Loss
 from ewa_pp.optimize.newton import Minimum, minimise
 
 _RANK = 2e-14  # singular values below this share of the largest are rounding

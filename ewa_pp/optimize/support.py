@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.linalg import Array, psd_solve
+from ewa_pp.core.linalg import Array, psd_solve
 from ewa_pp.optimize.newton import Convex, minimise
 
 

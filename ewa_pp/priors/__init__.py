@@ -1,6 +1,6 @@
 """Priors: the forecaster's first distribution, fixed before any outcome is seen."""
 
-from ewa_pp.errors import InputError
+from ewa_pp.core.errors import InputError
 from ewa_pp.families import Family
 from ewa_pp.priors.base import Prior
 from ewa_pp.priors.from_pymc import PyMCPrior

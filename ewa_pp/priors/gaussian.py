@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp import compat
+from ewa_pp.core import compat
+from ewa_pp.core.errors import AssumptionError, InputError, check_positive
+from ewa_pp.core.linalg import Array, Gauss, as_floats, invert_triangle, qr_triangle
 from ewa_pp.data import Rows
-from ewa_pp.errors import AssumptionError, InputError, check_positive
 from ewa_pp.families import Family, Gaussian, unknown_variance
-from ewa_pp.linalg import Array, Gauss, as_floats, invert_triangle, qr_triangle
 from ewa_pp.priors.base import Prior
 
 SCALE_RANGE = (1e-30, 1e30)

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
+from ewa_pp.core.errors import AssumptionError, InputError
+from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows
-from ewa_pp.errors import AssumptionError, InputError
 from ewa_pp.families import Family, Gaussian, NegativeBinomial
-from ewa_pp.linalg import Array
-from ewa_pp.loss import Loss
+from ewa_pp.likelihood.glm import Loss
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets.base import ConfidenceSet
 from ewa_pp.sets.likelihood import anytime_guarantee

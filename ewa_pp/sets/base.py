@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa_pp import progress
-from ewa_pp.errors import InputError
-from ewa_pp.kernels.threads import serial_blas
-from ewa_pp.linalg import Array, as_floats
+from ewa_pp.core.errors import InputError
+from ewa_pp.core.linalg import Array, as_floats
+from ewa_pp.core.threads import serial_blas
 from ewa_pp.optimize import Region
 
 Contrast = int | str | ArrayLike

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ewa_pp.errors import AssumptionError
+from ewa_pp.core.errors import AssumptionError
+from ewa_pp.core.linalg import Array, Gauss
 from ewa_pp.evidence import Certificate
-from ewa_pp.evidence.snapshot import Snapshot
-from ewa_pp.linalg import Array, Gauss
 from ewa_pp.optimize import Penalised, Region
+from ewa_pp.sequences.snapshot import Snapshot
 from ewa_pp.sets.base import ConfidenceSet
 from ewa_pp.sets.likelihood import anytime_guarantee
 

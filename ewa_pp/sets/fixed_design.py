@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.bounds import fixed_design_radius
+from ewa_pp.core.errors import AssumptionError, InputError, check_delta, check_positive
+from ewa_pp.core.linalg import Array, Gauss, gram, psd_solve
 from ewa_pp.data import Rows, validate
-from ewa_pp.errors import AssumptionError, InputError, check_delta, check_positive
-from ewa_pp.evidence import variational
 from ewa_pp.families import (
     Binomial,
     ExponentialFamily,
@@ -18,10 +17,10 @@ from ewa_pp.families import (
     as_family,
     unknown_variance,
 )
-from ewa_pp.kernels import check_family, kernel_of
-from ewa_pp.linalg import Array, Gauss, gram, psd_solve
-from ewa_pp.loss import Loss
-from ewa_pp.optimize import Geometry, Region, minimise
+from ewa_pp.graphs import check_family, kernel_of
+from ewa_pp.likelihood.glm import Loss
+from ewa_pp.optimize import Geometry, Region, minimise, variational
+from ewa_pp.regret.bounds import fixed_design_radius
 from ewa_pp.sets.base import ConfidenceSet, default_names
 from ewa_pp.sets.membership import MembershipSet
 from ewa_pp.sets.shtarkov import log_shtarkov_sum

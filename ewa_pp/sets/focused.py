@@ -6,10 +6,10 @@ from typing import Protocol
 
 import numpy as np
 
-from ewa_pp.evidence.snapshot import Snapshot
 from ewa_pp.families import ExponentialFamily, Family, Gaussian, unknown_variance
 from ewa_pp.optimize import Region
 from ewa_pp.priors import DefaultPrior, GaussianPrior
+from ewa_pp.sequences.snapshot import Snapshot
 from ewa_pp.sets.base import ConfidenceSet
 from ewa_pp.sets.focused_mixture import Mixture
 from ewa_pp.sets.focused_steering import Rule, directions, extend_rules

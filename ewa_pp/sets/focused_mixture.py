@@ -12,11 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
+from ewa_pp.core.linalg import Array, gram
 from ewa_pp.data import Rows
 from ewa_pp.families import Family, Gaussian
-from ewa_pp.kernels import kernel_of
-from ewa_pp.linalg import Array, gram
-from ewa_pp.loss import Loss
+from ewa_pp.graphs import kernel_of
+from ewa_pp.likelihood.glm import Loss
 
 _SIZES = 0.5 * 2.0 ** (-np.arange(16) / 1.5)
 _WEIGHTS = _SIZES**0.8 * np.exp(-8 * _SIZES**2)

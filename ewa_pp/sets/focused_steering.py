@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ewa_pp.core.linalg import Array, gram, psd_solve
 from ewa_pp.data import Rows
 from ewa_pp.families import Family, Gaussian
-from ewa_pp.kernels import kernel_of
-from ewa_pp.linalg import Array, gram, psd_solve
-from ewa_pp.loss import Loss
+from ewa_pp.graphs import kernel_of
+from ewa_pp.likelihood.glm import Loss
 from ewa_pp.optimize import Geometry, Penalised, minimise
 
 _GROWTH = 1.5

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ewa_pp.core.linalg import LOG_2PI, Array, as_floats
 from ewa_pp.evidence import Certificate
 from ewa_pp.families import Family, unknown_variance
-from ewa_pp.linalg import LOG_2PI, Array, as_floats
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets.base import ConfidenceSet, Contrast, as_vectors
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from ewa_pp.core.linalg import Array, psd_solve
 from ewa_pp.data import Rows
 from ewa_pp.evidence import Method
 from ewa_pp.families import Family, unknown_variance
-from ewa_pp.forecasters import PlugInForecaster
-from ewa_pp.linalg import Array, psd_solve
-from ewa_pp.otcs import ForecasterSequence
 from ewa_pp.priors import Prior
-from ewa_pp.sequence import ConfidenceSequence
+from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.sequences.conversion import ForecasterSequence
+from ewa_pp.sequences.forecasters import PlugInForecaster
 from ewa_pp.sets import ConfidenceSet, MembershipSet
 from ewa_pp.sets.fixed_design import fixed_design_set
 

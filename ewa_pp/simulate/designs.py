@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
+from ewa_pp.core.errors import InputError, check_integer
+from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows
-from ewa_pp.errors import InputError, check_integer
 from ewa_pp.families import Binomial, Family, Gaussian, NegativeBinomial, Poisson, as_family
-from ewa_pp.linalg import Array
 from ewa_pp.sets.base import as_vectors
 
 DESIGNS = ("independent", "oblivious", "greedy", "stopping")

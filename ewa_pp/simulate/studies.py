@@ -14,12 +14,12 @@ from numpy.typing import ArrayLike
 from scipy.stats import binomtest
 
 from ewa_pp import progress as progress_of
-from ewa_pp.errors import AssumptionError, InputError, check_integer
+from ewa_pp.core.errors import AssumptionError, InputError, check_integer
+from ewa_pp.core.linalg import Array
 from ewa_pp.evidence import Method
 from ewa_pp.families import Family, as_family
-from ewa_pp.linalg import Array
 from ewa_pp.priors import Prior
-from ewa_pp.sequence import ConfidenceSequence
+from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets.base import as_vectors
 from ewa_pp.simulate.constructions import CONSTRUCTIONS, Experiment, claim, size_of
 from ewa_pp.simulate.designs import DESIGNS, generate

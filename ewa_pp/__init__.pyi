@@ -1,0 +1,37 @@
+from . import plots as plots, progress as progress, simulate as simulate
+from .bandit import OptimisticPolicy as OptimisticPolicy
+from .core.errors import (
+    AssumptionError as AssumptionError,
+    InputError as InputError,
+    ReliabilityWarning as ReliabilityWarning,
+)
+from .evidence import SMC as SMC, Bridge as Bridge, Evidence as Evidence, Variational as Variational
+from .evidence.any_model import model_evidence as model_evidence
+from .families import (
+    Bernoulli as Bernoulli,
+    Binomial as Binomial,
+    ExponentialFamily as ExponentialFamily,
+    Gaussian as Gaussian,
+    NegativeBinomial as NegativeBinomial,
+    Poisson as Poisson,
+)
+from .monitor import Monitor as Monitor, MonitorWarning as MonitorWarning
+from .priors import (
+    DefaultPrior as DefaultPrior,
+    Normal as Normal,
+    NormalInverseGamma as NormalInverseGamma,
+    PyMCPrior as PyMCPrior,
+    SpikeSlab as SpikeSlab,
+)
+from .regret.report import Regret as Regret
+from .sequences.bayes import ConfidenceSequence as ConfidenceSequence, log_evidence as log_evidence
+from .sequences.conversion import ForecasterSequence as ForecasterSequence
+from .sequences.forecasters import (
+    EWAForecaster as EWAForecaster,
+    Forecaster as Forecaster,
+    PlugInForecaster as PlugInForecaster,
+)
+from .sets import ConfidenceSet as ConfidenceSet, MembershipSet as MembershipSet
+from .sets.fixed_design import fixed_design_set as fixed_design_set
+
+__version__: str

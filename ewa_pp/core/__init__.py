@@ -1,0 +1,1 @@
+"""Errors, linear algebra, threads, the error budget, and the two stacks' differences."""

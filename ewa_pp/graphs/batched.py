@@ -1,0 +1,269 @@
+"""Any PyMC model with continuous latents, as graphs batched over particles.
+
+A point is the model's latent variables, transformed to the real line and joined into one vector.
+Graphs are cloned, with the data as constants, so the model itself is never changed.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ewa_pp.core.errors import AssumptionError, InputError
+from ewa_pp.core.linalg import Array, tiles
+from ewa_pp.core.threads import run_tasks
+from ewa_pp.graphs.compile import Compiled, compile_graph, interpret_graph
+
+MAX_LATENTS = 1000
+_TILE = 65536  # observations × particles in one call
+
+
+def _steps(transform: Any) -> list[str]:
+    """The class names of a transform, or of each link of a chain of them."""
+    return [type(link).__name__ for link in getattr(transform, "transform_list", [transform])]
+
+
+def _has_own_logp(op: Any) -> bool:
+    from pymc.logprob.abstract import _logprob
+
+    return type(op).__name__.startswith("Custom") and type(op) in _logprob.registry
+
+
+def _check(model: Any) -> None:
+    if not model.free_RVs:
+        raise InputError("the model has no latent variables")
+    for variable in model.basic_RVs:
+        if hasattr(variable.type, "dims"):
+            cause = "comes from pymc.dims, which is not supported; write it with pymc itself"
+        elif variable not in model.free_RVs:
+            continue
+        elif not variable.dtype.startswith("float"):
+            cause = "is discrete; sum it out, as with pm.Mixture"
+        elif getattr(variable.owner.op, "name", None) in ("flat", "half_flat"):
+            cause = "has a flat prior, under which there is no evidence; give it a proper prior"
+        elif "SumTo1" in _steps(model.rvs_to_transforms.get(variable)):
+            cause = "has the sum_to_1 transform, which leaves no proper density; use a Dirichlet"
+        else:
+            continue
+        raise AssumptionError(f"the variable {variable.name!r} {cause}")
+
+
+def shared_inputs(graphs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The shared variables under some graphs: those that hold data, and the random generators."""
+    from pytensor.compile import SharedVariable
+    from pytensor.graph.traversal import graph_inputs
+
+    shared = [leaf for leaf in graph_inputs(graphs) if isinstance(leaf, SharedVariable)]
+    data = [leaf for leaf in shared if hasattr(leaf, "ndim")]
+    return data, [leaf for leaf in shared if leaf not in data]
+
+
+def _detached(graphs: Sequence[Any]) -> list[Any]:
+    """Copies in which the data are constants, and the generators are their own."""
+    import pytensor
+    import pytensor.tensor as pt
+    from pytensor.graph import clone_replace
+
+    data, generators = shared_inputs(graphs)
+    copies = {leaf: pt.constant(leaf.get_value()) for leaf in data}
+    copies |= {leaf: pytensor.shared(np.random.default_rng(0)) for leaf in generators}
+    return clone_replace(list(graphs), copies, rebuild_strict=False)
+
+
+def _simplified(graphs: Sequence[Any]) -> list[Any]:
+    """Detached copies in which a failed parameter check gives −inf, and so costs one particle."""
+    from pytensor.graph import rewrite_graph
+
+    rewrites = "canonicalize", "stabilize", "local_check_parameter_to_ninf_switch"
+    return rewrite_graph(_detached(graphs), include=rewrites)
+
+
+def _guarded(log_density: Any, observations: int) -> Any:
+    """The same graph, but −inf where log-gamma terms are so large that only rounding is left.
+
+    Particles would seek out the points where that rounding is positive, and raise the evidence.
+    """
+    import pytensor.tensor as pt
+    from pytensor.graph.traversal import ancestors
+
+    (graph,), limit = _simplified([log_density]), 1e12 / max(observations, 100)
+    for variable in list(ancestors([graph])):
+        op = getattr(variable.owner, "op", None)
+        if type(getattr(op, "scalar_op", op)).__name__ in ("GammaLn", "BetaLn"):
+            for argument in variable.owner.inputs:
+                graph = pt.switch(pt.any(argument > limit), -np.inf, graph)
+    return graph
+
+
+def _batched(graphs: Sequence[Any], parts: Sequence[Any], shapes: Sequence[tuple]) -> tuple:
+    """A matrix of points, and the graphs with a leading axis for it in place of their `parts`."""
+    import pytensor.tensor as pt
+    from pytensor.graph import vectorize_graph
+
+    graphs = _simplified(graphs)
+    points, columns, start = pt.dmatrix("points"), {}, 0
+    for part, shape in zip(parts, shapes, strict=True):
+        block = points[:, start : (start := start + math.prod(shape))]
+        columns[part] = block.reshape((points.shape[0], *shape)).astype(part.dtype)
+    return points, vectorize_graph(graphs, columns)
+
+
+class BatchedModel:
+    """The log density of a model, its prior draws, and the map between them.
+
+    Attributes
+    ----------
+    shapes : dict
+        Of each latent variable, by name, on its own scale.
+    size : int
+        p, the length of a point.
+    observations : int
+        The number of observed values, as a measure of the density's cost.
+    ordered : list of str
+        The variables under an ordered transform, which cuts away part of the prior.
+    custom : list of str
+        The variables whose log density the user wrote.
+    """
+
+    def __init__(self, model: Any, vector: Any = None) -> None:
+        """`vector`, a graph of the model's variables, is computed along with the density."""
+        import pytensor.tensor as pt
+        from pytensor.graph import clone_replace
+
+        _check(model)
+        latents = model.free_RVs
+        self._values = [model.rvs_to_values[variable] for variable in latents]
+        transforms = [model.rvs_to_transforms.get(variable) for variable in latents]
+        self.ordered = [
+            variable.name
+            for variable, transform in zip(latents, transforms, strict=True)
+            if "Ordered" in _steps(transform)
+        ]
+        self._latents = _detached(latents)
+
+        # Stand-ins for the latent variables on their own scale, and their images on the real line.
+        self._own = [variable.type() for variable in latents]
+        images = [
+            own if transform is None else transform.forward(own, *variable.owner.inputs)
+            for own, variable, transform in zip(self._own, latents, transforms, strict=True)
+        ]
+        self._images = clone_replace(images, dict(zip(latents, self._own, strict=True)))
+        measured = interpret_graph([], _detached([v.shape for v in model.basic_RVs]))()
+        self.shapes = {v.name: tuple(map(int, s)) for v, s in zip(latents, measured, strict=False)}
+        self.observations = int(sum(np.prod(shape) for shape in measured[len(latents) :]))
+        with np.errstate(all="ignore"):
+            blank = [
+                np.ones(s, v.dtype) for v, s in zip(latents, self.shapes.values(), strict=True)
+            ]
+            found = interpret_graph(self._own, _detached(self._images))(*blank)
+        self._image_shapes = [image.shape for image in found]
+        self.size = sum(image.size for image in found)
+        if self.size > MAX_LATENTS:
+            raise InputError(
+                f"the model has {self.size:,} latent values; the limit is {MAX_LATENTS:,}"
+            )
+
+        prior = model.logp(vars=latents, jacobian=True)
+        for value, transform in zip(self._values, transforms, strict=True):
+            if "CircularTransform" in _steps(transform):  # count one turn of the circle only
+                prior += pt.switch(pt.any(pt.abs(value) > np.pi), -np.inf, 0.0)
+        if vector is not None:
+            other = model.replace_rvs_by_values([vector])[0]
+        else:
+            terms = model.observed_RVs + model.potentials
+            other = model.logp(vars=terms) if terms else pt.zeros(())
+            other = _guarded(other, self.observations)
+        self._graphs = [_guarded(prior, self.size), other]
+        self._backward = model.replace_rvs_by_values(latents)
+        self.custom = [variable.name for variable in latents if _has_own_logp(variable.owner.op)]
+        if shared_inputs(self._graphs)[1]:
+            raise AssumptionError(
+                "the model's density is itself random, as with a Minibatch or a Simulator"
+            )
+
+    def _compiled(self, graphs: Sequence[Any]) -> Compiled:
+        points, outputs = _batched(graphs, self._values, self._image_shapes)
+        return compile_graph([points], outputs)
+
+    @cached_property
+    def _both(self) -> Compiled:
+        return self._compiled(self._graphs)
+
+    @cached_property
+    def _prior(self) -> Compiled:
+        return self._compiled(self._graphs[:1]) if self.observations else self._both
+
+    def log_prior(self, points: Array) -> Array:
+        """The prior's log density at points (k, p), with the Jacobians; shape (k,)."""
+        return _or_impossible(self._prior(np.array(points, order="C"))[0])
+
+    def evaluate(self, points: Array) -> tuple[Array, Array]:
+        """The log prior (k,), and the `vector` (k, d) or else the log likelihood (k,)."""
+        graph, ndim = self._both, self._graphs[1].ndim
+
+        def work(tile: slice) -> tuple[Array, Array]:
+            prior, other = graph(np.array(points[tile], order="C"))
+            return prior, np.broadcast_to(other, (len(prior), *other.shape[other.ndim - ndim :]))
+
+        tasks = list(tiles(len(points), max(1, _TILE // max(self.observations, 1))))
+        prior, other = map(np.concatenate, zip(*run_tasks(work, tasks, serial=True), strict=True))
+        return _or_impossible(prior), other
+
+    def log_joint(self, points: Array) -> Array:
+        """Log prior plus log likelihood at points (k, p), shape (k,)."""
+        with np.errstate(invalid="ignore"):
+            return _or_impossible(np.add(*self.evaluate(points)))
+
+    @cached_property
+    def _forward(self) -> Compiled:
+        points, outputs = _batched(self._images, self._own, list(self.shapes.values()))
+        return interpret_graph([points], outputs)
+
+    def points_of(self, variables: Sequence[Array]) -> Array:
+        """The points (k, p) for the latent variables on their own scale, each (k, ...)."""
+        joined = np.column_stack([np.reshape(part, (len(part), -1)) for part in variables])
+        with np.errstate(all="ignore"):
+            images = self._forward(joined.astype(float))
+        return np.column_stack([image.reshape(len(joined), -1) for image in images])
+
+    def variables_at(self, points: Array) -> dict[str, Array]:
+        """The inverse of `points_of`, by name."""
+        inputs, outputs = _batched(self._backward, self._values, self._image_shapes)
+        with np.errstate(all="ignore"):
+            return dict(zip(self.shapes, interpret_graph([inputs], outputs)(points), strict=True))
+
+    @cached_property
+    def _draw(self) -> Compiled:
+        return interpret_graph([], self._latents)
+
+    def prior_points(self, size: int, rng: np.random.Generator) -> Array:
+        """Forward draws (size, p), as from `pm.draw`, never from initial values.
+
+        Ordered variables are sorted, and a draw that overflows gives way to another.
+        """
+        draw, generators = self._draw, shared_inputs(self._latents)[1]
+        for generator, fresh in zip(generators, rng.spawn(len(generators)), strict=True):
+            generator.set_value(fresh, borrow=True)
+        try:
+            with np.errstate(all="ignore"):
+                columns = zip(*(draw() for _ in range(size)), strict=True)
+        except NotImplementedError as error:
+            raise AssumptionError(f"the prior cannot be sampled: {error}") from None
+        points = self.points_of(
+            [
+                np.sort(column, axis=-1) if name in self.ordered else np.array(column)
+                for name, column in zip(self.shapes, columns, strict=True)
+            ]
+        )
+        points = points[(np.abs(points) < 1e100).all(axis=1)]
+        points = points[np.isfinite(self.log_prior(points))] if len(points) else points
+        if not len(points):
+            raise AssumptionError(f"none of {size} draws from the prior has a finite log density")
+        return points[np.arange(size) % len(points)]
+
+
+def _or_impossible(logs: Array) -> Array:
+    """Overflow far out in the tails counts as no density, which can only lower the evidence."""
+    return np.where(logs < np.inf, logs, -np.inf)

@@ -1,0 +1,1 @@
+"""The total log loss, as sums over chunks of rows."""

@@ -1,0 +1,1 @@
+"""The forecaster's regret, and closed-form bounds on it."""

@@ -1,0 +1,35 @@
+"""Closed-form bounds on the information gain γ_n, as pure functions of the design."""
+
+import math
+
+import numpy as np
+
+from ewa_pp.core.linalg import Gauss, tiles, triangle
+from ewa_pp.data import Rows
+from ewa_pp.families import Family
+
+
+def logdet_gain(family: Family, prior: Gauss, rows: Rows) -> float:
+    """½ log det(I + M Σ Λ_n); infinite if the family has no curvature bound M."""
+    if math.isinf(family.smoothness):
+        return math.inf
+    R = triangle(rows.X, family.smoothness * rows.trials, start=prior.root)
+    return float(np.log(np.abs(R.diagonal())).sum()) - prior.log_det
+
+
+def worst_case_gain(family: Family, prior: Gauss, rows: Rows) -> float:
+    """(d/2) log(1 + M R² n / d), where R² is the largest xᵀ Σ x and n counts trials."""
+    if math.isinf(family.smoothness):
+        return math.inf
+    squares = (((rows.X[tile] @ prior.factor) ** 2).sum(axis=1).max() for tile in tiles(rows.n))
+    total = family.smoothness * max(squares, default=0.0) * rows.trials.sum()
+    return rows.d / 2 * math.log1p(total / rows.d)
+
+
+def fixed_design_radius(rank: int, smoothness: float, convexity: float, delta: float) -> float:
+    """d log(1 + 2M/m) + 2 log(1/δ), which bounds a Bregman divergence under an oblivious design."""
+    return rank * math.log1p(2 * smoothness / convexity) - 2 * math.log(delta)
+
+
+GAINS = {"logdet": logdet_gain, "worst_case": worst_case_gain}
+BOUNDS = ("exact", *GAINS)

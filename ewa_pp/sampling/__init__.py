@@ -1,0 +1,1 @@
+"""Proposals, moves, tempering and evidence estimates, for any target density."""

@@ -1,0 +1,125 @@
+"""The optimal bridge of Meng and Wong (1996), and the chains that feed it."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ewa_pp.core import compat
+from ewa_pp.core.linalg import Array
+from ewa_pp.evidence.estimators import Bridge
+from ewa_pp.sampling import diagnostics as checks
+from ewa_pp.sampling.proposal import LogDensity, Sample
+from ewa_pp.sampling.results import Draws, Evidence
+from ewa_pp.sampling.weights import log_mean_exp, resample
+
+CHAINS = 4
+_LEAST_DRAWS = 1024
+
+
+def draw_count(variance: float, settings: Bridge) -> int:
+    """The size of each sample, for weights of this relative variance.
+
+    Both samples inform the bridge, so each needs about half of what one alone would.
+    """
+    wanted = 0.6 * variance / settings.target_se**2
+    return int(min(max(wanted, _LEAST_DRAWS), settings.max_draws))
+
+
+def shown_draws(variance: float, settings: Bridge) -> int:
+    """The length of independence chains that are worth about 4,000 draws once thinned."""
+    return min(4000 * math.ceil(1.2 + 2 * min(variance, 1e3)), settings.max_draws)
+
+
+def independence_chains(offers: Sample, pilot: Sample, rng: np.random.Generator) -> Draws:
+    """Independence Metropolis chains through `offers`, which were all weighed in one batch.
+
+    The chains start from resampled `pilot` points, close to stationarity.
+    """
+    length = len(offers.points) // CHAINS
+    pool = offers.joined(pilot.take(resample(pilot.log_weights, CHAINS, rng)))
+    log_weights = pool.log_weights.tolist()
+    slack = rng.standard_exponential(CHAINS * length).tolist()
+    visited = []
+    for chain in range(CHAINS):
+        current = len(offers.points) + chain
+        for offer in range(chain * length, (chain + 1) * length):
+            if log_weights[offer] + slack[offer] > log_weights[current]:
+                current = offer
+            visited.append(current)
+    index = np.reshape(visited, (CHAINS, length))
+    accepted = index == np.arange(index.size).reshape(index.shape)
+    return Draws(pool.points[index], pool.log_target[index], accepted.astype(float))
+
+
+class Bridged(NamedTuple):
+    """The bridge's estimate of log Z, and how its iteration went."""
+
+    estimate: float
+    se: float
+    iterations: int
+    converged: bool
+
+
+def optimal_bridge(at_posterior: Array, at_proposal: Array, max_iterations: int) -> Bridged:
+    """Iterate the optimal bridge to its fixed point.
+
+    Parameters
+    ----------
+    at_posterior : array (chains, draws)
+        Log of target over proposal, at posterior draws.
+    at_proposal : array (k,)
+        The same at independent draws from the proposal.
+
+    Notes
+    -----
+    The error is Frühwirth-Schnatter's (2004), with the chains counted at the effective sample
+    size of the very terms that they contribute.
+    """
+    estimate = float(np.median(at_posterior))
+    worth = _worth(expit(estimate - at_posterior))
+    odds = math.log(worth / len(at_proposal))
+    converged, iterations = False, 0
+    while iterations < max_iterations and not converged:
+        above = -np.logaddexp(0, estimate - odds - at_proposal)
+        below = -np.logaddexp(0, at_posterior - estimate + odds)
+        change = float(log_mean_exp(above) - log_mean_exp(below.ravel())) - odds
+        if not math.isfinite(change):
+            return Bridged(estimate, math.inf, iterations, False)
+        estimate, iterations, converged = estimate + change, iterations + 1, abs(change) < 1e-7
+    first = np.exp(above - log_mean_exp(above))
+    second = np.exp(below - log_mean_exp(below.ravel()))
+    variance = first.var() / len(first) + second.var() / _worth(second)
+    return Bridged(estimate, math.sqrt(variance), iterations, converged)
+
+
+def bridged(
+    draws: Draws,
+    proposal: LogDensity,
+    fresh: Sample,
+    lower: float,
+    settings: Bridge,
+    extra: Mapping[str, float],
+) -> Evidence:
+    """The judged estimate, from posterior `draws` and a `fresh` sample of the `proposal`."""
+    flat = draws.points.reshape(-1, draws.points.shape[-1])
+    at_posterior = draws.log_density - proposal(flat).reshape(draws.log_density.shape)
+    found = optimal_bridge(at_posterior, fresh.log_weights, settings.max_iterations)
+    diagnostics = {
+        **checks.chain_diagnostics(draws),
+        **checks.weight_diagnostics(fresh.log_weights),
+        "draws": float(len(fresh.points)),
+        "iterations": float(found.iterations),
+        "converged": float(found.converged),
+        **extra,
+    }
+    return checks.judge(found.estimate, found.se, lower, "bridge", diagnostics)
+
+
+def _worth(terms: Array) -> float:
+    """The effective sample size for the mean of terms (chains, draws), at most their number."""
+    spread = terms.std()
+    size = compat.ess((terms - terms.mean()) / spread, "mean") if spread > 0 else 1.0
+    return min(size, terms.size) if size >= 1 else 1.0

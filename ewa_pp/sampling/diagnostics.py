@@ -1,0 +1,81 @@
+"""The diagnostics behind `Evidence.reliable`. None of them bears on the validity of a set."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from ewa_pp.core import compat
+from ewa_pp.core.linalg import Array
+from ewa_pp.sampling.results import Draws, Evidence
+from ewa_pp.sampling.weights import relative_variance
+
+MAX_RHAT = 1.05
+MIN_ESS = 100.0
+MAX_PARETO_K = 0.7
+MAX_SE = 0.5
+
+
+def chain_diagnostics(draws: Draws) -> dict[str, float]:
+    """ArviZ's R-hat and bulk ESS, at their worst over the log density and the slowest axis."""
+    steps = np.diff(draws.points, axis=1)
+    mobility = (steps**2).mean(axis=(0, 1)) / (draws.points.var(axis=(0, 1)) + 1e-300)
+    watched = [draws.log_density, draws.points[:, :, np.argmin(mobility)]]
+    return {
+        "rhat": float(np.max([compat.rhat(series) for series in watched])),
+        "ess": float(np.min([compat.ess(series) for series in watched])),
+        "acceptance": float(draws.accepted.mean()),
+    }
+
+
+def weight_diagnostics(log_weights: Array) -> dict[str, float]:
+    """The relative variance of importance weights (k,), and ArviZ's Pareto k where it matters.
+
+    The shape of the tail says nothing when all weights are nearly equal: k ignores their scale.
+    """
+    found = {"weight_variance": relative_variance(log_weights)}
+    if found["weight_variance"] > 1 and np.isfinite(log_weights).sum() >= 30:
+        found["pareto_k"] = compat.pareto_k(log_weights)
+    return found
+
+
+def judge(
+    estimate: float, se: float, lower: float, method: str, diagnostics: Mapping[str, float]
+) -> Evidence:
+    """Attach to an estimate one warning for each diagnostic that it fails."""
+    more = "SMC(particles=...)" if method == "smc" else "Bridge(max_draws=...)"
+    failures = []
+    if not (rhat := diagnostics.get("rhat", 1.0)) <= MAX_RHAT:
+        failures.append(f"the chains disagree (R-hat {rhat:.2f}, above {MAX_RHAT}); raise {more}")
+    if not (ess := diagnostics.get("ess", MIN_ESS)) >= MIN_ESS:
+        failures.append(
+            f"the effective sample size is {ess:.0f}, below {MIN_ESS:.0f}; raise {more}"
+        )
+    if not (k := diagnostics.get("pareto_k", 0.0)) <= MAX_PARETO_K:
+        failures.append(
+            f"the importance weights have a heavy tail (Pareto k {k:.2f}, above {MAX_PARETO_K}); "
+            f"raise {more}, or use a narrower prior"
+        )
+    if not diagnostics.get("converged", 1.0):
+        failures.append(
+            f"the bridge iteration had not converged after {diagnostics['iterations']:.0f} steps; "
+            "raise Bridge(max_iterations=...)"
+        )
+    if abs(gap := estimate - diagnostics.get("own_estimate", estimate)) > 0.02 + 5 * math.hypot(
+        se, diagnostics.get("own_se", 0.0)
+    ):
+        failures.append(
+            f"it differs by {gap:+.2g} nats from an independent annealed estimate, as when chains "
+            'miss a mode or come from another model; use method="smc", or sample again'
+        )
+    if not se <= MAX_SE:
+        failures.append(f"the standard error is {se:.2g} nats, above {MAX_SE}; raise {more}")
+    if not estimate + 4 * se + 1e-6 >= lower:
+        failures.append(
+            f"the estimate is {lower - estimate:.2g} nats under the certified bound, so it is too "
+            f"low; raise {more}"
+        )
+    if not failures and method != "smc":  # SMC's estimate stays the sum of its path
+        estimate = max(estimate, lower)
+    warnings = tuple(f"The log evidence estimate is unreliable: {text}." for text in failures)
+    return Evidence(estimate, se, lower, method, warnings, dict(diagnostics))

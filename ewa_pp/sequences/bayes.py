@@ -1,0 +1,386 @@
+"""The confidence sequence, on arrays."""
+
+import copy
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ewa_pp.core.errors import (
+    AssumptionError,
+    InputError,
+    ReliabilityWarning,
+    check_delta,
+    check_integer,
+    check_positive,
+)
+from ewa_pp.core.linalg import Array
+from ewa_pp.data import Rows, validate
+from ewa_pp.evidence import Evidence, Method, Problem, as_method, posterior_of
+from ewa_pp.families import Family, as_family
+from ewa_pp.graphs import check_family
+from ewa_pp.graphs.model import build_model
+from ewa_pp.priors import Prior, as_prior
+from ewa_pp.regret.bounds import BOUNDS
+from ewa_pp.regret.report import Regret, certificate_for, regret_at, regret_path
+from ewa_pp.sequences.export import to_arviz
+from ewa_pp.sequences.snapshot import Snapshot
+from ewa_pp.sets.base import ConfidenceSet, Contrast, aligned, as_index, as_vectors, default_names
+from ewa_pp.sets.bregman import bregman_ball
+from ewa_pp.sets.focused import Focused, Projection, focus_on, focused_guarantee
+from ewa_pp.sets.focused_steering import Rule
+from ewa_pp.sets.likelihood import UnsizedSet, likelihood_set
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class ConfidenceSequence:
+    """Confidence sets for a GLM's coefficients that hold at every sample size at once.
+
+    Every argument must be fixed before the outcomes are seen.
+
+    Parameters
+    ----------
+    family : str or Family
+        "bernoulli", "binomial", "poisson", "gaussian" (variance unknown), or a family object.
+    prior : Prior, optional
+        It affects the sets' width, never their coverage. The default is `DefaultPrior`.
+    delta : float
+        The probability that any set, at any time, misses the truth.
+    method : str or settings
+        "auto", "bridge", "smc" or "variational", or `Bridge(...)` or `SMC(...)`. Gaussian outcomes
+        of unknown variance always use their closed form.
+    norm_bound : float, optional
+        A known bound on ‖θ‖, with which the likelihood-ratio sets are intersected.
+    focus : sequence of int or str, optional
+        The coefficients for which `focused_interval` will be asked. They share δ.
+    seed : int
+    names : sequence of str, optional
+        Of the coefficients. By default, the first X's columns if it is a DataFrame.
+    oblivious : bool
+        Declares that no covariate depends on earlier outcomes. Focused intervals for Gaussian
+        outcomes then take a narrower closed form; nothing else changes.
+
+    Examples
+    --------
+    >>> cs = ConfidenceSequence("binomial")
+    >>> cs = cs.update([[1, 0], [1, 1]], [100, 300], trials=1000)
+    >>> lower, upper = cs.confidence_set().interval(1)
+    >>> round(lower, 1), round(upper, 1)
+    (0.8, 2.0)
+    """
+
+    def __init__(
+        self,
+        family: str | Family,
+        prior: Prior | None = None,
+        delta: float = 0.05,
+        method: str | Method = "auto",
+        norm_bound: float | None = None,
+        focus: Sequence[int | str] | None = None,
+        seed: int = 0,
+        *,
+        names: Sequence[str] | None = None,
+        oblivious: bool = False,
+    ) -> None:
+        family = as_family(family)
+        prior = as_prior(prior, family)
+        self._norm_bound = None if norm_bound is None else check_positive("norm_bound", norm_bound)
+        self._names = None if names is None else _as_names(names)
+        self._d = len(self._names) if self._names else prior.dimension
+        if prior.dimension not in (None, self._d):
+            raise InputError(
+                f"there are {self._d} names, but the prior has {prior.dimension} entries"
+            )
+        self._focus = _as_focus(focus)
+        self._oblivious = bool(oblivious)
+        self._focused: dict[int, Focused] = {}
+        self._steering: dict[int, tuple[Rule, ...]] = {}
+        if self._names:
+            _positions(self._focus, self._names)
+        settings = as_method(method), check_delta(delta), check_integer("seed", seed, 0)
+        self._snapshot = Snapshot(Problem(family, prior, Rows.empty(self._d or 1), *settings))
+
+    def __repr__(self) -> str:
+        settings = f"delta={self.delta:g}, method={self.method.name!r}"
+        return f"ConfidenceSequence({self.family.name!r}, {settings}, n={self.n})"
+
+    @property
+    def snapshot(self) -> Snapshot:
+        """The immutable state after the rows so far."""
+        return self._snapshot
+
+    @property
+    def family(self) -> Family:
+        return self._snapshot.problem.family
+
+    @property
+    def prior(self) -> Prior:
+        return self._snapshot.problem.prior
+
+    @property
+    def delta(self) -> float:
+        return self._snapshot.problem.delta
+
+    @property
+    def method(self) -> Method:
+        return self._snapshot.problem.method
+
+    @property
+    def seed(self) -> int:
+        return self._snapshot.problem.seed
+
+    @property
+    def norm_bound(self) -> float | None:
+        return self._norm_bound
+
+    @property
+    def rows(self) -> Rows:
+        """The data so far, read-only: `X` (n, d), and `y`, `offset` and `trials` (n,)."""
+        return self._snapshot.problem.rows
+
+    @property
+    def n(self) -> int:
+        """The number of rows so far."""
+        return self.rows.n
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The coefficients' names; none while their number is unknown."""
+        return self._names or default_names(self._d or 0)
+
+    def update(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        offset: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> Self:
+        """Add rows, in the order in which they arrived. If this fails, nothing has changed.
+
+        Parameters
+        ----------
+        X : array (k, d), or (d,) for one row
+            Used as given: no intercept is added.
+        y : array (k,), or a number
+        offset : array (k,) or a number, optional
+            Added to the linear predictor. For counts, the log of the exposure.
+        trials : array (k,) or a number
+            For the binomial family only.
+        """
+        rows = validate(self.family, aligned(X, self.names), y, offset, trials, self._d)
+        check_family(self.family, rows.y)
+        names = self._names
+        columns = getattr(X, "columns", None)
+        if columns is not None and all(isinstance(column, str) for column in columns):
+            if names is not None and tuple(columns) != names:
+                raise InputError(
+                    f"X has the columns {list(columns)}, but {list(names)} are expected"
+                )
+            names = _as_names(columns)
+        _positions(self._focus, names or default_names(rows.d))
+        snapshot = self._snapshot.extended(rows)
+        if self.n == 0:
+            posterior_of(snapshot.problem)  # a prior that does not fit these columns fails now
+        self._snapshot, self._names, self._d, self._focused = snapshot, names, rows.d, {}
+        return self
+
+    def _sized(self, what: str) -> Snapshot:
+        if self._d is None:
+            raise InputError(f"{what} needs the number of coefficients: add rows, or pass names=")
+        return self._snapshot
+
+    @property
+    def evidence(self) -> Evidence:
+        """The log evidence. A `ReliabilityWarning` is issued for each diagnostic that fails."""
+        evidence = self._snapshot.evidence
+        for message in evidence.warnings:
+            warnings.warn(message, ReliabilityWarning, stacklevel=2)
+        return evidence
+
+    @property
+    def model(self) -> Any:
+        """A new `pm.Model` of the current posterior, which is the forecaster's next move."""
+        return build_model(
+            self.family, self.prior, self._sized("the model").problem.rows, self.names
+        )
+
+    def path(self) -> "pd.DataFrame":
+        """The forecaster's record, with one row for each t = 1 … n.
+
+        `log_loss` is the EWA forecaster's mixture log loss, `log_evidence` is minus its running
+        sum, and `se` is the standard error of that. `forecaster_loss` is what the particles really
+        paid; under SMC its sum sets the threshold. Under "bridge" and "variational", a particle
+        forecaster is run over the rows to fill the table, and the sets are not affected.
+        """
+        import pandas as pd
+
+        path = self._snapshot.path
+        columns = {
+            "log_loss": -np.diff(path["log_evidence"], prepend=0.0),
+            **{name: path[name] for name in ("log_evidence", "se", "forecaster_loss")},
+        }
+        return pd.DataFrame(columns, index=pd.RangeIndex(1, self.n + 1, name="t"))
+
+    def confidence_set(self, bound: str = "exact") -> ConfidenceSet:
+        """The likelihood-ratio set after the rows so far.
+
+        Parameters
+        ----------
+        bound : {"exact", "logdet", "worst_case"}
+            What sets the threshold: the computed loss, or a closed-form bound on it.
+        """
+        snapshot = self._snapshot
+        certificate = certificate_for(snapshot, bound)
+        settings = self.delta, self._norm_bound, self.names
+        found = likelihood_set(snapshot.geometry, self.family, self.n, certificate, *settings)
+        if self._d is None:
+            return UnsizedSet(found.region, found.threshold, found.guarantee, ())
+        return found
+
+    def radii(self) -> dict[str, float]:
+        """The radius under each bound; infinite where that bound does not exist."""
+        found = dict.fromkeys(BOUNDS, math.inf)
+        for bound in BOUNDS:
+            with suppress(AssumptionError):
+                found[bound] = float(self.confidence_set(bound).radius)
+        return found
+
+    def replay(self, at: Sequence[int] | None = None) -> Iterator[Self]:
+        """This sequence as it stood at each of the sizes `at`; by default about 30 of them."""
+        for snapshot in self._snapshot.replay(at):
+            earlier = copy.copy(self)
+            earlier._snapshot, earlier._focused, earlier._steering = snapshot, {}, {}
+            yield earlier
+
+    @property
+    def focus(self) -> tuple[int, ...]:
+        """The positions of the focus coefficients; none while the columns are unknown."""
+        return _positions(self._focus, self.names) if self._d else ()
+
+    @property
+    def focused_guarantee(self) -> str:
+        """In words, what the focused intervals promise and what they assume."""
+        return focused_guarantee(self.family, self.delta, self._norm_bound, self._oblivious)
+
+    def _focused_on(self, coefficient: int | str) -> Focused:
+        j = as_index(coefficient, self.names) if self._d else coefficient
+        if j not in (self.focus if self._d else self._focus):
+            raise InputError(
+                f"coefficient {coefficient!r} is not in focus={list(self._focus)}; a focus has to "
+                "be chosen before the outcomes are seen"
+            )
+        if self.n == 0 or not isinstance(j, int):
+            return Projection(self.confidence_set(), j)
+        if j not in self._focused:
+            delta = self.delta / len(self._focus)
+            settings = delta, self._norm_bound, self.names, self._oblivious
+            found, rules = focus_on(self._snapshot, j, *settings, self._steering.get(j, ()))
+            # New dictionaries, because a shallow copy of this sequence may share the old ones.
+            self._focused = {**self._focused, j: found}
+            self._steering = {**self._steering, j: rules}
+        return self._focused[j]
+
+    def focused_interval(self, j: int | str) -> tuple[float, float]:
+        """The interval for a coefficient named in `focus`, which pays for that coefficient alone.
+
+        All focused intervals hold together with probability 1 − δ. That is a separate promise
+        from the joint set's: to intersect the two would cost 2δ.
+        """
+        return self._focused_on(j).interval()
+
+    def log_e_value(self, contrast: Contrast, value: float = 0.0, focused: bool = False) -> float:
+        """The log e-value against the hypothesis that a coefficient or contrast equals `value`.
+
+        It exceeds log(1/δ) exactly when the joint interval, or with `focused` the focused one,
+        excludes `value`. The smallest exp(−log e) over the looks so far is an anytime p-value.
+        """
+        if not focused:
+            return self.confidence_set().excess(contrast, value) - math.log(self.delta)
+        if not isinstance(contrast, str | int | np.integer):
+            raise InputError("a focused e-value is for a single coefficient, by position or name")
+        j = contrast if isinstance(contrast, str) else int(contrast)
+        return self._focused_on(j).excess(value) - math.log(self.delta)
+
+    def bregman_ball(self, bound: str = "exact") -> ConfidenceSet:
+        """The Bregman ball about the MAP. It needs `norm_bound` and a Gaussian prior.
+
+        `bound` is as in `confidence_set`. For the Gaussian family the ball is an ellipsoid.
+        """
+        snapshot = self._sized("a Bregman ball")
+        return bregman_ball(
+            snapshot, certificate_for(snapshot, bound), self._norm_bound, self.names
+        )
+
+    def regret_path(
+        self, comparator: ArrayLike | None = None, at: Sequence[int] | None = None
+    ) -> "pd.DataFrame":
+        """The report of `regret` at the sample sizes `at`, one row each.
+
+        Without a comparator, each row is against the MAP of its own time. `at` is as in `replay`.
+        """
+        return regret_path(self._snapshot, self._comparator(comparator), at)
+
+    def _comparator(self, theta: ArrayLike | None) -> Array | None:
+        if theta is None:
+            return None
+        d = self._sized("a comparator").problem.rows.d
+        return as_vectors("the comparator", aligned(theta, self.names), d)
+
+    def to_arviz(self, log_likelihood: bool | None = None) -> Any:
+        """The posterior and the sampler's record, in the installed ArviZ's own type.
+
+        `log_likelihood` says whether to include the pointwise log likelihood. By default it is
+        left out only where it would be very large.
+        """
+        return to_arviz(self._sized("to_arviz"), self.names, log_likelihood)
+
+    def regret(self, comparator: ArrayLike | None = None) -> Regret:
+        """The forecaster's regret and its bounds, against `comparator` (d,) or else the MAP."""
+        return regret_at(self._snapshot, self._comparator(comparator))
+
+
+def _as_names(names: Sequence[str]) -> tuple[str, ...]:
+    found = tuple(names)
+    strings = not isinstance(names, str) and all(isinstance(name, str) for name in found)
+    if not strings or not found or len(set(found)) < len(found):
+        raise InputError(f"the coefficients' names must be distinct strings, not {names!r}")
+    return found
+
+
+def _as_focus(focus: Sequence[int | str] | int | str | None) -> tuple[int | str, ...]:
+    if isinstance(focus, str | int | np.integer):
+        return (focus,)
+    return () if focus is None else tuple(focus)
+
+
+def _positions(focus: Sequence[int | str], names: Sequence[str]) -> tuple[int, ...]:
+    positions = tuple(as_index(coefficient, names) for coefficient in focus)
+    if len(set(positions)) < len(positions):
+        raise InputError(f"focus={list(focus)} names a coefficient twice")
+    return positions
+
+
+def log_evidence(
+    X: ArrayLike,
+    y: ArrayLike,
+    family: str | Family,
+    prior: Prior | None = None,
+    method: str | Method = "auto",
+    offset: ArrayLike | None = None,
+    trials: ArrayLike | None = None,
+    delta: float = 0.05,
+    seed: int = 0,
+) -> Evidence:
+    """The log evidence of outcomes y (n,) given X (n, d), with all constants kept.
+
+    The arguments are those of `ConfidenceSequence` and its `update`. The certified bound `lower`
+    fails with probability at most δ/100.
+    """
+    sequence = ConfidenceSequence(family, prior, delta, method, seed=seed)
+    return sequence.update(X, y, offset, trials).evidence

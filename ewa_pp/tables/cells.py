@@ -1,0 +1,201 @@
+"""The cells of a user's table, as columns of numbers or of labels.
+
+A column of numbers is a float array with NaN for a blank. A column of labels is an object array of
+strings with "" for a blank.
+"""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from ewa_pp.core.errors import InputError
+from ewa_pp.data import MAX_MAGNITUDE
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Table = dict[str, np.ndarray]
+Role = Literal["number", "label", "either", "code"]  # codes are labels among which NA is a blank
+Place = Callable[[int], str]
+
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.I)
+_DRESSED = re.compile(r"[-+−(<>$€£' ]*[.,]?\d[\d.,'’ ]*(e[-+]?\d+)?[%$€£) -]*", re.I)
+_WORDS = {"true": 1.0, "false": 0.0, "": np.nan}
+_NO_NUMBER = ("NA", "NaN", "nan")  # how R and NumPy write a blank among numbers
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """The first few items, quoted, for a message."""
+    shown = [repr(str(item)[:60]) for item in items]
+    more = f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more
+
+
+def label_of(value: object) -> str:
+    """A value as a label: without stray spaces, and the same for 3 and 3.0."""
+    text = " ".join(unicodedata.normalize("NFC", str(value)).split())
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+
+
+def likeness(label: str) -> str:
+    """What two spellings of one label share: case, width, hidden marks and a final stop aside."""
+    shown = filter(str.isprintable, unicodedata.normalize("NFKC", label))
+    return "".join(shown).casefold().rstrip(".,; ")
+
+
+def _each_distinct(values: Any, convert: Callable[[Any], Any], blank: Any) -> np.ndarray:
+    import pandas as pd
+
+    codes, distinct = pd.factorize(values)
+    return np.array([*map(convert, distinct), blank], dtype=object)[codes]
+
+
+def as_labels(values: Any) -> np.ndarray:
+    """Any column (n,) as labels."""
+    return _each_distinct(values, label_of, "")
+
+
+def is_labels(column: np.ndarray) -> bool:
+    """Whether a column holds labels."""
+    return column.dtype == object
+
+
+def is_blank(column: np.ndarray) -> np.ndarray:
+    """Which cells of a column (n,) are blank."""
+    return column == "" if is_labels(column) else np.isnan(column)
+
+
+def _unsettled(column: np.ndarray) -> bool:
+    """Whether a column has held nothing yet that tells numbers from labels."""
+    return bool(
+        (np.isin(column, ("", *_NO_NUMBER)) if is_labels(column) else np.isnan(column)).all()
+    )
+
+
+def size(table: Table) -> int:
+    """The number of rows."""
+    return len(next(iter(table.values()), ()))
+
+
+def select(table: Table, rows: slice | np.ndarray) -> Table:
+    """Some rows of a table."""
+    return {name: column[rows] for name, column in table.items()}
+
+
+def joined(old: Table, new: Table) -> Table:
+    """One table after another. An old column that is still unsettled takes the new one's kind."""
+
+    def earlier(name: str) -> np.ndarray:
+        if name in old and old[name].dtype == new[name].dtype:
+            return old[name]
+        return np.full(size(old), "" if is_labels(new[name]) else np.nan, new[name].dtype)
+
+    return {name: np.concatenate([earlier(name), column]) for name, column in new.items()}
+
+
+def first_difference(old: Table, new: Table) -> tuple[int, str] | None:
+    """The first row and column at which `new`, which is no shorter, departs from `old`."""
+    found = []
+    for name, before in old.items():
+        now = new[name][: len(before)]
+        if not is_labels(now) and _unsettled(before):
+            before = np.full(len(before), np.nan)
+        differs = (before != now) & ~(is_blank(before) & is_blank(now))
+        if differs.any():
+            found.append((int(differs.argmax()), name))
+    return min(found, default=None)
+
+
+def places_in(frame: "pd.DataFrame") -> Place:
+    """A function that names the row at a position, by the frame's own index."""
+    index = frame.index
+
+    def place(position: int) -> str:
+        where = f"{'line' if index.name == 'line' else 'row'} {index[position]}"
+        return where if index.is_unique else f"{where} (position {position}, counting from 0)"
+
+    return place
+
+
+def require_columns(wanted: Iterable[str], present: Iterable[object], advice: str = "") -> None:
+    """Refuse a header in which a wanted name is absent or repeated."""
+    names = [str(name) for name in present]
+    for name in wanted:
+        if names.count(name) > 1:
+            raise InputError(f"there are {names.count(name)} columns named {name!r}")
+        if name not in names:
+            folded = {other.casefold(): other for other in names}
+            close = difflib.get_close_matches(name.casefold(), folded, 1, 0.7)
+            hint = f" Did you mean {folded[close[0]]!r}?" if close else advice
+            shown = listing(names, 25) or "none"
+            raise InputError(f"there is no column {name!r}; the columns are {shown}.{hint}")
+
+
+def _number(label: str) -> float | None:
+    return float(label) if _NUMBER.fullmatch(label) else _WORDS.get(label.lower())
+
+
+def _from_text(name: str, labels: np.ndarray, role: Role, place: Place) -> np.ndarray:
+    """Text as numbers, unless most of its distinct values are words and the role allows labels."""
+    numbers = _each_distinct(labels, _number, np.nan)
+    strays = np.equal(numbers, np.array(None))
+    absent = np.isin(labels, _NO_NUMBER)
+    if role == "number" or (~strays & (labels != "")).any():
+        numbers[absent], strays = np.nan, strays & ~absent
+    if not strays.any():
+        return numbers.astype(float)
+    distinct = set(labels) - {""}
+    words = sum(_number(text) is None and not _DRESSED.fullmatch(text) for text in distinct)
+    if role == "either" and 2 * words > len(distinct):
+        return labels
+    row = int(strays.argmax())
+    advice = (
+        "Write plain numbers, without units or thousands marks; a decimal comma needs --decimal ,"
+        if _DRESSED.fullmatch(labels[row])
+        else "If it stands for a missing value, blank it or name it with --missing"
+    )
+    if role == "either":
+        advice += f"; if the column holds labels, write C({name}) in the formula"
+    raise InputError(
+        f"column {name!r} has {labels[row][:60]!r} at {place(row)}, which is not a number. {advice}"
+    )
+
+
+def _column(name: str, series: "pd.Series", role: Role, place: Place) -> np.ndarray:
+    kind = series.dtype.kind
+    if role == "code":
+        labels = as_labels(series)
+        return np.where(np.isin(labels, _NO_NUMBER), "", labels)
+    if role == "label" or (role == "either" and series.dtype == "category"):
+        return as_labels(series)
+    if kind in "mMc":
+        raise InputError(f"column {name!r} has the type {series.dtype}: turn it into real numbers")
+    if kind in "biuf":
+        column = series.to_numpy(dtype=float, na_value=np.nan, copy=True)
+    else:
+        column = _from_text(name, as_labels(series), role, place)
+    if not is_labels(column) and (huge := np.abs(column) > MAX_MAGNITUDE).any():
+        row = int(huge.argmax())
+        raise InputError(
+            f"column {name!r} is {column[row]:g} at {place(row)}, but must be a finite number, of "
+            f"size at most {MAX_MAGNITUDE:g}"
+        )
+    return column
+
+
+def read_cells(frame: "pd.DataFrame", roles: Mapping[str, Role], earlier: Table) -> Table:
+    """The columns named in `roles`. One that has values in `earlier` keeps its kind."""
+    require_columns(roles, frame.columns)
+    names, place, table = [str(name) for name in frame.columns], places_in(frame), {}
+    for name, role in roles.items():
+        if role == "either" and name in earlier and not _unsettled(earlier[name]):
+            role = "label" if is_labels(earlier[name]) else "number"
+        try:
+            table[name] = _column(name, frame.iloc[:, names.index(name)], role, place)
+        except TypeError as error:
+            raise InputError(f"column {name!r} must hold numbers or labels: {error}") from None
+    return table
