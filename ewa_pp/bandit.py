@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa_pp.core.errors import InputError
-from ewa_pp.core.linalg import Array, Gauss, as_floats
+from ewa_pp.core.linalg import Array, MultivariateNormal, as_floats
 from ewa_pp.core.threads import serial_blas
 from ewa_pp.evidence import Certificate
 from ewa_pp.evidence.gaussian_prior import SampledPosterior
 from ewa_pp.families import Family, unknown_variance
 from ewa_pp.optimize import variational
-from ewa_pp.optimize.elimination import contenders
+from ewa_pp.optimize.elimination import undominated
 from ewa_pp.priors import Prior
 from ewa_pp.regret.report import certificate_for
 from ewa_pp.sequences.bayes import ConfidenceSequence
@@ -63,7 +63,7 @@ class OptimisticPolicy:
         if bound != "exact":
             self.sequence.confidence_set(bound)  # a bound that does not exist is refused now
         self._bound = bound
-        self._law: Gauss | None = None
+        self._law: MultivariateNormal | None = None
         self._known: tuple[int, Certificate, Array] | None = None
 
     def update(
@@ -121,12 +121,12 @@ class OptimisticPolicy:
             live = np.arange(len(arms))
             if not unknown_variance(cs.family):
                 loss = cs.snapshot.problem.loss
-                live = contenders(loss, self.threshold, cs.norm_bound, arms, inside)
+                live = undominated(loss, self.threshold, cs.norm_bound, arms, inside)
         return best_of(self.confidence_set(), arms, live, inside) if len(live) > 1 else int(live[0])
 
 
 def best_of(found: ConfidenceSet, arms: Array, live: np.ndarray, estimate: Array) -> int:
-    """Settle the race among `arms[live]` with the full solver, trying the likeliest first."""
+    """The best of `arms[live]` by the full solver, trying the likeliest first."""
     order = live[np.argsort(-arms[live] @ estimate, kind="stable")].tolist()
     best, highest = order[0], -math.inf
     for k in order:

@@ -7,7 +7,7 @@ from hypothesis import given, settings, strategies as st
 from scipy import special
 
 import ewa_pp as ep
-from ewa_pp.optimize.elimination import contenders
+from ewa_pp.optimize.elimination import undominated
 
 FAMILIES = [
     ("bernoulli", "bernoulli"),
@@ -40,7 +40,7 @@ def test_hopeless_arms_are_never_solved_for():
     X, y, _, _ = oracles.problem("bernoulli", 2000, 3, seed=0)
     cs = ep.ConfidenceSequence("bernoulli").update(X, y)
     found, arms = cs.confidence_set(), np.random.default_rng(0).normal(size=(50, 3))
-    left = contenders(cs.snapshot.problem.loss, found.threshold, None, arms, found.center)
+    left = undominated(cs.snapshot.problem.loss, found.threshold, None, arms, found.center)
     assert list(left) == [np.argmax(found.support(arms))]
 
 

@@ -15,7 +15,7 @@ from ewa_pp import families
 from ewa_pp.core import compat
 from ewa_pp.data import validate
 from ewa_pp.graphs import kernel_of
-from ewa_pp.likelihood.glm import Loss
+from ewa_pp.likelihood.glm import GLM
 
 USER_POISSON = ep.ExponentialFamily(pt.exp, lambda y: -special.gammaln(y + 1))
 FAMILIES = {
@@ -28,7 +28,7 @@ FAMILIES = {
 
 
 def loss_of(family, X, y, **extra):
-    return Loss.of(family, validate(family, X, y, **extra))
+    return GLM.of(family, validate(family, X, y, **extra))
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -83,7 +83,7 @@ def invert_triangle(R: np.ndarray) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Gauss:
+class MultivariateNormal:
     """A Gaussian law with `mean` (d,) and precision rootᵀ root, `root` (d, d) upper triangular."""
 
     mean: Array

@@ -14,7 +14,8 @@ from ewa_pp.core.errors import AssumptionError, InputError, ReliabilityWarning, 
 from ewa_pp.core.linalg import Array
 from ewa_pp.evidence.estimators import SMC, Bridge, Method, Variational, as_method
 from ewa_pp.graphs.batched import BatchedModel, shared_inputs
-from ewa_pp.sampling import annealing, diagnostics as checks
+from ewa_pp.sampling import annealing
+from ewa_pp.sampling.diagnostics import diagnosed, weight_diagnostics
 from ewa_pp.sampling.mixture import StudentMixture
 from ewa_pp.sampling.results import Draws, Evidence
 from ewa_pp.sampling.tempering import Path
@@ -84,9 +85,9 @@ def _by_smc(model: BatchedModel, settings: SMC, rng: np.random.Generator) -> Evi
     lower, logs = annealer.certified(_RISK, wanted, rng)
     if (missing := annealer.affordable(wanted) - len(logs)) > 64:
         logs = np.append(logs, annealer.runs(missing, rng))
-    diagnostics = {"ess": effective_size(logs), **checks.weight_diagnostics(logs)}
+    diagnostics = {"ess": effective_size(logs), **weight_diagnostics(logs)}
     diagnostics |= {"draws": len(logs), "stages": annealer.stages}
-    return checks.judge(float(log_mean_exp(logs)), standard_error(logs), lower, "smc", diagnostics)
+    return diagnosed(float(log_mean_exp(logs)), standard_error(logs), lower, "smc", diagnostics)
 
 
 def _by_bridge(

@@ -6,7 +6,14 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln
 
-from ewa_pp.core.linalg import LOG_2PI, Array, Gauss, invert_triangle, qr_triangle, tiles
+from ewa_pp.core.linalg import (
+    LOG_2PI,
+    Array,
+    MultivariateNormal,
+    invert_triangle,
+    qr_triangle,
+    tiles,
+)
 from ewa_pp.evidence.posterior import Posterior
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.families import Gaussian
@@ -76,7 +83,7 @@ class ConjugatePosterior(Posterior):
         return invert_triangle(self._triangle[:-1, :-1]) @ self._triangle[:-1, -1]
 
     @property
-    def gaussian_prior(self) -> Gauss | None:
+    def gaussian_prior(self) -> MultivariateNormal | None:
         return None if self._sigma is None else self._law
 
     def _best_variance(self, theta: Array) -> float:
@@ -98,7 +105,9 @@ class ConjugatePosterior(Posterior):
     def latents(self, points: Array) -> dict[str, Array]:
         return {"variance": points[:, -1]} if self._sigma is None else {}
 
-    def _sample(self, law: Gauss, a: float, b: float, size: int, rng: np.random.Generator) -> Array:
+    def _sample(
+        self, law: MultivariateNormal, a: float, b: float, size: int, rng: np.random.Generator
+    ) -> Array:
         """Draws of θ ~ N(mean, σ² cov), followed by σ² ~ InverseGamma(a, b) if it is unknown."""
         standard = rng.standard_normal((size, len(law.mean)))
         if self._sigma is not None:
@@ -107,14 +116,14 @@ class ConjugatePosterior(Posterior):
         return np.column_stack([law.locate(np.sqrt(variance)[:, None] * standard), variance])
 
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
-        law = Gauss(self._law.mean, self._prior_rows[:, :-1])
+        law = MultivariateNormal(self._law.mean, self._prior_rows[:, :-1])
         return self._sample(law, self._shape, self._rate, size, rng)
 
     @cached_property
     def draws(self) -> Draws:
         R, n, d = self._triangle, self.problem.rows.n, self.problem.rows.d
         law, a, b = (
-            Gauss(self.mode, R[:-1, :-1]),
+            MultivariateNormal(self.mode, R[:-1, :-1]),
             self._shape + n / 2,
             self._rate + R[-1, -1] ** 2 / 2,
         )

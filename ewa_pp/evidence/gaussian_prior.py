@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array, Gauss
+from ewa_pp.core.linalg import Array, MultivariateNormal
 from ewa_pp.evidence.conjugate import ConjugatePosterior
 from ewa_pp.evidence.estimators import Auto, Bridge, Variational
 from ewa_pp.evidence.posterior import Posterior, posterior_under
@@ -22,7 +22,7 @@ from ewa_pp.sampling.population import (
     fresh_population,
     tempered_population,
 )
-from ewa_pp.sampling.proposal import Proposal, Sample, tune
+from ewa_pp.sampling.proposal import Sample, StudentT, tune
 from ewa_pp.sampling.results import MONTE_CARLO_SHARE, Certificate, Draws, Evidence
 from ewa_pp.sampling.tempering import CrankNicolson, Path, Tempered, temper
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
@@ -33,7 +33,7 @@ _PILOT = 512
 class _Pilot(NamedTuple):
     """A frozen proposal, its weights' expected relative variance, and the draws that chose it."""
 
-    proposal: Proposal
+    proposal: StudentT
     variance: float
     sample: Sample
 
@@ -41,13 +41,13 @@ class _Pilot(NamedTuple):
 class SampledPosterior(Posterior):
     """A variational fit, and importance samples around it."""
 
-    def __init__(self, problem: Problem, prior: Gauss) -> None:
+    def __init__(self, problem: Problem, prior: MultivariateNormal) -> None:
         super().__init__(problem)
         self._prior = prior
         self._settings = problem.method if isinstance(problem.method, Bridge) else Bridge()
 
     @property
-    def gaussian_prior(self) -> Gauss:
+    def gaussian_prior(self) -> MultivariateNormal:
         return self._prior
 
     def penalty(self, theta: Array) -> float:
@@ -58,7 +58,7 @@ class SampledPosterior(Posterior):
         return self._prior.log_density(thetas) - self.problem.loss.batch(thetas)
 
     @cached_property
-    def _laplace(self) -> Gauss:
+    def _laplace(self) -> MultivariateNormal:
         return variational.laplace(self.problem.loss, self._prior)
 
     @property
@@ -70,14 +70,14 @@ class SampledPosterior(Posterior):
         """The variational Gaussian and its bound."""
         return variational.fit(self.problem.loss, self._prior, self._laplace)
 
-    def _cramped(self, fit: variational.Fit) -> bool:
+    def _underdispersed(self, fit: variational.Fit) -> bool:
         """Whether the fit is far too narrow, as beside the wall of an exponential."""
         return fit.law.log_det > self._laplace.log_det + 1
 
     def _temper(
         self, fit: variational.Fit, size: int, rng: np.random.Generator
     ) -> Tempered[CrankNicolson]:
-        start = Proposal(self._laplace if self._cramped(fit) else fit.law, 3.0)
+        start = StudentT(self._laplace if self._underdispersed(fit) else fit.law, 3.0)
         sample = start.sample(self.log_density, size, rng)
         path = Path(start.log_density, self.log_density)
         return temper(path, sample, CrankNicolson(start.shape), rng)
@@ -85,13 +85,13 @@ class SampledPosterior(Posterior):
     @cached_property
     def _pilot(self) -> _Pilot:
         rng, most = self.problem.generator(Stream.PILOT), self._settings.max_draws
-        proposal, d = Proposal.around(self.fit.law), self.problem.rows.d
+        proposal, d = StudentT.around(self.fit.law), self.problem.rows.d
         sample = proposal.sample(self.log_density, min(_PILOT, most), rng)
-        cramped = self._cramped(self.fit)
-        if most > _PILOT and (cramped or effective_size(sample.log_weights) < 0.75 * _PILOT):
+        narrow = self._underdispersed(self.fit)
+        if most > _PILOT and (narrow or effective_size(sample.log_weights) < 0.75 * _PILOT):
             size = min(8 * _PILOT, most)
-            if cramped or d <= 20:  # beyond that, sampled moments are noisier than the fit's
-                proposal = Proposal(self._temper(self.fit, size // 2, rng).mover.shape, 6.0 + d)
+            if narrow or d <= 20:  # beyond that, sampled moments are noisier than the fit's
+                proposal = StudentT(self._temper(self.fit, size // 2, rng).mover.shape, 6.0 + d)
             sample = proposal.sample(self.log_density, size, rng)
         return _Pilot(*tune(proposal, sample), sample)
 
@@ -143,19 +143,19 @@ class SampledPosterior(Posterior):
         return self._prior.locate(rng.standard_normal((size, len(self._prior.mean))))
 
     def _fresh(
-        self, proposal: Proposal, floor: float, size: int, rng: np.random.Generator
+        self, proposal: StudentT, floor: float, size: int, rng: np.random.Generator
     ) -> Population | None:
         return fresh_population(partial(proposal.sample, self.log_density), floor, size, rng)
 
     def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
         """Draw afresh around the variational fit, anchoring log Z anew: errors do not add up."""
         fit = variational.fit(self.problem.loss, self._prior, self._laplace, tolerance=0.01)
-        if not self._cramped(fit):
-            fresh = self._fresh(Proposal.around(fit.law), fit.lower, size, rng)
+        if not self._underdispersed(fit):
+            fresh = self._fresh(StudentT.around(fit.law), fit.lower, size, rng)
             if fresh is not None:
                 return fresh
         run = self._temper(fit, max(size, LEAST_BATCH), rng)
-        fresh = self._fresh(Proposal.around(run.mover.shape), fit.lower, size, rng)
+        fresh = self._fresh(StudentT.around(run.mover.shape), fit.lower, size, rng)
         return (fresh or tempered_population(run, size, rng))._replace(acceptance=run.acceptance)
 
 

@@ -6,7 +6,7 @@ from functools import singledispatch
 import numpy as np
 
 from ewa_pp.core.errors import AssumptionError
-from ewa_pp.core.linalg import Array, Gauss
+from ewa_pp.core.linalg import Array, MultivariateNormal
 from ewa_pp.data import Rows
 from ewa_pp.evidence.problem import Problem
 from ewa_pp.sampling.population import Population
@@ -39,15 +39,15 @@ class Posterior(ABC):
         """ρ(θ), for θ (d,); NaN if the prior has no density of the form exp(−ρ) to offer."""
 
     @property
-    def gaussian_prior(self) -> Gauss | None:
+    def gaussian_prior(self) -> MultivariateNormal | None:
         """The prior, where it is a Gaussian on θ alone. The closed-form bounds need that."""
         return None
 
-    def rival(self, theta: Array) -> Array:
+    def best_comparator(self, theta: Array) -> Array:
         """The minimiser (d,) of L + ρ among the comparators that share one gain with θ (d,)."""
         return self.mode
 
-    def gaussian_part(self, theta: Array) -> tuple[Gauss, Rows] | None:
+    def gaussian_part(self, theta: Array) -> tuple[MultivariateNormal, Rows] | None:
         """The Gaussian prior, and its columns, whose closed-form gain serves against θ (d,)."""
         prior = self.gaussian_prior
         return None if prior is None else (prior, self.problem.rows)
@@ -79,7 +79,7 @@ class Posterior(ABC):
         raise self._unsupported("a particle forecaster")
 
     def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
-        """Fresh particles on this posterior; `old` holds worn ones, which may serve as a hint."""
+        """Fresh particles on this posterior; `old` holds degenerate ones, as a hint."""
         raise self._unsupported("a particle forecaster")
 
     def _unsupported(self, what: str) -> AssumptionError:

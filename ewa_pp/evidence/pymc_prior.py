@@ -126,7 +126,7 @@ class ExploredPosterior(Posterior):
         return annealer.bridged(draws, lower, settings, problem.generator(Stream.BRIDGE), extra)
 
     def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
-        """Start again from a mixture fitted to the worn particles, which anchors log Z anew."""
+        """Start again from a mixture fitted to the old particles, which anchors log Z anew."""
         count = max(size, LEAST_BATCH)
         if size < count:  # too few to show the posterior's shape
             path = Path(self._model.log_prior, self.log_density)

@@ -20,7 +20,7 @@ from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.families import Binomial, exponential
 from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood.scoring import informative, smooth_log_score
-from ewa_pp.sampling import diagnostics as checks
+from ewa_pp.sampling.diagnostics import diagnosed, weight_diagnostics
 from ewa_pp.sampling.population import Population
 from ewa_pp.sampling.results import Certificate, Evidence
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise
@@ -67,12 +67,12 @@ class Particles:
         return np.concatenate([np.empty((0, len(COLUMNS))), *self.history[: self.entries]])
 
     def evidence(self, lower: float) -> Evidence:
-        """The estimate of log Z_n, judged against a certified bound."""
+        """The estimate of log Z_n, checked against a certified bound."""
         logs = self.population.log_weights
         size = effective_size(logs)
-        diagnostics = {"ess": size, **checks.weight_diagnostics(logs)}
+        diagnostics = {"ess": size, **weight_diagnostics(logs)}
         se = float(_error(self.population, np.array(size)))
-        return checks.judge(self.population.log_evidence, se, lower, "smc", diagnostics)
+        return diagnosed(self.population.log_evidence, se, lower, "smc", diagnostics)
 
 
 def _error(population: Population, size: Array) -> Array:
@@ -103,7 +103,7 @@ def start(problem: Problem, size: int) -> Particles:
 
 
 def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, Array]:
-    """Score rows from ``state.n``, up to `stop` or the first that wears the particles out."""
+    """Score rows from ``state.n``, up to `stop` or the first at which the weights degenerate."""
     rows, family, population = problem.rows, problem.family, state.population
     block, kernel, count = slice(state.n, stop), kernel_of(family.psi), len(population.points)
     X, trials = rows.X[block], rows.trials[block]
@@ -127,14 +127,14 @@ def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, A
     mass = weights.sum(axis=1)
     size = (mass**2 / np.einsum("ij,ij->i", weights, weights))[1:]
     size[top[1:] < -1e200] = 1.0
-    worn = np.flatnonzero(size < max(_FLOOR * count, 1.5))
-    used = int(worn[0]) + 1 if worn.size else len(X)
+    degenerate = np.flatnonzero(size < max(_FLOOR * count, 1.5))
+    used = int(degenerate[0]) + 1 if degenerate.size else len(X)
     losses = (constant - np.diff(top + np.log(mass)))[:used]
 
     records = np.full((used, len(COLUMNS)), np.nan)
     records[:, 1] = population.log_evidence - np.cumsum(losses)
     records[:, 2], records[:, 3], records[:, 4] = _error(population, size[:used]), size[:used], 0.0
-    records[-1, 4] = bool(worn.size)
+    records[-1, 4] = bool(degenerate.size)
 
     blind = family.terms(np.zeros(used), trials[:used])  # the terms, with the outcome hidden
     mean = X[:used] @ state.centre + rows.offset[block][:used] + blind.shift

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ewa_pp.core.linalg import Array, Gauss
+from ewa_pp.core.linalg import Array, MultivariateNormal
 from ewa_pp.data import Rows
 from ewa_pp.evidence.estimators import Variational
 from ewa_pp.evidence.posterior import Posterior, posterior_under
@@ -14,10 +14,10 @@ from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.evidence.supports import Submodel, search, submodel
 from ewa_pp.optimize import variational
 from ewa_pp.priors import SpikeSlab
-from ewa_pp.sampling import diagnostics as checks
 from ewa_pp.sampling.bridge import independence_chains
+from ewa_pp.sampling.diagnostics import diagnosed
 from ewa_pp.sampling.population import LEAST_BATCH, Population, resampled_population
-from ewa_pp.sampling.proposal import Proposal, Sample
+from ewa_pp.sampling.proposal import Sample, StudentT
 from ewa_pp.sampling.results import Certificate, Draws, Evidence
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 
@@ -65,7 +65,7 @@ class SparsePosterior(Posterior):
                 return model.prior.log_density(thetas) - model.loss.batch(thetas)
 
             if model.support:
-                part = Proposal.around(model.laplace).sample(target, len(own), rng)
+                part = StudentT.around(model.laplace).sample(target, len(own), rng)
                 points[np.ix_(own, model.support)] = part.points
                 logs[:, own] = (
                     part.log_target + self._by_size[len(model.support)],
@@ -91,7 +91,7 @@ class SparsePosterior(Posterior):
             "ess": effective_size(logs),
         }
         se = math.hypot(standard_error(logs), unseen)
-        return checks.judge(float(log_mean_exp(logs)) + unseen, se, lower, "search", diagnostics)
+        return diagnosed(float(log_mean_exp(logs)) + unseen, se, lower, "search", diagnostics)
 
     def _embedded(self, model: Submodel) -> Array:
         theta = np.zeros(self.problem.rows.d)
@@ -107,7 +107,7 @@ class SparsePosterior(Posterior):
             else np.zeros(self.problem.rows.d)
         )
 
-    def rival(self, theta: Array) -> Array:
+    def best_comparator(self, theta: Array) -> Array:
         support = tuple(np.flatnonzero(theta).tolist())
         return self._embedded(submodel(self.problem.loss, self._prior, support))
 
@@ -115,10 +115,10 @@ class SparsePosterior(Posterior):
         price = self._prior.price(len(theta), int(np.count_nonzero(theta)))
         return float(theta @ theta) / (2 * self._prior.scale**2) + price
 
-    def gaussian_part(self, theta: Array) -> tuple[Gauss, Rows]:
+    def gaussian_part(self, theta: Array) -> tuple[MultivariateNormal, Rows]:
         rows, k = self.problem.rows, int(np.count_nonzero(theta))
         own = Rows.of(rows.X[:, theta != 0], rows.y, rows.offset, rows.trials)
-        return Gauss(np.zeros(k), np.eye(k) / self._prior.scale), own
+        return MultivariateNormal(np.zeros(k), np.eye(k) / self._prior.scale), own
 
     @cached_property
     def draws(self) -> Draws:

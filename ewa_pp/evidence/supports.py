@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core.linalg import Gauss
-from ewa_pp.likelihood.glm import Loss
+from ewa_pp.core.linalg import MultivariateNormal
+from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import variational
 from ewa_pp.priors import SpikeSlab
 
@@ -28,22 +28,25 @@ class Submodel(NamedTuple):
     """The model on one support of size k, with its Laplace fit and log π(S) + log Z_S by that."""
 
     support: Support
-    loss: Loss
-    prior: Gauss
-    laplace: Gauss
+    loss: GLM
+    prior: MultivariateNormal
+    laplace: MultivariateNormal
     log_mass: float
 
 
-def submodel(loss: Loss, prior: SpikeSlab, support: Support) -> Submodel:
+def submodel(loss: GLM, prior: SpikeSlab, support: Support) -> Submodel:
     """Fit the model on `support`."""
     k = len(support)
-    own, law = replace(loss, X=loss.X[:, support]), Gauss(np.zeros(k), np.eye(k) / prior.scale)
+    own, law = (
+        replace(loss, X=loss.X[:, support]),
+        MultivariateNormal(np.zeros(k), np.eye(k) / prior.scale),
+    )
     fit = variational.laplace(own, law) if k else law
     log_z = law.log_det - fit.log_det - own.value(fit.mean) - float(law.penalty(fit.mean))
     return Submodel(support, own, law, fit, float(prior.log_probabilities(loss.d)[k]) + log_z)
 
 
-def _neighbours(loss: Loss, prior: SpikeSlab, model: Submodel) -> Iterator[tuple[float, Support]]:
+def _neighbours(loss: GLM, prior: SpikeSlab, model: Submodel) -> Iterator[tuple[float, Support]]:
     """Each support that differs in one coefficient, with its log mass by a score or Wald test."""
     support, fit, k, s = model.support, model.laplace, len(model.support), prior.scale
     by_size = prior.log_probabilities(loss.d)
@@ -64,7 +67,7 @@ def _neighbours(loss: Loss, prior: SpikeSlab, model: Submodel) -> Iterator[tuple
         yield base + by_size[k + 1] + changes[j], tuple(sorted((*support, j)))
 
 
-def search(loss: Loss, prior: SpikeSlab, most: int = _MOST) -> tuple[list[Submodel], float]:
+def search(loss: GLM, prior: SpikeSlab, most: int = _MOST) -> tuple[list[Submodel], float]:
     """The supports found, best first, and the mass guessed to be left over as a share of theirs.
 
     The first tried are the strongest coefficients of the full model: they catch columns that

@@ -15,7 +15,7 @@ _POOL_SHARE = 0.6  # unequal weights cost the Bernoulli kernel its shortcut, so 
 
 
 @dataclass(frozen=True, eq=False)
-class Loss:
+class GLM:
     """L(θ) = Σ_t [weight_t ψ(η_t) − target_t η_t] + constant, with η = Xθ + shift.
 
     X is (m, d), and the other arrays are (m,). Rows may have been merged, so m can be below n.
@@ -29,7 +29,7 @@ class Loss:
     constant: float
 
     @classmethod
-    def of(cls, family: Family, rows: Rows) -> "Loss":
+    def of(cls, family: Family, rows: Rows) -> "GLM":
         """The loss of `rows`: d + 1 rows for the Gaussian family, else with repeats pooled."""
         kernel = kernel_of(family.psi)
         if isinstance(family, Gaussian):
@@ -46,7 +46,7 @@ class Loss:
     def d(self) -> int:
         return self.X.shape[1]
 
-    def pooled(self) -> "Loss":
+    def pooled(self) -> "GLM":
         """The same function, with identical rows merged if enough of them repeat."""
         m = len(self.X)
         if m < _POOL_FROM:
@@ -73,9 +73,9 @@ class Loss:
         weight, target = (
             np.bincount(group, part).astype(float) for part in (self.weight, self.target)
         )
-        return Loss(self.kernel, X, shift, weight, target, self.constant)
+        return GLM(self.kernel, X, shift, weight, target, self.constant)
 
-    def rebased(self, basis: Array) -> "Loss":
+    def rebased(self, basis: Array) -> "GLM":
         """The function u ↦ L(basis u), for `basis` (d, k)."""
         return replace(self, X=self.X @ basis)
 

@@ -1,8 +1,8 @@
 """Which of many directions reaches furthest in {θ : L(θ) ≤ level, ‖θ‖ ≤ radius}.
 
 All directions take Newton steps together. Each step bounds a direction's support from above, by
-duality, and a feasible point bounds the leader's from below. A direction leaves the race as soon as
-it provably cannot win, and most leave before the loss has been evaluated for them even once.
+duality, and a feasible point bounds the leader's from below. A direction is eliminated as soon as
+it is dominated, as in branch and bound; most are before the loss has been evaluated for them.
 """
 
 import math
@@ -11,7 +11,7 @@ import numpy as np
 
 from ewa_pp import families
 from ewa_pp.core.linalg import Array
-from ewa_pp.likelihood.glm import Loss
+from ewa_pp.likelihood.glm import GLM
 
 TIE = 1e-4  # supports closer than this share of the set's reach count as equal
 _GRID = np.linspace(0, 1, 33)
@@ -87,8 +87,8 @@ def _advance(
     return (axes @ theta[:, :, None])[:, :, 0], np.where(trusted, upper, np.inf)
 
 
-def contenders(
-    loss: Loss, level: float, radius: float | None, directions: Array, start: Array
+def undominated(
+    loss: GLM, level: float, radius: float | None, directions: Array, start: Array
 ) -> np.ndarray:
     """The indices of those `directions` (k, d) that may have the largest support.
 

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ewa_pp.core.linalg import Array, triangle
-from ewa_pp.likelihood.glm import Loss
+from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize.newton import Minimum, minimise
 
 _RANK = 2e-14  # singular values below this share of the largest are rounding
@@ -41,11 +41,11 @@ class Geometry:
     ----------
     basis : array (d, d)
         The first `rank` columns move the linear predictor; the others do not.
-    whitened : Loss
+    whitened : GLM
         The loss as a function of u.
     """
 
-    def __init__(self, loss: Loss) -> None:
+    def __init__(self, loss: GLM) -> None:
         self.loss = loss
         R = triangle(loss.X, loss.weight)
         norms = np.linalg.norm(R, axis=0)

@@ -5,9 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array, Gauss, gram, invert_triangle, psd_root, tiles, triangle
+from ewa_pp.core.linalg import (
+    Array,
+    MultivariateNormal,
+    gram,
+    invert_triangle,
+    psd_root,
+    tiles,
+    triangle,
+)
 from ewa_pp.likelihood.expectation import expected
-from ewa_pp.likelihood.glm import Loss
+from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Penalised, minimise
 from ewa_pp.sampling.results import Certificate
 
@@ -15,7 +23,7 @@ from ewa_pp.sampling.results import Certificate
 class Fit(NamedTuple):
     """A Gaussian over θ, and the deterministic lower bound on log Z that it certifies."""
 
-    law: Gauss
+    law: MultivariateNormal
     lower: float
 
     @property
@@ -30,12 +38,12 @@ class _Trial(NamedTuple):
     moments: Array
 
 
-def _frame(loss: Loss, prior: Gauss) -> Array:
+def _frame(loss: GLM, prior: MultivariateNormal) -> Array:
     """An upper triangle F such that the posterior is of moderate shape in u = F θ."""
     return triangle(loss.X, loss.weight + np.abs(loss.target), start=prior.root)
 
 
-def laplace(loss: Loss, prior: Gauss, guess: Array | None = None) -> Gauss:
+def laplace(loss: GLM, prior: MultivariateNormal, guess: Array | None = None) -> MultivariateNormal:
     """The MAP, with the posterior's curvature there. A `guess` (d,) may save some steps."""
     frame = _frame(loss, prior)
     basis = invert_triangle(frame)
@@ -44,13 +52,13 @@ def laplace(loss: Loss, prior: Gauss, guess: Array | None = None) -> Gauss:
         hint = prior.mean if guess is None else guess
         start = min(np.zeros(loss.d), frame @ hint, key=objective.value)
     found = minimise(objective, start)
-    return Gauss(basis @ found.point, psd_root(found.hessian) @ frame)
+    return MultivariateNormal(basis @ found.point, psd_root(found.hessian) @ frame)
 
 
 class _Objective:
     """−E_q[L] − KL(q ‖ prior), in coordinates in which the first guess is standard."""
 
-    def __init__(self, loss: Loss, prior: Gauss, guess: Gauss) -> None:
+    def __init__(self, loss: GLM, prior: MultivariateNormal, guess: MultivariateNormal) -> None:
         self.loss = loss.rebased(guess.factor)
         self.shift = loss.predictor(guess.mean)
         self.root = prior.root @ guess.factor
@@ -93,7 +101,9 @@ class _Objective:
         return trial, 0.0
 
 
-def fit(loss: Loss, prior: Gauss, guess: Gauss, tolerance: float = 1e-4) -> Fit:
+def fit(
+    loss: GLM, prior: MultivariateNormal, guess: MultivariateNormal, tolerance: float = 1e-4
+) -> Fit:
     """Raise the bound from `guess` until about `tolerance` nats remain. Every iterate is valid."""
     objective = _Objective(loss, prior, guess)
     origin, precision = np.zeros(loss.d), np.eye(loss.d)
@@ -111,5 +121,5 @@ def fit(loss: Loss, prior: Gauss, guess: Gauss, tolerance: float = 1e-4) -> Fit:
             trial, rate = objective.improve(trial, min(rate, 1.0), tolerance)
             if not rate:
                 break
-    law = Gauss(guess.locate(trial.mean), trial.root @ guess.root)
+    law = MultivariateNormal(guess.locate(trial.mean), trial.root @ guess.root)
     return Fit(law, trial.bound - loss.rounding(law.mean) - 1e-9 * loss.d)

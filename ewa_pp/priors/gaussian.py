@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ewa_pp.core import compat
 from ewa_pp.core.errors import AssumptionError, InputError, check_positive
-from ewa_pp.core.linalg import Array, Gauss, as_floats, invert_triangle, qr_triangle
+from ewa_pp.core.linalg import Array, MultivariateNormal, as_floats, invert_triangle, qr_triangle
 from ewa_pp.data import Rows
 from ewa_pp.families import Family, Gaussian, unknown_variance
 from ewa_pp.priors.base import Prior
@@ -21,7 +21,7 @@ class GaussianPrior(Prior):
     """A Gaussian law on θ. With unknown noise variance σ², its covariance is multiplied by σ²."""
 
     @abstractmethod
-    def law(self, family: Family, rows: Rows) -> Gauss:
+    def law(self, family: Family, rows: Rows) -> MultivariateNormal:
         """The law in ``rows.d`` dimensions. It may read the first row's covariates, and no more."""
 
     @property
@@ -95,10 +95,10 @@ class _Explicit(GaussianPrior):
     def dimension(self) -> int | None:
         return next((len(part) for part in (self.mean, self._root) if part.ndim), None)
 
-    def law(self, family: Family, rows: Rows) -> Gauss:
+    def law(self, family: Family, rows: Rows) -> MultivariateNormal:
         ones = np.ones(rows.d)
         root = self._root if self._root.ndim == 2 else np.diag(self._root * ones)
-        return Gauss(self.mean * ones, root)
+        return MultivariateNormal(self.mean * ones, root)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,13 +203,13 @@ class DefaultPrior(GaussianPrior):
             return 1000 * (family.sigma or 1.0), 25 * (family.sigma or 1.0)
         return 10.0, 2.5
 
-    def law(self, family: Family, rows: Rows) -> Gauss:
+    def law(self, family: Family, rows: Rows) -> MultivariateNormal:
         level, slope = self._scales(family)
         if rows.n == 0 or rows.X[0, 0] != 1:
-            return Gauss(np.zeros(rows.d), np.eye(rows.d) / level)
+            return MultivariateNormal(np.zeros(rows.d), np.eye(rows.d) / level)
         root = np.eye(rows.d) / slope
         root[0] = rows.X[0] / level
-        return Gauss(np.zeros(rows.d), root)
+        return MultivariateNormal(np.zeros(rows.d), root)
 
     def describe(self, family: Family) -> str:
         level, slope = self._scales(family)

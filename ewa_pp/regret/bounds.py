@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from ewa_pp.core.linalg import Gauss, tiles, triangle
+from ewa_pp.core.linalg import MultivariateNormal, tiles, triangle
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 
 
-def logdet_gain(family: Family, prior: Gauss, rows: Rows) -> float:
+def logdet_gain(family: Family, prior: MultivariateNormal, rows: Rows) -> float:
     """½ log det(I + M Σ Λ_n); infinite if the family has no curvature bound M."""
     if math.isinf(family.smoothness):
         return math.inf
@@ -17,7 +17,7 @@ def logdet_gain(family: Family, prior: Gauss, rows: Rows) -> float:
     return float(np.log(np.abs(R.diagonal())).sum()) - prior.log_det
 
 
-def worst_case_gain(family: Family, prior: Gauss, rows: Rows) -> float:
+def worst_case_gain(family: Family, prior: MultivariateNormal, rows: Rows) -> float:
     """(d/2) log(1 + M R² n / d), where R² is the largest xᵀ Σ x and n counts trials."""
     if math.isinf(family.smoothness):
         return math.inf

@@ -94,7 +94,7 @@ def regret_at(snapshot: Snapshot, comparator: Array | None) -> Regret:
     """The report against `comparator` (d,), or against the MAP for None."""
     posterior, evidence = snapshot.posterior, snapshot.evidence
     theta = posterior.mode if comparator is None else comparator
-    best = posterior.rival(theta)
+    best = posterior.best_comparator(theta)
     gain = -evidence.estimate - posterior.comparator_loss(best) - posterior.penalty(best)
     return Regret(
         regret=-evidence.estimate - posterior.comparator_loss(theta),

@@ -127,7 +127,7 @@ def tempered_from_prior(
     return temper(path, sample, StudentMixture.first(sample.points), rng, memory=0.25)
 
 
-def _awkward(annealer: Annealer) -> bool:
+def _non_elliptical(annealer: Annealer) -> bool:
     """Whether the target is far from elliptical. A small pilot can miss a thin, curved tail."""
     return annealer.variance > 0.3 or len(annealer.mixture.parts) > 2
 
@@ -176,9 +176,9 @@ def explore(path: Path, points: Array, rng: np.random.Generator) -> Annealer:
         )
     run = tempered_from_prior(path, sample, rng)
     annealer = Annealer(path.target, run.mover, run.sample.points, run.stride).piloted(size, rng)
-    if _awkward(annealer):
+    if _non_elliptical(annealer):
         annealer = _refined(annealer, rng).piloted(2 * size, rng)
-    if _awkward(annealer):
+    if _non_elliptical(annealer):
         annealer = _covering(annealer, 16 * min(size, 256), rng).piloted(8 * min(size, 256), rng)
         # Such targets have tails that a pilot understates, so they are not given few draws.
         annealer = replace(annealer, variance=max(annealer.variance, 0.6))

@@ -10,7 +10,7 @@ from scipy.special import expit
 from ewa_pp.core import compat
 from ewa_pp.core.linalg import Array
 from ewa_pp.evidence.estimators import Bridge
-from ewa_pp.sampling import diagnostics as checks
+from ewa_pp.sampling.diagnostics import chain_diagnostics, diagnosed, weight_diagnostics
 from ewa_pp.sampling.proposal import LogDensity, Sample
 from ewa_pp.sampling.results import Draws, Evidence
 from ewa_pp.sampling.weights import log_mean_exp, resample
@@ -29,7 +29,7 @@ def draw_count(variance: float, settings: Bridge) -> int:
 
 
 def shown_draws(variance: float, settings: Bridge) -> int:
-    """The length of independence chains that are worth about 4,000 draws once thinned."""
+    """The length of independence chains that give about 4,000 effective draws once thinned."""
     return min(4000 * math.ceil(1.2 + 2 * min(variance, 1e3)), settings.max_draws)
 
 
@@ -79,8 +79,8 @@ def optimal_bridge(at_posterior: Array, at_proposal: Array, max_iterations: int)
     size of the very terms that they contribute.
     """
     estimate = float(np.median(at_posterior))
-    worth = _worth(expit(estimate - at_posterior))
-    odds = math.log(worth / len(at_proposal))
+    ess = _mean_ess(expit(estimate - at_posterior))
+    odds = math.log(ess / len(at_proposal))
     converged, iterations = False, 0
     while iterations < max_iterations and not converged:
         above = -np.logaddexp(0, estimate - odds - at_proposal)
@@ -91,7 +91,7 @@ def optimal_bridge(at_posterior: Array, at_proposal: Array, max_iterations: int)
         estimate, iterations, converged = estimate + change, iterations + 1, abs(change) < 1e-7
     first = np.exp(above - log_mean_exp(above))
     second = np.exp(below - log_mean_exp(below.ravel()))
-    variance = first.var() / len(first) + second.var() / _worth(second)
+    variance = first.var() / len(first) + second.var() / _mean_ess(second)
     return Bridged(estimate, math.sqrt(variance), iterations, converged)
 
 
@@ -103,22 +103,22 @@ def bridged(
     settings: Bridge,
     extra: Mapping[str, float],
 ) -> Evidence:
-    """The judged estimate, from posterior `draws` and a `fresh` sample of the `proposal`."""
+    """The estimate, from posterior `draws` and a `fresh` sample of the `proposal`."""
     flat = draws.points.reshape(-1, draws.points.shape[-1])
     at_posterior = draws.log_density - proposal(flat).reshape(draws.log_density.shape)
     found = optimal_bridge(at_posterior, fresh.log_weights, settings.max_iterations)
     diagnostics = {
-        **checks.chain_diagnostics(draws),
-        **checks.weight_diagnostics(fresh.log_weights),
+        **chain_diagnostics(draws),
+        **weight_diagnostics(fresh.log_weights),
         "draws": float(len(fresh.points)),
         "iterations": float(found.iterations),
         "converged": float(found.converged),
         **extra,
     }
-    return checks.judge(found.estimate, found.se, lower, "bridge", diagnostics)
+    return diagnosed(found.estimate, found.se, lower, "bridge", diagnostics)
 
 
-def _worth(terms: Array) -> float:
+def _mean_ess(terms: Array) -> float:
     """The effective sample size for the mean of terms (chains, draws), at most their number."""
     spread = terms.std()
     size = compat.ess((terms - terms.mean()) / spread, "mean") if spread > 0 else 1.0

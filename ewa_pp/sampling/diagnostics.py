@@ -39,7 +39,7 @@ def weight_diagnostics(log_weights: Array) -> dict[str, float]:
     return found
 
 
-def judge(
+def diagnosed(
     estimate: float, se: float, lower: float, method: str, diagnostics: Mapping[str, float]
 ) -> Evidence:
     """Attach to an estimate one warning for each diagnostic that it fails."""

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array, Gauss
-from ewa_pp.sampling.proposal import LogDensity, Proposal, Sample, moment_match
+from ewa_pp.core.linalg import Array, MultivariateNormal
+from ewa_pp.sampling.proposal import LogDensity, Sample, StudentT, moment_match
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise
 
 _GUARD = 0.02  # the share of a wide, heavy-tailed component, which bounds the weights
@@ -23,16 +23,16 @@ def _log_sum(logs: Array) -> Array:
 class StudentMixture:
     """Components `parts` with `shares` (c,). `frame` is the overall shape, which steadies fits."""
 
-    parts: tuple[Proposal, ...]
+    parts: tuple[StudentT, ...]
     shares: Array
-    frame: Gauss
+    frame: MultivariateNormal
 
     @classmethod
     def first(cls, points: Array) -> "StudentMixture":
         """One component, from the medians and quartiles of points (k, p)."""
         low, centre, high = np.quantile(points, [0.25, 0.5, 0.75], axis=0)
-        frame = Gauss(centre, np.diag(1.35 / np.where(high > low, high - low, 1.0)))
-        return cls((Proposal(frame, 4.0),), np.ones(1), frame)
+        frame = MultivariateNormal(centre, np.diag(1.35 / np.where(high > low, high - low, 1.0)))
+        return cls((StudentT(frame, 4.0),), np.ones(1), frame)
 
     def _terms(self, points: Array) -> tuple[Array, Array]:
         """Squared distances, and log share plus log density, each (c, k)."""
@@ -88,7 +88,7 @@ class StudentMixture:
             for c in live:
                 df = mixture.parts[c].df
                 shape = moment_match(self.frame, points, logs[c] - np.log(df + squares[c]))
-                parts.append(Proposal(shape, df))
+                parts.append(StudentT(shape, df))
             shares = normalise(log_mean_exp(logs[live])) + 1e-9
             mixture = replace(mixture, parts=tuple(parts), shares=shares / shares.sum())
         return mixture
@@ -115,7 +115,7 @@ class StudentMixture:
         own = logs[c] - _log_sum(logs) + np.log(weights)
         halves = [own + np.where(part, 0.0, -30.0) for part in (side, ~side)]
         df = parts.pop(c).df
-        parts += [Proposal(moment_match(self.frame, points, half), df) for half in halves]
+        parts += [StudentT(moment_match(self.frame, points, half), df) for half in halves]
         shares = np.append(np.delete(self.shares, c), np.exp(halves).sum(axis=1) + 1e-9)
         return replace(self, parts=tuple(parts), shares=shares / shares.sum())
 
@@ -128,7 +128,7 @@ class StudentMixture:
         size = effective_size(np.log(weights))
         price = (p + 1) * (p + 2) / 2 / size * 1.5  # of a component, in mean log density
 
-        def worth(mixture: StudentMixture) -> float:
+        def penalised_fit(mixture: StudentMixture) -> float:
             return float(weights @ mixture.log_density(points)) - price * len(mixture.parts)
 
         def with_best_tails(mixture: StudentMixture) -> StudentMixture:
@@ -136,16 +136,16 @@ class StudentMixture:
                 replace(mixture, parts=tuple(replace(part, df=df) for part in mixture.parts))
                 for df in (4.0, 8.0, 8.0 + p, 10.0 + 3 * p)
             )
-            return max(variants, key=worth)
+            return max(variants, key=penalised_fit)
 
-        best = StudentMixture((Proposal(self.frame, 6.0),), np.ones(1), self.frame)
+        best = StudentMixture((StudentT(self.frame, 6.0),), np.ones(1), self.frame)
         best = with_best_tails(best._improved(points, weights, 2))._improved(points, weights, 1)
         best = replace(best, frame=best.parts[0].shape)
         for _ in range(_MOST_PARTS - 1 if price < 2 else 0):
             trial = with_best_tails(best._split(points, weights)._improved(points, weights, 4))
-            if not worth(trial) > worth(best):
+            if not penalised_fit(trial) > penalised_fit(best):
                 break
             best = trial
-        guard = Proposal(Gauss(best.frame.mean, best.frame.root / 1.5), 3.0)
+        guard = StudentT(MultivariateNormal(best.frame.mean, best.frame.root / 1.5), 3.0)
         shares = np.append(best.shares * (1 - _GUARD), _GUARD)
         return replace(best, parts=(*best.parts, guard), shares=shares)

@@ -56,12 +56,12 @@ def fresh_population(
     sample = draw(batch, rng)
     while True:
         logs = sample.log_weights
-        estimate, worth = float(log_mean_exp(logs)), effective_size(logs)
-        if worth >= _FRESH_SHARE * batch and estimate > floor - 0.5:
+        estimate, ess = float(log_mean_exp(logs)), effective_size(logs)
+        if ess >= _FRESH_SHARE * batch and estimate > floor - 0.5:
             if len(logs) == size:
                 return Population(sample.points, logs, estimate)
             return resampled_population(sample, size, rng)
-        if len(logs) >= _FRESH_BATCHES * batch or worth * _FRESH_BATCHES * 2 < len(logs):
+        if len(logs) >= _FRESH_BATCHES * batch or ess * _FRESH_BATCHES * 2 < len(logs):
             return None
         sample = sample.joined(draw(batch, rng))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core.linalg import Array, Gauss, invert_triangle, tiles
+from ewa_pp.core.linalg import Array, MultivariateNormal, invert_triangle, tiles
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise
 
 LogDensity = Callable[[Array], Array]
@@ -37,17 +37,17 @@ class Sample(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Proposal:
+class StudentT:
     """A multivariate Student-t with the centre and scale matrix of `shape`.
 
     Its polynomial tails keep importance weights bounded under any Gaussian prior.
     """
 
-    shape: Gauss
+    shape: MultivariateNormal
     df: float
 
     @classmethod
-    def around(cls, shape: Gauss) -> "Proposal":
+    def around(cls, shape: MultivariateNormal) -> "StudentT":
         """Moderate tails. A t's radius differs more from a Gaussian's as the dimension grows."""
         return cls(shape, 8.0 + 2 * len(shape.mean))
 
@@ -73,7 +73,9 @@ class Proposal:
         return Sample(points, log_target, self.radial(np.einsum("ij,ij->i", standard, standard)))
 
 
-def moment_match(guess: Gauss, points: Array, log_weights: Array) -> Gauss:
+def moment_match(
+    guess: MultivariateNormal, points: Array, log_weights: Array
+) -> MultivariateNormal:
     """The mean and covariance of weighted points (k, p), their correlations shrunk to `guess`'s.
 
     The shrinkage fades as the effective sample size outgrows p.
@@ -86,20 +88,20 @@ def moment_match(guess: Gauss, points: Array, log_weights: Array) -> Gauss:
     size = effective_size(log_weights)
     variances = cov.diagonal().copy()
     if size < 4 or not (variances > 1e-100).all():
-        return Gauss(guess.locate(mean), guess.root)
+        return MultivariateNormal(guess.locate(mean), guess.root)
     # Shrink by the share of the correlations that sampling noise explains, and no further than
     # leaves a thin ridge thin.
     correlations = np.sum((cov / np.sqrt(np.outer(variances, variances))) ** 2) - p
     pull = min(1.0, max(p * (p - 1) / size / max(correlations, 1e-12), 1e-10))
     cov = (1 - pull) * cov + pull * np.diag(variances)
     upper = np.linalg.cholesky(cov[::-1, ::-1])[::-1, ::-1]
-    return Gauss(guess.locate(mean), invert_triangle(upper) @ guess.root)
+    return MultivariateNormal(guess.locate(mean), invert_triangle(upper) @ guess.root)
 
 
-def tune(proposal: Proposal, pilot: Sample) -> tuple[Proposal, float]:
-    """The best variant of a proposal, and its weights' relative variance, judged on a pilot.
+def tune(proposal: StudentT, pilot: Sample) -> tuple[StudentT, float]:
+    """The best variant of a proposal, and its weights' relative variance, estimated from a pilot.
 
-    A moment-matched variant is fitted on one half of the pilot and judged on the other.
+    A moment-matched variant is fitted on one half of the pilot and scored on the other.
     """
     shape, p, size = proposal.shape, len(proposal.shape.mean), len(pilot.points)
     log_weights = pilot.log_weights - log_mean_exp(pilot.log_weights)
@@ -121,7 +123,7 @@ def tune(proposal: Proposal, pilot: Sample) -> tuple[Proposal, float]:
     for fit, squared_radius, log_det in radii:
         for df in (4.0, 6.0 + p, proposal.df, 30.0 + 10 * p):
             for scale in (0.9, 1.0, 1 + 0.3 / math.sqrt(p)):
-                variant = Proposal(Gauss(fit.mean, fit.root / scale), df)
+                variant = StudentT(MultivariateNormal(fit.mean, fit.root / scale), df)
                 log_q = variant.radial(squared_radius / scale**2) + log_det - fit.log_det
                 scored.append((float(log_mean_exp(squares - log_q)), variant))
     score, best = min(scored, key=lambda pair: pair[0])

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core.linalg import Array, Gauss
+from ewa_pp.core.linalg import Array, MultivariateNormal
 from ewa_pp.sampling.proposal import LogDensity, Sample, moment_match
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, resample
 
@@ -29,7 +29,7 @@ class Mover(Protocol):
 class CrankNicolson:
     """Autoregressive steps that leave the Gaussian `shape` invariant."""
 
-    shape: Gauss
+    shape: MultivariateNormal
 
     def refitted(self, points: Array, log_weights: Array) -> "CrankNicolson":
         return CrankNicolson(moment_match(self.shape, points, log_weights))
@@ -55,7 +55,7 @@ class Tempered(NamedTuple, Generic[M]):
 
 
 def next_step(log_weights: Array, most: float) -> float:
-    """The largest rise in temperature, up to `most`, that keeps half the live particles' worth."""
+    """The largest rise in temperature, up to `most`, that halves the effective sample size."""
     wanted = 0.5 * np.isfinite(log_weights).sum()
     if effective_size(most * log_weights) >= wanted:
         return most

@@ -16,7 +16,7 @@ from ewa_pp.data import Rows, validate
 from ewa_pp.evidence import Certificate
 from ewa_pp.families import Family
 from ewa_pp.graphs import check_family, kernel_of
-from ewa_pp.likelihood.glm import Loss
+from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry
 from ewa_pp.sequences.forecasters import Forecaster, known_likelihood
 from ewa_pp.sets import ConfidenceSet, MembershipSet
@@ -39,7 +39,7 @@ class _Played:
 
     @cached_property
     def geometry(self) -> Geometry:
-        return Geometry(Loss.of(self.family, self.rows))
+        return Geometry(GLM.of(self.family, self.rows))
 
 
 def _forecast(forecaster: Forecaster, x: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ from ewa_pp.core.errors import AssumptionError, InputError
 from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows
 from ewa_pp.families import Family, Gaussian, NegativeBinomial
-from ewa_pp.likelihood.glm import Loss
+from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets.base import ConfidenceSet
 from ewa_pp.sets.likelihood import anytime_guarantee
@@ -42,7 +42,7 @@ def algorithmic_set(
     guarantee = anytime_guarantee(family, delta)
     guarantee += " So was a. The set is centred on the learner's predictions."
     if isinstance(family, Gaussian):
-        squares = Loss(kernel, rows.X, -predictions, a * (1 - a) * terms.weight, terms.target, 0.0)
+        squares = GLM(kernel, rows.X, -predictions, a * (1 - a) * terms.weight, terms.target, 0.0)
         ellipsoid = Geometry(squares)
         region = Region(ellipsoid, ellipsoid.whitened, threshold)
         return ConfidenceSet(region, threshold, guarantee, names)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ewa_pp.core.errors import AssumptionError
-from ewa_pp.core.linalg import Array, Gauss
+from ewa_pp.core.linalg import Array, MultivariateNormal
 from ewa_pp.evidence import Certificate
 from ewa_pp.optimize import Penalised, Region
 from ewa_pp.sequences.snapshot import Snapshot
@@ -24,7 +24,7 @@ class BregmanBall(ConfidenceSet):
         return value - self.least
 
 
-def largest_penalty(prior: Gauss, norm_bound: float) -> float:
+def largest_penalty(prior: MultivariateNormal, norm_bound: float) -> float:
     """A bound on ρ over ‖θ‖ ≤ norm_bound. It is B²/(2s²) for the prior N(0, s² I)."""
     shift: Array = prior.root @ prior.mean
     return 0.5 * float(np.linalg.norm(prior.root, 2) * norm_bound + np.linalg.norm(shift)) ** 2

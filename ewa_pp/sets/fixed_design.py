@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa_pp.core.errors import AssumptionError, InputError, check_delta, check_positive
-from ewa_pp.core.linalg import Array, Gauss, gram, psd_solve
+from ewa_pp.core.linalg import Array, MultivariateNormal, gram, psd_solve
 from ewa_pp.data import Rows, validate
 from ewa_pp.families import (
     Binomial,
@@ -18,7 +18,7 @@ from ewa_pp.families import (
     unknown_variance,
 )
 from ewa_pp.graphs import check_family, kernel_of
-from ewa_pp.likelihood.glm import Loss
+from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, Region, minimise, variational
 from ewa_pp.regret.bounds import fixed_design_radius
 from ewa_pp.sets.base import ConfidenceSet, default_names
@@ -44,7 +44,7 @@ def _convex(geometry: Geometry, threshold: float, guarantee: str) -> ConfidenceS
 def _design_basis(family: Family, rows: Rows) -> Array:
     """Coordinates (d, rank) in which Λ_n is the identity. No outcome is read."""
     zeros = np.zeros(rows.n)
-    geometry = Geometry(Loss(kernel_of(family.psi), rows.X, zeros, rows.trials, zeros, 0.0))
+    geometry = Geometry(GLM(kernel_of(family.psi), rows.X, zeros, rows.trials, zeros, 0.0))
     return geometry.basis[:, : geometry.rank]
 
 
@@ -52,7 +52,7 @@ def _design_basis(family: Family, rows: Rows) -> Array:
 class _Walled:
     """u ↦ loss(u) − softness Σ log(1 − ⟨wall, u⟩²), for `walls` (m, r)."""
 
-    loss: Loss
+    loss: GLM
     walls: Array
     softness: float
 
@@ -69,7 +69,7 @@ class _Walled:
         return self.value(point), gradient + (push * at) @ self.walls, hessian
 
 
-def _constrained_mle(loss: Loss, rows: Rows, basis: Array, bound: float) -> tuple[Array, float]:
+def _constrained_mle(loss: GLM, rows: Rows, basis: Array, bound: float) -> tuple[Array, float]:
     """The minimiser (d,) subject to |Xθ| ≤ bound, and how far its optimality may be out.
 
     For every feasible θ, ⟨∇L, θ − θ̂⟩ is at least minus the second result.
@@ -102,7 +102,7 @@ def _closed_form(family: Family, rows: Rows, delta: float, bound: float | None) 
             f"the closed-form set for the {family.name} family needs max_predictor, a known bound "
             'on |⟨θ, x⟩| over the rows; bound="exact" needs none'
         )
-    loss, basis, convexity = Loss.of(family, rows), _design_basis(family, rows), family.smoothness
+    loss, basis, convexity = GLM.of(family, rows), _design_basis(family, rows), family.smoothness
     if bound is not None and not isinstance(family, Gaussian):
         convexity = float(loss.kernel.derivatives(np.linspace(-bound, bound, 4001))[2].min())
         convexity *= 0.999 if isinstance(family, ExponentialFamily) else 1.0  # between the nodes
@@ -129,7 +129,7 @@ def gaussian_radius(rank: int, delta: float) -> tuple[float, float]:
 
 
 def _exact(family: Family, rows: Rows, delta: float) -> ConfidenceSet | MembershipSet:
-    loss, basis = Loss.of(family, rows), _design_basis(family, rows)
+    loss, basis = GLM.of(family, rows), _design_basis(family, rows)
     geometry, rank = Geometry(loss), basis.shape[1]
     radius, square = gaussian_radius(rank, delta)
     text = _guarantee(family, rows, delta, "Each θ is tested against a prior centred on itself.")
@@ -142,7 +142,7 @@ def _exact(family: Family, rows: Rows, delta: float) -> ConfidenceSet | Membersh
         """L(θ) + log Z(θ), or a lower bound on it. The prior's scale reads no outcome."""
         curvature = loss.kernel.derivatives(rows.X @ theta + blind.shift)[2]
         typical = np.clip(blind.weight @ curvature / rows.trials.sum(), 1e-6, 1e12)
-        prior = Gauss(np.zeros(rank), np.eye(rank) * math.sqrt(typical / square))
+        prior = MultivariateNormal(np.zeros(rank), np.eye(rank) * math.sqrt(typical / square))
         about = replace(moving, shift=loss.predictor(theta))
         fit = variational.fit(about, prior, variational.laplace(about, prior))
         return loss.value(theta) + fit.lower
@@ -162,7 +162,7 @@ def _nml(family: Family, rows: Rows, delta: float) -> ConfidenceSet:
         if exact
         else "an upper bound on the Shtarkov sum, which is loose if few rows repeat."
     )
-    geometry = Geometry(Loss.of(family, rows))
+    geometry = Geometry(GLM.of(family, rows))
     threshold = geometry.minimum.value + log_sum - math.log(delta)
     return _convex(geometry, threshold, _guarantee(family, rows, delta, detail))
 

@@ -16,7 +16,7 @@ from ewa_pp.core.linalg import Array, gram
 from ewa_pp.data import Rows
 from ewa_pp.families import Family, Gaussian
 from ewa_pp.graphs import kernel_of
-from ewa_pp.likelihood.glm import Loss
+from ewa_pp.likelihood.glm import GLM
 
 _SIZES = 0.5 * 2.0 ** (-np.arange(16) / 1.5)
 _WEIGHTS = _SIZES**0.8 * np.exp(-8 * _SIZES**2)
@@ -31,14 +31,14 @@ class Mixture:
 
     Attributes
     ----------
-    loss : Loss
+    loss : GLM
         Its constant is set so that its value is K.
     z : array (m,)
     steps, damping : arrays (k,)
         s, and 1/(1 + λ).
     """
 
-    loss: Loss
+    loss: GLM
     z: Array
     steps: Array
     damping: Array
@@ -49,9 +49,7 @@ class Mixture:
         shift, weight, target, constant = family.terms(rows.y, rows.trials)
         level = float(constant.sum()) - certified
         wide = np.column_stack([rows.X, z])
-        both = Loss(
-            kernel_of(family.psi), wide, shift + rows.offset, weight, target, level
-        ).pooled()
+        both = GLM(kernel_of(family.psi), wide, shift + rows.offset, weight, target, level).pooled()
         loss, z = both.rebased(np.vstack([basis, np.zeros(rows.d)])), both.X[:, -1].copy()
         if isinstance(family, Gaussian):  # g_s is linear in θ, and needs no help from K
             return cls(loss, z, STEPS * (family.sigma or 1.0), np.ones(len(STEPS)))

@@ -13,7 +13,7 @@ from ewa_pp.core.linalg import Array, gram, psd_solve
 from ewa_pp.data import Rows
 from ewa_pp.families import Family, Gaussian
 from ewa_pp.graphs import kernel_of
-from ewa_pp.likelihood.glm import Loss
+from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, Penalised, minimise
 
 _GROWTH = 1.5
@@ -31,7 +31,7 @@ def _information(family: Family, rows: Rows) -> tuple[Array, Array]:
     """The distinct rows (m, d), and each one's curvature (m,) at a lightly shrunk fit."""
     if isinstance(family, Gaussian):
         return rows.X, rows.trials
-    geometry = Geometry(Loss.of(family, rows))
+    geometry = Geometry(GLM.of(family, rows))
     loss = geometry.whitened
     # In these coordinates, this ridge is worth one trial with a curvature of d/4.
     ridge = math.sqrt(loss.d / 4 / max(loss.weight.sum(), 1.0)) * np.eye(loss.d)

@@ -35,7 +35,7 @@ Claim = ConfidenceSet | MembershipSet | Interval
 
 
 @dataclass(eq=False)
-class Experiment:
+class Replication:
     """One replication's rows, revealed up to the current look `n`."""
 
     family: Family
@@ -97,7 +97,7 @@ class Experiment:
         return Interval(estimate - half, estimate + half)
 
 
-_MAKERS: dict[str, Callable[[Experiment], Claim]] = {
+_MAKERS: dict[str, Callable[[Replication], Claim]] = {
     "exact": lambda run: run.sequence().confidence_set(),
     "logdet": lambda run: run.sequence().confidence_set("logdet"),
     "worst_case": lambda run: run.sequence().confidence_set("worst_case"),
@@ -105,15 +105,15 @@ _MAKERS: dict[str, Callable[[Experiment], Claim]] = {
     "focused": lambda run: Interval(*run.sequence().focused_interval(-1)),
     "plug_in": lambda run: run.plug_in().confidence_set(),
     "algorithmic": lambda run: run.plug_in().algorithmic_set(),
-    "fixed_closed_form": partial(Experiment.fixed, bound="closed_form"),
-    "fixed_exact": partial(Experiment.fixed, bound="exact"),
-    "fixed_nml": partial(Experiment.fixed, bound="nml"),
-    "wald": Experiment.wald,
+    "fixed_closed_form": partial(Replication.fixed, bound="closed_form"),
+    "fixed_exact": partial(Replication.fixed, bound="exact"),
+    "fixed_nml": partial(Replication.fixed, bound="nml"),
+    "wald": Replication.wald,
 }
 CONSTRUCTIONS = tuple(_MAKERS)
 
 
-def claim(name: str, run: Experiment) -> Claim:
+def claim(name: str, run: Replication) -> Claim:
     """What the construction `name` claims at the experiment's current look."""
     return _MAKERS[name](run)
 

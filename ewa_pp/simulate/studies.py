@@ -21,7 +21,7 @@ from ewa_pp.families import Family, as_family
 from ewa_pp.priors import Prior
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets.base import as_vectors
-from ewa_pp.simulate.constructions import CONSTRUCTIONS, Experiment, claim, size_of
+from ewa_pp.simulate.constructions import CONSTRUCTIONS, Replication, claim, size_of
 from ewa_pp.simulate.designs import DESIGNS, generate
 
 _CHUNK = 10  # replications in one task
@@ -42,7 +42,7 @@ def _replicate(
     rng = np.random.default_rng(np.random.SeedSequence(template.seed, spawn_key=(replication,)))
     rows = generate(design, template.family, theta, looks[-1], rng)
     settings = template.prior, template.delta, template.method, int(rng.integers(2**62))
-    run, results = Experiment(template.family, rows, theta, *settings), dict[str, Result]()
+    run, results = Replication(template.family, rows, theta, *settings), dict[str, Result]()
     for run.n in looks if design == "stopping" else looks[-1:]:
         for name in [name for name in constructions if name not in results]:
             try:
