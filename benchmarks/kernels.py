@@ -7,8 +7,8 @@ from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Row, logistic, warm
-from ewa_pp import families
 from ewa_pp.core import threads
+from ewa_pp.families.partitions import EXP, SOFTPLUS
 from ewa_pp.graphs import kernel_of
 
 
@@ -16,13 +16,15 @@ def run(_):
     (X, _), rng = logistic(10_000, 10), np.random.default_rng(0)
     thetas, zeros = rng.normal(scale=0.3, size=(1024, 10)), np.zeros(len(X))
     cases = {
-        "Bernoulli": (families.softplus, zeros + 1),
-        "binomial": (families.softplus, 1.0 * rng.integers(1, 9, len(X))),
-        "Poisson": (families.exponential, zeros + 1),
+        "Bernoulli": (SOFTPLUS, zeros + 1),
+        "binomial": (SOFTPLUS, 1.0 * rng.integers(1, 9, len(X))),
+        "Poisson": (EXP, zeros + 1),
     }
     for name, (psi, weight) in cases.items():
         x, w, t = pt.dmatrix(), pt.dvector(), pt.dmatrix()
-        plain = pytensor.function([x, w, t], w @ psi(x @ t.T), mode="NUMBA")
+        plain = pytensor.function(
+            [x, w, t], w @ (pt.exp if psi is EXP else pt.softplus)(x @ t.T), mode="NUMBA"
+        )
 
         def tuned(_, psi=psi, weight=weight):
             return kernel_of(psi).totals(X, zeros, weight, thetas)

@@ -10,7 +10,7 @@ from ewa_pp.core.linalg import Array, MultivariateNormal, as_floats
 from ewa_pp.core.threads import serial_blas
 from ewa_pp.evidence import Certificate
 from ewa_pp.evidence.gaussian_prior import SampledPosterior
-from ewa_pp.families import Family, unknown_variance
+from ewa_pp.families import Family
 from ewa_pp.optimize import variational
 from ewa_pp.optimize.elimination import undominated
 from ewa_pp.priors import Prior
@@ -119,7 +119,7 @@ class OptimisticPolicy:
         with serial_blas():
             inside = self._certificate()[1]
             live = np.arange(len(arms))
-            if not unknown_variance(cs.family):
+            if not cs.family.free_scale:
                 loss = cs.snapshot.problem.loss
                 live = undominated(loss, self.threshold, cs.norm_bound, arms, inside)
         return best_of(self.confidence_set(), arms, live, inside) if len(live) > 1 else int(live[0])

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ewa_pp.core.errors import InputError
 from ewa_pp.core.linalg import Array, as_floats, triangle
-from ewa_pp.families import MAX_COUNT, Family
+from ewa_pp.families.base import COUNT, Family, is_count
 
 MAX_COLUMNS = 1000
 MAX_MAGNITUDE = 1e50
@@ -162,8 +162,7 @@ def _trials(family: Family, trials: ArrayLike | None, n: int) -> Array:
     if not family.has_trials:
         raise InputError(f"trials belong to the binomial family, not to {family.name}")
     counts = _per_row("trials", trials, n)
-    whole = (counts >= 0) & (counts <= MAX_COUNT) & (counts == np.round(counts))
-    _require(whole, counts, "trials", f"a whole number from 0 to {MAX_COUNT:.0e}")
+    _require(is_count(counts), counts, "trials", COUNT)
     return counts
 
 

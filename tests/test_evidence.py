@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 from scipy import integrate, special, stats
 
 import ewa_pp as ep
-from ewa_pp import families
+from ewa_pp.families.partitions import SOFTPLUS
 from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood.expectation import expected
 from ewa_pp.likelihood.scoring import smooth_log_score
@@ -83,7 +83,7 @@ def test_the_variational_bound_is_below_the_truth(seed, family, scale):
 
 @given(st.floats(-30, 30), st.floats(-3, 3), st.floats(0, 6))
 def test_quadrature_errs_upward(mean, log_sd, log_weight):
-    sd, kernel = 10**log_sd, kernel_of(families.softplus)
+    sd, kernel = 10**log_sd, kernel_of(SOFTPLUS)
     bound = expected(kernel, *np.array([[mean], [sd**2], [10**log_weight]]), d=3)[0, 0]
     kink = np.clip(-mean / sd + np.array([-30, 0, 30]) / sd, -11, 11)
     options = {"points": kink, "epsabs": 1e-13, "epsrel": 1e-12, "limit": 200}
@@ -95,7 +95,7 @@ def test_quadrature_errs_upward(mean, log_sd, log_weight):
 
 @pytest.mark.parametrize(("mean", "sd", "trials"), [(0, 3, 40), (-6, 0.5, 300), (20, 200, 1)])
 def test_smooth_scores_sum_to_just_under_one(mean, sd, trials):
-    k, kernel = np.arange(trials + 1), kernel_of(families.softplus)
+    k, kernel = np.arange(trials + 1), kernel_of(SOFTPLUS)
     scores = [smooth_log_score(kernel, mean, sd, trials, y) for y in k]
     assert 0.998 < np.sum(special.comb(trials, k) * np.exp(scores)) <= 1
 

@@ -11,9 +11,9 @@ from scipy import special, stats
 from threadpoolctl import threadpool_limits
 
 import ewa_pp as ep
-from ewa_pp import families
 from ewa_pp.core import compat
 from ewa_pp.data import validate
+from ewa_pp.families.partitions import EXP, SOFTPLUS
 from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood.glm import GLM
 
@@ -92,12 +92,12 @@ def test_pymc_samples_the_model():
 @given(st.lists(st.floats(-480, 480), min_size=1, max_size=40))
 def test_polynomials_match_the_c_library(values):
     eta = np.array(values)
-    value, slope, curvature = kernel_of(families.softplus).derivatives(eta)
+    value, slope, curvature = kernel_of(SOFTPLUS).derivatives(eta)
     np.testing.assert_allclose(value, np.logaddexp(0, eta), rtol=1e-13, atol=1e-17)
     np.testing.assert_allclose(slope, special.expit(eta), rtol=1e-13, atol=1e-17)
     expected = special.expit(eta) * special.expit(-eta)
     np.testing.assert_allclose(curvature, expected, rtol=1e-13, atol=1e-17)
-    np.testing.assert_allclose(kernel_of(families.exponential).values(eta), np.exp(eta), rtol=1e-12)
+    np.testing.assert_allclose(kernel_of(EXP).values(eta), np.exp(eta), rtol=1e-12)
 
 
 @given(st.integers(0, 10**6), st.sampled_from(["bernoulli", "binomial", "poisson"]))

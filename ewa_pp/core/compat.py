@@ -37,6 +37,11 @@ def pymc() -> Any:
     return import_module("pymc")
 
 
+def tensor() -> Any:
+    """Import `pytensor.tensor`, which is slow enough to be left until a graph is built."""
+    return import_module("pytensor.tensor")
+
+
 def inference_data(groups: Mapping[str, Any]) -> Any:
     """ArviZ's own container, InferenceData or DataTree, of an `xarray.Dataset` for each group."""
     if old_arviz():

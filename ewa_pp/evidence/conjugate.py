@@ -16,7 +16,7 @@ from ewa_pp.core.linalg import (
 )
 from ewa_pp.evidence.posterior import Posterior
 from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.families import Gaussian
+from ewa_pp.families import Family
 from ewa_pp.priors import GaussianPrior
 from ewa_pp.sampling.bridge import CHAINS
 from ewa_pp.sampling.results import Certificate, Draws, Evidence
@@ -29,9 +29,9 @@ class ConjugatePosterior(Posterior):
     that fits it best.
     """
 
-    def __init__(self, problem: Problem, family: Gaussian, prior: GaussianPrior) -> None:
+    def __init__(self, problem: Problem, family: Family, prior: GaussianPrior) -> None:
         super().__init__(problem)
-        self._sigma = family.sigma
+        self._sigma = None if family.free_scale else family.unit
         self._law = prior.law(family, problem.rows)
         self._shape, self._rate = prior.variance_law
         root = self._law.root * (self._sigma or 1.0)

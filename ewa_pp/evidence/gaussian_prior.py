@@ -11,7 +11,6 @@ from ewa_pp.evidence.conjugate import ConjugatePosterior
 from ewa_pp.evidence.estimators import Auto, Bridge, Variational
 from ewa_pp.evidence.posterior import Posterior, posterior_under
 from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.families import Gaussian
 from ewa_pp.optimize import variational
 from ewa_pp.priors import GaussianPrior
 from ewa_pp.sampling import certify
@@ -162,6 +161,6 @@ class SampledPosterior(Posterior):
 @posterior_under.register
 def _(prior: GaussianPrior, problem: Problem) -> Posterior:
     family = problem.family
-    if isinstance(family, Gaussian) and (family.sigma is None or isinstance(problem.method, Auto)):
+    if family.least_squares and (family.free_scale or isinstance(problem.method, Auto)):
         return ConjugatePosterior(problem, family, prior)
     return SampledPosterior(problem, prior.law(family, problem.rows))

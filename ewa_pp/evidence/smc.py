@@ -17,7 +17,7 @@ from ewa_pp.core.linalg import Array, qr_triangle
 from ewa_pp.core.threads import serial_blas
 from ewa_pp.evidence.posterior import posterior_of
 from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.families import Binomial, exponential
+from ewa_pp.families.partitions import EXP
 from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood.scoring import informative, smooth_log_score
 from ewa_pp.sampling.diagnostics import diagnosed, weight_diagnostics
@@ -123,7 +123,7 @@ def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, A
         logs[row + 1] += logs[row]
     top = logs.max(axis=1)
     logs -= top[:, None]
-    weights = kernel_of(exponential).values(logs)
+    weights = kernel_of(EXP).values(logs)
     mass = weights.sum(axis=1)
     size = (mass**2 / np.einsum("ij,ij->i", weights, weights))[1:]
     size[top[1:] < -1e200] = 1.0
@@ -140,7 +140,7 @@ def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, A
     mean = X[:used] @ state.centre + rows.offset[block][:used] + blind.shift
     sd = np.linalg.norm(X[:used] @ state.spread, axis=1)
     coarse = informative(kernel, mean, sd, blind.weight, min(25, count / 16))
-    if isinstance(family, Binomial) and count >= 256:
+    if family.measure == "odds" and count >= 256:
         coarse &= trials[:used] > 1  # this many particles always resolve a coin
     for row in np.flatnonzero(coarse).tolist():
         share = weights[row] / mass[row]

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
+
+from ewa_pp.core import compat
 
 EXP_CEILING = 500.0  # larger arguments give e^500: a loss that no threshold can reach
 
@@ -23,7 +24,7 @@ def _horner(x: Any, coefficients: Sequence[float]) -> Any:
 
 def decay(eta: Any) -> Any:
     """e^−|η| to a relative error of 2e-14, down to a floor of e^−40."""
-    size, centre = pt.abs(eta), 40 / 128
+    pt, size, centre = compat.tensor(), abs(eta), 40 / 128
     x = centre - pt.switch(size < 40.0, size, 40.0) * (1 / 64)
     value = _horner(x, [math.exp(-centre) / math.factorial(k) for k in range(13)])
     for _ in range(6):
@@ -33,14 +34,19 @@ def decay(eta: Any) -> Any:
 
 def positive_part(eta: Any) -> Any:
     """max(η, 0)."""
-    return pt.switch(eta > 0, eta, 0.0)
+    return compat.tensor().switch(eta > 0, eta, 0.0)
 
 
 def softplus(eta: Any) -> Any:
     """log(1 + e^η), by the series log(1 + u) = 2 artanh(u / (2 + u))."""
     u = decay(eta)
     z = u / (2 + u)
-    return positive_part(eta) + z * _horner(pt.sqr(z), [2 / (2 * k + 1) for k in range(15)])
+    return positive_part(eta) + z * _horner(z * z, [2 / (2 * k + 1) for k in range(15)])
+
+
+def softplus_total(eta: Any) -> Any:
+    """Σ softplus over the first axis, with one logarithm. 256 factors in (1, 2] cannot overflow."""
+    return compat.tensor().log((1 + decay(eta)).prod(axis=0)) + positive_part(eta).sum(axis=0)
 
 
 def softplus_slopes(eta: Any) -> tuple[Any, Any]:
@@ -48,12 +54,12 @@ def softplus_slopes(eta: Any) -> tuple[Any, Any]:
     u = decay(eta)
     large = 1 / (1 + u)
     small = u * large
-    return pt.switch(eta > 0, large, small), small * large
+    return compat.tensor().switch(eta > 0, large, small), small * large
 
 
 def exp(eta: Any) -> Any:
     """e^η to a relative error of about 1e-15 max(1, |η|), between e^−500 and e^500."""
-    size = pt.abs(eta)
+    pt, size = compat.tensor(), abs(eta)
     x = pt.switch(size < EXP_CEILING, size, EXP_CEILING) * (1 / 1024)
     # Doubling e^x − 1 keeps the small digits that squaring e^x would lose.
     excess = x * _horner(x, [1 / math.factorial(k + 1) for k in range(13)])

@@ -6,7 +6,7 @@ Graphs are cloned, with the data as constants, so the model itself is never chan
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -97,17 +97,17 @@ def _guarded(log_density: Any, observations: int) -> Any:
     return graph
 
 
-def _batched(graphs: Sequence[Any], parts: Sequence[Any], shapes: Sequence[tuple]) -> tuple:
-    """A matrix of points, and the graphs with a leading axis for it in place of their `parts`."""
-    import pytensor.tensor as pt
+def _batched(
+    graphs: Sequence[Any], parts: Sequence[Any], shapes: Sequence[Any], points: Any
+) -> Any:
+    """The graphs with a leading axis for a matrix of `points`, in place of their `parts`."""
     from pytensor.graph import vectorize_graph
 
-    graphs = _simplified(graphs)
-    points, columns, start = pt.dmatrix("points"), {}, 0
+    graphs, columns, start = _simplified(graphs), {}, 0
     for part, shape in zip(parts, shapes, strict=True):
         block = points[:, start : (start := start + math.prod(shape))]
         columns[part] = block.reshape((points.shape[0], *shape)).astype(part.dtype)
-    return points, vectorize_graph(graphs, columns)
+    return vectorize_graph(graphs, columns)
 
 
 class BatchedModel:
@@ -144,21 +144,20 @@ class BatchedModel:
         self._latents = _detached(latents)
 
         # Stand-ins for the latent variables on their own scale, and their images on the real line.
-        self._own = [variable.type() for variable in latents]
+        stand_ins = [variable.type() for variable in latents]
         images = [
             own if transform is None else transform.forward(own, *variable.owner.inputs)
-            for own, variable, transform in zip(self._own, latents, transforms, strict=True)
+            for own, variable, transform in zip(stand_ins, latents, transforms, strict=True)
         ]
-        self._images = clone_replace(images, dict(zip(latents, self._own, strict=True)))
-        measured = interpret_graph([], _detached([v.shape for v in model.basic_RVs]))()
+        images = clone_replace(images, dict(zip(latents, stand_ins, strict=True)))
+        measured = interpret_graph(lambda: _detached([v.shape for v in model.basic_RVs]))()
         self.shapes = {v.name: tuple(map(int, s)) for v, s in zip(latents, measured, strict=False)}
         self.observations = int(sum(np.prod(shape) for shape in measured[len(latents) :]))
+        build = partial(_batched, images, stand_ins, list(self.shapes.values()))
+        self._forward = interpret_graph(build, 2)
         with np.errstate(all="ignore"):
-            blank = [
-                np.ones(s, v.dtype) for v, s in zip(latents, self.shapes.values(), strict=True)
-            ]
-            found = interpret_graph(self._own, _detached(self._images))(*blank)
-        self._image_shapes = [image.shape for image in found]
+            found = self._forward(np.ones((1, sum(map(math.prod, self.shapes.values())))))
+        self._image_shapes = [image.shape[1:] for image in found]
         self.size = sum(image.size for image in found)
         if self.size > MAX_LATENTS:
             raise InputError(
@@ -184,8 +183,7 @@ class BatchedModel:
             )
 
     def _compiled(self, graphs: Sequence[Any]) -> Compiled:
-        points, outputs = _batched(graphs, self._values, self._image_shapes)
-        return compile_graph([points], outputs)
+        return compile_graph(partial(_batched, graphs, self._values, self._image_shapes), 2)
 
     @cached_property
     def _both(self) -> Compiled:
@@ -216,11 +214,6 @@ class BatchedModel:
         with np.errstate(invalid="ignore"):
             return _or_impossible(np.add(*self.evaluate(points)))
 
-    @cached_property
-    def _forward(self) -> Compiled:
-        points, outputs = _batched(self._images, self._own, list(self.shapes.values()))
-        return interpret_graph([points], outputs)
-
     def points_of(self, variables: Sequence[Array]) -> Array:
         """The points (k, p) for the latent variables on their own scale, each (k, ...)."""
         joined = np.column_stack([np.reshape(part, (len(part), -1)) for part in variables])
@@ -230,13 +223,13 @@ class BatchedModel:
 
     def variables_at(self, points: Array) -> dict[str, Array]:
         """The inverse of `points_of`, by name."""
-        inputs, outputs = _batched(self._backward, self._values, self._image_shapes)
+        build = partial(_batched, self._backward, self._values, self._image_shapes)
         with np.errstate(all="ignore"):
-            return dict(zip(self.shapes, interpret_graph([inputs], outputs)(points), strict=True))
+            return dict(zip(self.shapes, interpret_graph(build, 2)(points), strict=True))
 
     @cached_property
     def _draw(self) -> Compiled:
-        return interpret_graph([], self._latents)
+        return interpret_graph(lambda: self._latents)
 
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
         """Forward draws (size, p), as from `pm.draw`, never from initial values.

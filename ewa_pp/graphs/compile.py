@@ -3,13 +3,19 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ewa_pp.core import compat
 from ewa_pp.core.linalg import Array
 
 Compiled = Callable[..., tuple[Array, ...]]
 
 
-def compile_graph(inputs: Sequence[Any], outputs: Sequence[Any]) -> Compiled:
-    """Compile a graph with no shared variables, through Numba.
+def _graph(build: Callable[..., Sequence[Any]], ranks: Sequence[int]) -> tuple[list, list]:
+    inputs = [compat.tensor().tensor(dtype="float64", shape=(None,) * rank) for rank in ranks]
+    return inputs, list(build(*inputs))
+
+
+def compile_graph(build: Callable[..., Sequence[Any]], *ranks: int) -> Compiled:
+    """Compile through Numba the outputs that `build` makes from inputs of these `ranks`.
 
     The result takes float64 arrays of exactly the inputs' ranks and returns a tuple. It is the
     jitted function itself, without PyTensor's wrapper, whose shared storage is not safe between
@@ -20,14 +26,14 @@ def compile_graph(inputs: Sequence[Any], outputs: Sequence[Any]) -> Compiled:
 
     # That sparse-matrix rewrite makes PyTensor 2 search for a BLAS, and warn, though none is used.
     mode = pytensor.compile.get_mode("NUMBA").excluding("local_usmm")
-    function = pytensor.function(list(inputs), list(outputs), mode=mode, on_unused_input="ignore")
+    function = pytensor.function(*_graph(build, ranks), mode=mode, on_unused_input="ignore")
     jitted = function.vm.jit_fn
     jitted.targetoptions["nogil"] = True
     return jitted
 
 
-def interpret_graph(inputs: Sequence[Any], outputs: Sequence[Any]) -> Compiled:
+def interpret_graph(build: Callable[..., Sequence[Any]], *ranks: int) -> Compiled:
     """A graph that NumPy evaluates node by node: for light work, where compiling would not pay."""
     from pymc.pytensorf import compile
 
-    return compile(list(inputs), list(outputs), mode="FAST_COMPILE", on_unused_input="ignore")
+    return compile(*_graph(build, ranks), mode="FAST_COMPILE", on_unused_input="ignore")

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp import families
+from ewa_pp.core import compat
 from ewa_pp.core.errors import InputError
 from ewa_pp.core.linalg import Array, tiles
 from ewa_pp.core.threads import run_tasks
+from ewa_pp.families import Family
+from ewa_pp.families.partitions import LogPartition
 from ewa_pp.graphs.compile import Compiled, compile_graph
 
-_TILE_ROWS = 256  # a product of this many factors in (1, 2] cannot overflow
+_TILE_ROWS = 256  # the most that `LogPartition.total` takes
 _TILE_PARTICLES = 256
 _TASK_ROWS = 2048
 
@@ -27,62 +29,41 @@ def _plain(values: Array) -> Array:
 class Kernel:
     """ψ, its derivatives, and its sums over rows for many particles at once."""
 
-    def __init__(self, psi: families.Expression) -> None:
+    def __init__(self, psi: LogPartition) -> None:
         self.psi = psi
 
-    def _value(self, eta: Any) -> Any:
-        from ewa_pp.families import polynomials
-
-        if self.psi is families.softplus:
-            return polynomials.softplus(eta)
-        return polynomials.exp(eta) if self.psi is families.exponential else self.psi(eta)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return kernel_of, (self.psi,)  # another process compiles its own
 
     @cached_property
     def _values(self) -> Compiled:
-        import pytensor.tensor as pt
-
-        eta = pt.dvector("eta")
-        return compile_graph([eta], [self._value(eta)])
+        return compile_graph(lambda eta: [self.psi.value(eta)], 1)
 
     @cached_property
     def _derivatives(self) -> Compiled:
-        import pytensor.tensor as pt
+        def graph(eta: Any) -> list[Any]:
+            value, grad = self.psi.value(eta), compat.tensor().grad
+            if self.psi.slopes:
+                return [value, *self.psi.slopes(eta)]
+            slope = grad(value.sum(), eta)
+            return [value, slope, grad(slope.sum(), eta, disconnected_inputs="ignore")]
 
-        from ewa_pp.families import polynomials
+        return compile_graph(graph, 1)
 
-        eta = pt.dvector("eta")
-        value = self._value(eta)
-        if self.psi is families.softplus:
-            slope, curvature = polynomials.softplus_slopes(eta)
-        elif self.psi is families.exponential:
-            slope = curvature = value
-        else:
-            slope = pt.grad(value.sum(), eta)
-            curvature = pt.grad(slope.sum(), eta, disconnected_inputs="ignore")
-        return compile_graph([eta], [value, slope, curvature])
+    def _tile(self, total: Any) -> Compiled:
+        def graph(X: Any, shift: Any, weight: Any, thetas: Any) -> list[Any]:
+            eta = X @ thetas + shift[:, None]
+            return [total(eta) if total else weight @ self.psi.value(eta)]
 
-    def _tile_graph(self, unit_softplus: bool) -> Compiled:
-        import pytensor.tensor as pt
-
-        from ewa_pp.families import polynomials
-
-        X, thetas = pt.dmatrix("X"), pt.dmatrix("thetas")
-        shift, weight = pt.dvector("shift"), pt.dvector("weight")
-        eta = X @ thetas + shift[:, None]
-        if unit_softplus:  # one logarithm for the whole tile
-            total = pt.log(pt.prod(1 + polynomials.decay(eta), axis=0))
-            total += polynomials.positive_part(eta).sum(axis=0)
-        else:
-            total = weight @ self._value(eta)
-        return compile_graph([X, shift, weight, thetas], [total])
+        return compile_graph(graph, 2, 1, 1, 2)
 
     @cached_property
     def _weighted_tile(self) -> Compiled:
-        return self._tile_graph(unit_softplus=False)
+        return self._tile(None)
 
     @cached_property
-    def _bernoulli_tile(self) -> Compiled:
-        return self._tile_graph(unit_softplus=True)
+    def _unit_tile(self) -> Compiled:
+        return self._tile(self.psi.total)
 
     def values(self, eta: Array) -> Array:
         """ψ(η), for η of any shape."""
@@ -99,8 +80,8 @@ class Kernel:
         X is (n, d), `shift` and `weight` are (n,), and `thetas` is (k, d). The work is cut into
         the same tiles on any number of threads, so the result does not depend on that number.
         """
-        unit = self.psi is families.softplus and bool((weight == 1).all())
-        graph = self._bernoulli_tile if unit else self._weighted_tile
+        unit = self.psi.total is not None and bool((weight == 1).all())
+        graph = self._unit_tile if unit else self._weighted_tile
 
         def work(task: tuple[slice, slice]) -> Array:
             rows, particles = task
@@ -132,14 +113,14 @@ class Kernel:
 
 
 @lru_cache(maxsize=64)
-def kernel_of(psi: families.Expression) -> Kernel:
+def kernel_of(psi: LogPartition) -> Kernel:
     """The kernel of ψ, shared by all its users."""
     return Kernel(psi)
 
 
-def check_family(family: families.Family, y: Array) -> None:
+def check_family(family: Family, y: Array) -> None:
     """Refuse a user's ψ that is visibly not convex, and outcomes y (n,) that it cannot produce."""
-    if not isinstance(family, families.ExponentialFamily):
+    if family.psi.vetted:
         return
     kernel, grid = kernel_of(family.psi), np.linspace(-20, 20, 801)
     try:

@@ -3,9 +3,9 @@
 The variational law is cut to a ball that holds all but 1e-12 of it. What has to be bounded is then
 E[f(z); |z| ≤ r], for the convex and non-negative f(z) = ψ(m + sz) − ψ(m) − ψ'(m) s z:
 
-* exp and the square have closed forms;
+* some ψ have a closed form;
 * for any convex ψ, the chords between fixed nodes lie above f;
-* for softplus and small s, a few Gauss-Hermite nodes do, once their remainder is added.
+* for small s, a few Gauss-Hermite nodes do, once a known remainder is added.
 """
 
 import math
@@ -14,7 +14,6 @@ from functools import cache
 import numpy as np
 from scipy.special import chdtri, ndtr
 
-from ewa_pp import families
 from ewa_pp.core.linalg import Array, tiles
 from ewa_pp.graphs import Kernel
 
@@ -29,15 +28,6 @@ def hermite_rule(order: int) -> Rule:
     """Gauss-Hermite nodes and weights for the standard normal."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(order)
     return nodes, weights / weights.sum()
-
-
-def hermite_remainder(order: int) -> float:
-    """C such that the rule's error for softplus is at most C s^(2 order).
-
-    The error is f⁽²ᵏ⁾(ξ) k!/(2k)!. The logistic function's poles at odd multiples of iπ give
-    |softplus⁽ʲ⁾| ≤ 2 (j − 1)! Σ_odd (πi)^−j, and for j ≥ 4 that sum is below 1.02 π^−j.
-    """
-    return 1.02 * math.factorial(order) / order / math.pi ** (2 * order)
 
 
 @cache
@@ -72,17 +62,15 @@ def expected(kernel: Kernel, mean: Array, variance: Array, weight: Array, d: int
 
     `mean`, `variance` and the rows' `weight` are (m,); d is the number of coefficients.
     """
-    if kernel.psi is families.exponential:
-        return np.broadcast_to(kernel.derivatives(mean + variance / 2)[0], (3, len(mean)))
-    if kernel.psi is families.half_square:
-        return np.stack([0.5 * (mean**2 + variance), mean, np.ones(len(mean))])
-    if kernel.psi is not families.softplus:
+    if kernel.psi.smoothed:
+        return kernel.psi.smoothed(mean, variance)
+    if not kernel.psi.hermite_remainder:
         return _apply(kernel, chord_rule(d), mean, variance)
     result = np.empty((3, len(mean)))
     left = np.arange(len(mean))
     for order in (2, 4, 10):
         v = variance[left]
-        remainder = hermite_remainder(order) * np.minimum(v, 100.0) ** order
+        remainder = kernel.psi.hermite_remainder(order) * np.minimum(v, 100.0) ** order
         fits = weight[left] * remainder <= _REMAINDER_BUDGET / len(mean)
         fits &= v < 100.0
         if fits.any():

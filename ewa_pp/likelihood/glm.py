@@ -7,7 +7,7 @@ import numpy as np
 
 from ewa_pp.core.linalg import Array, gram, tiles
 from ewa_pp.data import Rows
-from ewa_pp.families import Family, Gaussian
+from ewa_pp.families import Family
 from ewa_pp.graphs import Kernel, kernel_of
 
 _POOL_FROM = 64
@@ -32,11 +32,11 @@ class GLM:
     def of(cls, family: Family, rows: Rows) -> "GLM":
         """The loss of `rows`: d + 1 rows for the Gaussian family, else with repeats pooled."""
         kernel = kernel_of(family.psi)
-        if isinstance(family, Gaussian):
+        if family.least_squares:
             R = rows.least_squares()
             terms = family.terms(R[:, -1], np.ones(len(R)))
             # With unknown variance the loss is RSS/2, and a constant would swamp a small one.
-            level = rows.n * float(terms.constant[0]) if family.sigma else 0.0
+            level = 0.0 if family.free_scale else rows.n * float(terms.constant[0])
             return cls(kernel, R[:, :-1], *terms[:3], level)
         shift, weight, target, constant = family.terms(rows.y, rows.trials)
         loss = cls(kernel, rows.X, shift + rows.offset, weight, target, float(constant.sum()))

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, expit
+from scipy.special import chdtrc
 
-from ewa_pp.families import Bernoulli, Binomial, Gaussian, NegativeBinomial, Poisson
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.record import Record
 from ewa_pp.priors import GaussianPrior
@@ -44,22 +43,13 @@ class Dispersion(NamedTuple):
 def dispersion(sequence: ConfidenceSequence) -> Dispersion | None:
     """The outcomes' variance against the model's, where the family fixes it and rows allow."""
     family, rows = sequence.family, sequence.rows
-    if not rows.n or isinstance(family, Bernoulli):
+    if not rows.n or family.binary:
         return None
     eta = rows.X @ sequence.confidence_set().center + rows.offset
-    # Each variance is v0 + v1 μ + v2 μ².
-    if isinstance(family, Binomial) and rows.trials.max() > 1:
-        mean, v0, v1, v2 = rows.trials * expit(eta), 0.0, 1.0, -1 / np.maximum(rows.trials, 1)
-    elif isinstance(family, Poisson | NegativeBinomial):
-        extra = 1 / getattr(family, "dispersion", math.inf)
-        mean, v0, v1, v2 = np.exp(np.minimum(eta, 100.0)), 0.0, 1.0, np.array(extra)
-    elif isinstance(family, Gaussian) and family.sigma is not None:
-        mean, v0, v1, v2 = eta, family.sigma**2, 0.0, np.array(0.0)
-    else:
-        return None
     freedom = int((rows.trials > 0).sum()) - sequence.snapshot.geometry.rank
-    if freedom < 1:
+    if freedom < 1 or (function := family.variance(eta, rows.trials)) is None:
         return None
+    mean, v0, v1, v2 = function
     residual, variance = rows.y - mean, np.maximum(v0 + mean * (v1 + v2 * mean), 1e-100)
     pearson = float(np.sum(residual**2 / variance))
     # Pearson's statistic is far from chi-squared when events are rare, so a score test must agree.
@@ -80,16 +70,7 @@ def _overdispersion(sequence: ConfidenceSequence) -> Iterator[Notice]:
     found, family = dispersion(sequence), sequence.family
     if found is None or not found.excessive:
         return
-    if isinstance(family, Gaussian):
-        remedy = "Leave sigma out, so that the variance is estimated."
-    elif isinstance(family, Binomial):
-        remedy = "Add the covariates that tell the rows apart, or give one row to each unit."
-    else:
-        remedy = (
-            "Use NegativeBinomial(dispersion=...), or --family negative_binomial --dispersion D, "
-            f"with D fixed in advance. These rows suggest {found.suggestion:.2g}, but a value "
-            "taken from them is valid only for later rows."
-        )
+    remedy = family.remedy.format(dispersion=found.suggestion)
     text = (
         f"Overdispersion: the outcomes' variance is {found.ratio:.3g} times what the "
         f"{family.name.replace('_', ' ')} model allows. The model fails, and with it the "

@@ -9,7 +9,6 @@ import pandas as pd
 
 import ewa_pp
 from ewa_pp import progress
-from ewa_pp.families import Binomial
 from ewa_pp.monitor import checks, wording
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Reading, read_contrast, track
 from ewa_pp.monitor.record import Record
@@ -23,12 +22,8 @@ Row = dict[str, Any]
 
 def ratio_name(record: Record) -> str | None:
     """What exp(coefficient) is called, if it is a ratio. Without an intercept it need not be."""
-    family = record.settings.family
-    if () not in record.design.terms:
-        return None
-    return (
-        "odds_ratio" if isinstance(family, Binomial) else "rate_ratio" if family.log_link else None
-    )
+    measure = record.settings.family.measure
+    return f"{measure}_ratio" if measure != "mean" and () in record.design.terms else None
 
 
 def _rows(record: Record, readings: Sequence[Reading], kind: str, is_ratio: bool) -> list[Row]:

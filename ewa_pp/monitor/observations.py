@@ -8,7 +8,7 @@ import numpy as np
 from ewa_pp.core.errors import InputError
 from ewa_pp.core.linalg import Array
 from ewa_pp.data import MAX_LOG_EXPOSURE
-from ewa_pp.families import MAX_COUNT, Bernoulli
+from ewa_pp.families.base import COUNT, is_count
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.tables.cells import (
     Place,
@@ -28,8 +28,7 @@ _OBVIOUS = {"1": "0", "true": "false", "yes": "no", "y": "n", "success": "failur
 
 
 def _labelled_outcome(settings: Settings, design: Design) -> str | None:
-    binary = isinstance(settings.family, Bernoulli)
-    return expression(design.outcome).column if binary else None
+    return expression(design.outcome).column if settings.family.binary else None
 
 
 def design_of(settings: Settings, header: list[str]) -> Design:
@@ -133,8 +132,7 @@ def observe(settings: Settings, design: Design, table: Table, place: Place) -> O
     trials = None
     if settings.trials is not None:
         trials = cells[settings.trials]
-        whole = (trials >= 0) & (trials <= MAX_COUNT) & (trials == np.round(trials))
-        require(whole, settings.trials, trials, f"a whole number from 0 to {MAX_COUNT:.0e}", where)
+        require(is_count(trials), settings.trials, trials, COUNT, where)
     possible = family.allows(y, np.ones(size(cells)) if trials is None else trials)
     require(possible, outcome.name, y, f"{family.outcomes} for the {family.name} family", where)
     if settings.exposure is None:

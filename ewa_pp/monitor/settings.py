@@ -45,7 +45,7 @@ class Settings:
             raise InputError(f"trials belong to the binomial family, not to {name}")
         if self.exposure is not None and not self.family.log_link:
             raise InputError(f"an exposure belongs to a family of counts, not to {name}")
-        if self.success is not None and not isinstance(self.family, families.Bernoulli):
+        if self.success is not None and not self.family.binary:
             raise InputError(f"a success level belongs to the bernoulli family, not to {name}")
 
     def sequence(
@@ -86,7 +86,7 @@ def _class(name: str) -> type:
 
 def _encoded(setting: str, value: Any) -> dict[str, Any]:
     for kind, (name, arguments) in _KINDS[setting].items():
-        if type(value).__name__ == name and type(value) is _class(name):
+        if type(value) is _class(name) or (name == "Gaussian" and value == families.Gaussian()):
             return {"name": kind} | {a: np.asarray(getattr(value, a)).tolist() for a in arguments}
     raise InputError(
         f"a monitor whose {setting} is a {type(value).__name__} cannot be saved: it holds your "

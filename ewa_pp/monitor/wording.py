@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from ewa_pp.families import Binomial
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.record import Record
 from ewa_pp.sets.likelihood import anytime_guarantee
@@ -117,11 +116,9 @@ def _about(record: Record, name: str, row: Mapping[str, Any], ratio: str | None)
     way = "higher" if ends[0] > 0 else "lower"
     if subject.startswith("the term"):
         claim = f"{subject} is {'above' if ends[0] > 0 else 'below'} zero"
-    elif isinstance(settings.family, Binomial):
-        claim = f"{subject} goes with {way} odds of {outcome}"
     else:
-        measure = "rate" if settings.family.log_link else "mean"
-        claim = f"{subject} goes with a {way} {measure} of {outcome}"
+        article = "a " * (settings.family.measure != "odds")
+        claim = f"{subject} goes with {article}{way} {settings.family.measure} of {outcome}"
     first = int((track(record.readings(name))["p_value"] <= settings.delta).argmax())
     when = f" first at look {first + 1}, after {counted(record.looks[first].n, 'row')}"
     text = f"{claim}: {figures}. A zero effect was excluded{when * (len(record.looks) > 1)}"

@@ -9,17 +9,11 @@ import math
 
 import numpy as np
 
-from ewa_pp import families
 from ewa_pp.core.linalg import Array
 from ewa_pp.likelihood.glm import GLM
 
 TIE = 1e-4  # supports closer than this share of the set's reach count as equal
 _GRID = np.linspace(0, 1, 33)
-_THIRD_DERIVATIVE: dict[families.Expression, float] = {
-    families.softplus: 1.0,
-    families.exponential: 1.0,
-    families.half_square: 0.0,
-}
 
 
 def _model_optimum(
@@ -105,7 +99,7 @@ def undominated(
     room = level - local[0][0]
     if not room > 0:
         return live
-    roughness = _THIRD_DERIVATIVE.get(loss.kernel.psi, math.inf)
+    roughness = loss.kernel.psi.self_concordance
     roughness *= math.sqrt(np.einsum("ij,ij->i", loss.X, loss.X).max(initial=0.0))
     holder = int(np.argmax(directions @ start))
     floor, tie = float(directions[holder] @ start), 0.0

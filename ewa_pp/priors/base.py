@@ -5,7 +5,7 @@ from typing import Any
 
 from ewa_pp.core.errors import AssumptionError
 from ewa_pp.data import Rows
-from ewa_pp.families import Family, unknown_variance
+from ewa_pp.families import Family
 
 
 class Prior(ABC):
@@ -18,7 +18,7 @@ class Prior(ABC):
 
     def check(self, family: Family) -> None:
         """Refuse a family that this prior cannot serve."""
-        if unknown_variance(family):
+        if family.free_scale:
             raise AssumptionError(
                 f"{type(self).__name__} says nothing about the noise variance: use "
                 "Gaussian(sigma=...), or a NormalInverseGamma prior"

@@ -11,7 +11,7 @@ from ewa_pp.core import compat
 from ewa_pp.core.errors import AssumptionError, InputError, check_positive
 from ewa_pp.core.linalg import Array, MultivariateNormal, as_floats, invert_triangle, qr_triangle
 from ewa_pp.data import Rows
-from ewa_pp.families import Family, Gaussian, unknown_variance
+from ewa_pp.families import Family
 from ewa_pp.priors.base import Prior
 
 SCALE_RANGE = (1e-30, 1e30)
@@ -37,7 +37,7 @@ class GaussianPrior(Prior):
 
     def variables(self, family: Family, rows: Rows) -> tuple[Any, Any]:
         pm, law, sigma = compat.pymc(), self.law(family, rows), None
-        if unknown_variance(family):
+        if family.free_scale:
             sigma = pm.math.sqrt(pm.InverseGamma("variance", *self.variance_law))
         unit = 1.0 if sigma is None else sigma
         if not np.triu(law.root, 1).any():
@@ -138,7 +138,7 @@ class Normal(_Explicit):
 
     def describe(self, family: Family) -> str:
         spread = "the given covariance" if self.scale is None else f"scale {_words(self.scale)}"
-        unit = ", in noise standard deviations" if unknown_variance(family) else ""
+        unit = ", in noise standard deviations" if family.free_scale else ""
         return f"normal with mean {_words(self.mean)} and {spread}{unit}"
 
 
@@ -176,7 +176,7 @@ class NormalInverseGamma(_Explicit):
         return self.shape, self.rate
 
     def check(self, family: Family) -> None:
-        if not unknown_variance(family):
+        if not family.free_scale:
             raise AssumptionError(
                 'NormalInverseGamma is for family="gaussian" with unknown variance; '
                 f"use Normal for {family}"
@@ -197,14 +197,8 @@ class DefaultPrior(GaussianPrior):
     Gaussian outcomes these are 1000 σ and 25 σ. With no intercept, all take the level's scale.
     """
 
-    @staticmethod
-    def _scales(family: Family) -> tuple[float, float]:
-        if isinstance(family, Gaussian):
-            return 1000 * (family.sigma or 1.0), 25 * (family.sigma or 1.0)
-        return 10.0, 2.5
-
     def law(self, family: Family, rows: Rows) -> MultivariateNormal:
-        level, slope = self._scales(family)
+        level, slope = (scale * family.unit for scale in family.prior_scales)
         if rows.n == 0 or rows.X[0, 0] != 1:
             return MultivariateNormal(np.zeros(rows.d), np.eye(rows.d) / level)
         root = np.eye(rows.d) / slope
@@ -212,8 +206,8 @@ class DefaultPrior(GaussianPrior):
         return MultivariateNormal(np.zeros(rows.d), root)
 
     def describe(self, family: Family) -> str:
-        level, slope = self._scales(family)
-        unit = ", in noise standard deviations" if unknown_variance(family) else ""
+        level, slope = (scale * family.unit for scale in family.prior_scales)
+        unit = ", in noise standard deviations" if family.free_scale else ""
         return (
             f"default: normal with scale {level:g} on the first row's linear predictor and "
             f"{slope:g} on each slope{unit}"

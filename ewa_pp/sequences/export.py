@@ -11,7 +11,6 @@ from ewa_pp.core.errors import InputError
 from ewa_pp.core.linalg import Array, tiles
 from ewa_pp.evidence import Posterior, Problem
 from ewa_pp.evidence.problem import Stream
-from ewa_pp.families import unknown_variance
 from ewa_pp.graphs import kernel_of
 from ewa_pp.sequences.snapshot import Snapshot
 
@@ -73,7 +72,7 @@ def to_arviz(snapshot: Snapshot, names: Sequence[str], log_likelihood: bool | No
     if log_likelihood is None:
         log_likelihood = draws.log_density.size * problem.rows.n <= MAX_POINTWISE
     if log_likelihood:
-        variance = variables["variance"][1].ravel() if unknown_variance(problem.family) else None
+        variance = variables["variance"][1].ravel() if problem.family.free_scale else None
         logs = _pointwise(problem, variables["theta"][1].reshape(-1, len(names)), variance)
         groups["log_likelihood"] = {"y": ((*_DRAW, "row"), logs.reshape(*grid, -1))}
     about = {"inference_library": "ewa_pp", "inference_library_version": ewa_pp.__version__}

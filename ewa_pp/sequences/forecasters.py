@@ -10,7 +10,7 @@ from ewa_pp.core.errors import AssumptionError, check_integer
 from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows
 from ewa_pp.evidence import SMC, Problem, smc
-from ewa_pp.families import Family, as_family, unknown_variance
+from ewa_pp.families import Family, as_family
 from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import variational
 from ewa_pp.priors import GaussianPrior, Prior, as_prior
@@ -37,7 +37,7 @@ class Forecaster(Protocol):
 def known_likelihood(family: str | Family) -> Family:
     """The family, provided that θ alone determines its likelihood."""
     family = as_family(family)
-    if unknown_variance(family):
+    if family.free_scale:
         raise AssumptionError("a forecaster of θ needs a known variance: use Gaussian(sigma=...)")
     return family
 

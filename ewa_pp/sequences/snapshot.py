@@ -16,7 +16,6 @@ from ewa_pp.evidence.conjugate import ConjugatePosterior
 from ewa_pp.evidence.estimators import SMC
 from ewa_pp.evidence.posterior import Posterior, posterior_of
 from ewa_pp.evidence.problem import Problem
-from ewa_pp.families import unknown_variance
 from ewa_pp.optimize import Geometry
 from ewa_pp.sampling.results import Certificate, Evidence
 
@@ -34,7 +33,7 @@ class Snapshot:
 
     def _advanced(self, problem: Problem) -> "Snapshot":
         method = problem.method
-        if not isinstance(method, SMC) or unknown_variance(problem.family) or not problem.rows.n:
+        if not isinstance(method, SMC) or problem.family.free_scale or not problem.rows.n:
             return Snapshot(problem)
         particles = self.particles or smc.start(problem, method.particles)
         return Snapshot(problem, smc.advance(particles, problem))

@@ -7,7 +7,7 @@ import numpy as np
 from ewa_pp.core.errors import AssumptionError, InputError
 from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows
-from ewa_pp.families import Family, Gaussian, NegativeBinomial
+from ewa_pp.families import Family
 from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets.base import ConfidenceSet
@@ -30,9 +30,9 @@ def algorithmic_set(
     """
     if not isinstance(a, float) or not 0 < a < 1:
         raise InputError(f"a must lie strictly between 0 and 1, not {a!r}")
-    if isinstance(family, NegativeBinomial):
+    if not family.canonical:
         raise AssumptionError(
-            "the algorithmic set needs a canonical link, which the negative binomial lacks"
+            f"the algorithmic set needs a canonical link, which {family.name} lacks"
         )
     kernel, terms = geometry.loss.kernel, family.terms(rows.y, rows.trials)
     own = predictions + rows.offset + terms.shift
@@ -41,7 +41,7 @@ def algorithmic_set(
     threshold = float(a * (paid - least)) - math.log(delta)
     guarantee = anytime_guarantee(family, delta)
     guarantee += " So was a. The set is centred on the learner's predictions."
-    if isinstance(family, Gaussian):
+    if family.least_squares:
         squares = GLM(kernel, rows.X, -predictions, a * (1 - a) * terms.weight, terms.target, 0.0)
         ellipsoid = Geometry(squares)
         region = Region(ellipsoid, ellipsoid.whitened, threshold)

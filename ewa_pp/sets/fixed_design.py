@@ -10,12 +10,8 @@ from ewa_pp.core.errors import AssumptionError, InputError, check_delta, check_p
 from ewa_pp.core.linalg import Array, MultivariateNormal, gram, psd_solve
 from ewa_pp.data import Rows, validate
 from ewa_pp.families import (
-    Binomial,
-    ExponentialFamily,
     Family,
-    Gaussian,
     as_family,
-    unknown_variance,
 )
 from ewa_pp.graphs import check_family, kernel_of
 from ewa_pp.likelihood.glm import GLM
@@ -97,15 +93,15 @@ def _closed_form(family: Family, rows: Rows, delta: float, bound: float | None) 
             f"there is no closed-form set, because the curvature of this {family.name} loss has no "
             'known bound; use bound="exact"'
         )
-    if bound is None and not isinstance(family, Gaussian):
+    if bound is None and not family.least_squares:
         raise AssumptionError(
             f"the closed-form set for the {family.name} family needs max_predictor, a known bound "
             'on |⟨θ, x⟩| over the rows; bound="exact" needs none'
         )
     loss, basis, convexity = GLM.of(family, rows), _design_basis(family, rows), family.smoothness
-    if bound is not None and not isinstance(family, Gaussian):
+    if bound is not None and not family.least_squares:
         convexity = float(loss.kernel.derivatives(np.linspace(-bound, bound, 4001))[2].min())
-        convexity *= 0.999 if isinstance(family, ExponentialFamily) else 1.0  # between the nodes
+        convexity *= 1.0 if family.psi.vetted else 0.999  # between the nodes
     if not convexity > 1e-15 * family.smoothness:
         raise AssumptionError(f"the loss is not strongly convex within max_predictor = {bound:g}")
     centre, error = _constrained_mle(loss, rows, basis, bound or math.inf)
@@ -134,7 +130,7 @@ def _exact(family: Family, rows: Rows, delta: float) -> ConfidenceSet | Membersh
     radius, square = gaussian_radius(rank, delta)
     text = _guarantee(family, rows, delta, "Each θ is tested against a prior centred on itself.")
     whole = _convex(geometry, geometry.minimum.value + geometry.minimum.gap + radius, text)
-    if isinstance(family, Gaussian) or not rank:
+    if family.least_squares or not rank:
         return whole
     moving, blind = loss.rebased(basis), family.terms(np.zeros(rows.n), rows.trials)
 
@@ -151,7 +147,7 @@ def _exact(family: Family, rows: Rows, delta: float) -> ConfidenceSet | Membersh
 
 
 def _nml(family: Family, rows: Rows, delta: float) -> ConfidenceSet:
-    if not isinstance(family, Binomial):
+    if family.measure != "odds":
         raise AssumptionError(
             f"the nml set is for bernoulli and binomial outcomes; for {family.name} the Shtarkov "
             'sum need not be finite. Use bound="exact"'
@@ -201,7 +197,7 @@ def fixed_design_set(
     check_family(family, rows.y)
     if bound not in ("closed_form", "exact", "nml"):
         raise InputError(f'bound must be "closed_form", "exact" or "nml", not {bound!r}')
-    if unknown_variance(family):
+    if family.free_scale:
         raise AssumptionError("a fixed-design set needs a known variance: use Gaussian(sigma=...)")
     limit = None if max_predictor is None else check_positive("max_predictor", max_predictor)
     if bound == "closed_form":

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from ewa_pp.families import ExponentialFamily, Family, Gaussian, unknown_variance
+from ewa_pp.families import Family
 from ewa_pp.optimize import Region
 from ewa_pp.priors import DefaultPrior, GaussianPrior
 from ewa_pp.sequences.snapshot import Snapshot
@@ -85,7 +85,7 @@ def _prior_precision(snapshot: Snapshot, j: int) -> float:
     if isinstance(prior, DefaultPrior) or not isinstance(prior, GaussianPrior):
         return 1.0
     variance = float(np.sum(prior.law(family, snapshot.problem.rows).factor[j] ** 2))
-    return 1 / variance / (1.0 if unknown_variance(family) else family.smoothness)
+    return 1 / variance / (1.0 if family.free_scale else family.smoothness)
 
 
 def _sequential_t(
@@ -93,7 +93,7 @@ def _sequential_t(
 ) -> SequentialT:
     geometry, family = snapshot.geometry, snapshot.problem.family
     axis, bound = np.eye(1, geometry.loss.d, j)[0], norm_bound or math.inf
-    known = not unknown_variance(family)
+    known = not family.free_scale
     freedom = math.inf if known else snapshot.problem.rows.n - geometry.rank
     noise = 1.0 if known else 2 * geometry.minimum.value / max(freedom, 1)
     if not geometry.estimable(axis) or freedom < 1 or not noise > 0:
@@ -105,8 +105,8 @@ def _sequential_t(
 
 
 def _has_mixture(family: Family) -> bool:
-    """Whether |ψ'''| ≤ ψ'' is known to hold, with no scale left to learn."""
-    return not (unknown_variance(family) or isinstance(family, ExponentialFamily))
+    """Whether the family opts in to |ψ'''| ≤ c ψ'', with no scale left to learn."""
+    return math.isfinite(family.psi.self_concordance) and not family.free_scale
 
 
 def focus_on(
@@ -120,7 +120,7 @@ def focus_on(
 ) -> tuple[Focused, tuple[Rule, ...]]:
     """Coefficient j at its share `delta`, and the steering `rules` brought up to date."""
     family, rows, geometry = snapshot.problem.family, snapshot.problem.rows, snapshot.geometry
-    if oblivious and isinstance(family, Gaussian):
+    if oblivious and family.least_squares:
         return _sequential_t(snapshot, j, delta, norm_bound), rules
     certificate = snapshot.certificate
     if not _has_mixture(family):  # one joint set serves every focus term, at the whole of δ
@@ -140,7 +140,7 @@ def focused_guarantee(
     family: Family, delta: float, norm_bound: float | None, oblivious: bool
 ) -> str:
     """The promise of the focused intervals, in words."""
-    closed_form = oblivious and isinstance(family, Gaussian)
+    closed_form = oblivious and family.least_squares
     design = (
         "any stopping rule, provided that no covariate depends on earlier outcomes"
         if closed_form

@@ -2,8 +2,8 @@
 
 With K(θ) = L(θ) less the certified loss, and g_s(θ) the fall in L when every η_t moves by s z_t,
 exp(K) and exp(g_s) are supermartingales at the truth. g_s is not convex, but since
-ψ''(η + u) ≤ e^|u| ψ''(η), the average F_s = (g_s + λ K)/(1 + λ) is, for λ = e^|s| − 1. By the AM-GM
-inequality exp(F_s) is at most the same average of the two, so Ville's inequality covers
+ψ''(η + u) ≤ e^c|u| ψ''(η), the average F_s = (g_s + λ K)/(1 + λ) is, for λ = e^c|s| − 1. By the
+AM-GM inequality exp(F_s) is at most the same average of the two, so Ville's inequality covers
 G = log(w_0 e^K + Σ w_k e^F_k), which is convex too.
 """
 
@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 
 from ewa_pp.core.linalg import Array, gram
 from ewa_pp.data import Rows
-from ewa_pp.families import Family, Gaussian
+from ewa_pp.families import Family
 from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood.glm import GLM
 
@@ -51,9 +51,8 @@ class Mixture:
         wide = np.column_stack([rows.X, z])
         both = GLM(kernel_of(family.psi), wide, shift + rows.offset, weight, target, level).pooled()
         loss, z = both.rebased(np.vstack([basis, np.zeros(rows.d)])), both.X[:, -1].copy()
-        if isinstance(family, Gaussian):  # g_s is linear in θ, and needs no help from K
-            return cls(loss, z, STEPS * (family.sigma or 1.0), np.ones(len(STEPS)))
-        return cls(loss, z, STEPS, np.exp(-np.abs(STEPS)))
+        steps = STEPS * family.unit
+        return cls(loss, z, steps, np.exp(-family.psi.self_concordance * np.abs(steps)))
 
     def _logs(self, point: Array) -> Array:
         """log(w_0 e^K), and then each log(w_k e^F_k), shape (k + 1,)."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from ewa_pp.core.linalg import Array, gram, psd_solve
 from ewa_pp.data import Rows
-from ewa_pp.families import Family, Gaussian
+from ewa_pp.families import Family
 from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, Penalised, minimise
@@ -29,7 +29,7 @@ class Rule(NamedTuple):
 
 def _information(family: Family, rows: Rows) -> tuple[Array, Array]:
     """The distinct rows (m, d), and each one's curvature (m,) at a lightly shrunk fit."""
-    if isinstance(family, Gaussian):
+    if family.least_squares:
         return rows.X, rows.trials
     geometry = Geometry(GLM.of(family, rows))
     loss = geometry.whitened
@@ -60,7 +60,7 @@ def _fit(family: Family, rows: Rows, j: int) -> Array:
     if not squares > 1e-12 * float(weight @ column**2):
         return np.zeros(rows.d)
     # Convexity costs about this many nats, over the root of the information in z.
-    price = 0.0 if isinstance(family, Gaussian) else rows.d * (1 + 0.5 * math.log1p(total))
+    price = 0.0 if family.least_squares else rows.d * (1 + 0.5 * math.log1p(total))
     largest = float(np.abs(plain).max())
     best, narrowest = np.zeros(rows.d), math.inf
     for clip in sorted({min(c * math.sqrt(squares / total), largest) for c in _CLIPS})[::-1]:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ewa_pp.core.linalg import LOG_2PI, Array, as_floats
 from ewa_pp.evidence import Certificate
-from ewa_pp.families import Family, unknown_variance
+from ewa_pp.families import Family
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets.base import ConfidenceSet, Contrast, as_vectors
 
@@ -60,7 +60,7 @@ def likelihood_set(
     threshold = certificate.threshold(delta)
     guarantee = anytime_guarantee(family, delta, norm_bound)
     guarantee += f" The threshold comes from {certificate.source}."
-    if not unknown_variance(family) or n == 0:
+    if not family.free_scale or n == 0:
         region = Region(geometry, geometry.whitened, threshold, norm_bound)
         return ConfidenceSet(region, threshold, guarantee, names)
     # Here the geometry's loss is RSS/2.

@@ -12,7 +12,7 @@ from scipy.special import ndtri
 from ewa_pp.core.linalg import Array, psd_solve
 from ewa_pp.data import Rows
 from ewa_pp.evidence import Method
-from ewa_pp.families import Family, unknown_variance
+from ewa_pp.families import Family
 from ewa_pp.priors import Prior
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sequences.conversion import ForecasterSequence
@@ -88,7 +88,7 @@ class Replication:
         geometry, axis = self.sequence().snapshot.geometry, np.eye(self.rows.d)[-1]
         estimate, slope = geometry.estimate(axis), geometry.moving_basis[-1]
         variance = float(slope @ psd_solve(geometry.minimum.hessian, slope))
-        if unknown_variance(self.family):
+        if self.family.free_scale:
             freedom = self.n - geometry.rank
             variance *= 2 * geometry.minimum.value / freedom if freedom else math.inf
         if not math.isfinite(estimate):

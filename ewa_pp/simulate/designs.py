@@ -2,30 +2,15 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit
 
 from ewa_pp.core.errors import InputError, check_integer
-from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows
-from ewa_pp.families import Binomial, Family, Gaussian, NegativeBinomial, Poisson, as_family
+from ewa_pp.families import Family, as_family
 from ewa_pp.sets.base import as_vectors
 
 DESIGNS = ("independent", "oblivious", "greedy", "stopping")
 TRIALS = 5  # in each binomial row
 _ARMS = 4
-
-
-def _outcomes(family: Family, eta: Array, rng: np.random.Generator) -> np.ndarray:
-    if isinstance(family, Binomial):
-        return 1.0 * rng.binomial(TRIALS if family.has_trials else 1, expit(eta))
-    if isinstance(family, Poisson):
-        return 1.0 * rng.poisson(np.exp(eta))
-    if isinstance(family, NegativeBinomial):
-        r = family.dispersion
-        return 1.0 * rng.negative_binomial(r, r / (r + np.exp(eta)))
-    if isinstance(family, Gaussian):
-        return rng.normal(eta, family.sigma or 1.0)
-    raise InputError(f"outcomes of the {family.name} family cannot be simulated")
 
 
 def generate(
@@ -46,7 +31,8 @@ def generate(
     if design == "oblivious":
         offers[:] = 2 * np.eye(d)[t % d, None] - 1
     offers[:, :, 0] = 1.0
-    outcomes, chosen = _outcomes(family, offers @ theta, rng), np.zeros(n, dtype=int)
+    trials, chosen = TRIALS if family.has_trials else 1, np.zeros(n, dtype=int)
+    outcomes = 1.0 * family.sample(offers @ theta, trials, rng)
     if design in ("greedy", "stopping"):
         estimate, inverse = np.zeros(d), np.eye(d)
         for step in range(n):
@@ -54,5 +40,4 @@ def generate(
             x, gain = offers[step, k], inverse @ offers[step, k]
             inverse -= np.outer(gain, gain) / (1 + x @ gain)
             estimate += inverse @ x * (outcomes[step, k] - x @ estimate)
-    trials = np.full(n, TRIALS if family.has_trials else 1.0)
-    return Rows.of(offers[t, chosen], outcomes[t, chosen], np.zeros(n), trials)
+    return Rows.of(offers[t, chosen], outcomes[t, chosen], np.zeros(n), np.zeros(n) + trials)

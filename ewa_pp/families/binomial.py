@@ -1,0 +1,53 @@
+"""Successes and failures, with the logit link."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import betaln, expit
+
+from ewa_pp.core import compat
+from ewa_pp.core.linalg import Array
+from ewa_pp.families.base import Family, Terms, Variance, is_count
+from ewa_pp.families.partitions import SOFTPLUS
+
+
+@dataclass(frozen=True)
+class Binomial(Family):
+    """Successes out of a known number of trials, with the logit link."""
+
+    name, measure, psi, smoothness = "binomial", "odds", SOFTPLUS, 0.25
+    outcomes = "a whole number of successes from 0 to the row's trials"
+    remedy = "Add the covariates that tell the rows apart, or give one row to each unit."
+    has_trials = canonical = True
+
+    def terms(self, y: Array, trials: Array) -> Terms:
+        constant = np.zeros(len(y))
+        mixed = (y > 0) & (y < trials)
+        k, m = y[mixed], trials[mixed]
+        constant[mixed] = np.log1p(m) + betaln(k + 1, m - k + 1)
+        return Terms(np.zeros(len(y)), trials, y, constant)
+
+    def allows(self, y: Array, trials: Array) -> np.ndarray:
+        return is_count(y) & (y <= trials)
+
+    def variance(self, eta: Array, trials: Array) -> Variance | None:
+        found = Variance(trials * expit(eta), 0.0, 1.0, -1 / np.maximum(trials, 1))
+        return found if trials.max() > 1 else None
+
+    def sample(self, eta: Array, trials: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.binomial(trials, expit(eta))
+
+    def observe(self, eta: Any, y: Array, trials: Array, sigma: Any = None) -> Any:
+        n, observed = trials.astype(np.int64), y.astype(np.int64)
+        return compat.pymc().Binomial("y", n=n, logit_p=eta, observed=observed, dims="row")
+
+
+@dataclass(frozen=True)
+class Bernoulli(Binomial):
+    """Outcomes 0 and 1, with the logit link."""
+
+    name, outcomes, has_trials, binary = "bernoulli", "0 or 1", False, True
+
+    def observe(self, eta: Any, y: Array, trials: Array, sigma: Any = None) -> Any:
+        return compat.pymc().Bernoulli("y", logit_p=eta, observed=y.astype(np.int64), dims="row")

@@ -1,0 +1,75 @@
+"""Real outcomes with Gaussian noise, of known or unknown variance."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ewa_pp.core import compat
+from ewa_pp.core.errors import check_positive
+from ewa_pp.core.linalg import LOG_2PI, Array
+from ewa_pp.families.base import Family, Terms, Variance
+from ewa_pp.families.partitions import HALF_SQUARE
+
+
+@dataclass(frozen=True)
+class Gaussian(Family):
+    """Real outcomes with Gaussian noise.
+
+    Parameters
+    ----------
+    sigma : float, optional
+        The noise's standard deviation. If it is left out, the variance is unknown.
+    """
+
+    sigma: float | None = None
+    name, psi, prior_scales = "gaussian", HALF_SQUARE, (1000.0, 25.0)
+    remedy = "Leave sigma out, so that the variance is estimated."
+    canonical = least_squares = True
+
+    def __new__(cls, sigma: float | None = None) -> "Gaussian":
+        if sigma is not None and cls is UnknownVariance:
+            return Gaussian(sigma)
+        return super().__new__(UnknownVariance if sigma is None else cls)  # type: ignore[arg-type]
+
+    def __getnewargs__(self) -> tuple[float | None]:
+        return (self.sigma,)
+
+    def __post_init__(self) -> None:
+        if self.sigma is not None:
+            object.__setattr__(self, "sigma", check_positive("sigma", self.sigma))
+
+    @property
+    def unit(self) -> float:
+        return self.sigma or 1.0
+
+    @property
+    def smoothness(self) -> float:
+        return self.unit**-2
+
+    def terms(self, y: Array, trials: Array) -> Terms:
+        constant = np.full(len(y), 0.5 * LOG_2PI + math.log(self.unit))
+        # The outcome goes in the shift: ψ then sees the residual, and nothing large cancels.
+        return Terms(-y, trials / self.unit**2, np.zeros(len(y)), constant)
+
+    def variance(self, eta: Array, trials: Array) -> Variance | None:
+        return Variance(eta, self.unit**2, 0.0, 0.0)
+
+    def sample(self, eta: Array, trials: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(eta, self.unit)
+
+    def observe(self, eta: Any, y: Array, trials: Array, sigma: Any = None) -> Any:
+        return compat.pymc().Normal("y", mu=eta, sigma=self.sigma or sigma, observed=y, dims="row")
+
+
+class UnknownVariance(Gaussian):
+    """What ``Gaussian()`` gives. Its terms and its samples are those at σ = 1."""
+
+    free_scale, smoothness = True, math.inf
+
+    def __repr__(self) -> str:
+        return "Gaussian(sigma=None)"
+
+    def variance(self, eta: Array, trials: Array) -> None:
+        return None
