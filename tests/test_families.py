@@ -15,7 +15,7 @@ from ewa_pp.core import compat
 from ewa_pp.data import validate
 from ewa_pp.families.partitions import EXP, SOFTPLUS
 from ewa_pp.graphs import kernel_of
-from ewa_pp.likelihood.glm import GLM
+from ewa_pp.likelihood import likelihood_of
 
 USER_POISSON = ep.ExponentialFamily(pt.exp, lambda y: -special.gammaln(y + 1))
 FAMILIES = {
@@ -28,7 +28,7 @@ FAMILIES = {
 
 
 def loss_of(family, X, y, **extra):
-    return GLM.of(family, validate(family, X, y, **extra))
+    return likelihood_of(family, validate(family, X, y, **extra))
 
 
 @pytest.mark.parametrize("name", FAMILIES)

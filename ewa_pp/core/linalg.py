@@ -39,10 +39,15 @@ def qr_triangle(A: Array) -> Array:
     return np.asarray(np.linalg.qr(A, mode="r"))
 
 
+def qr_rows(d: int) -> int:
+    """The number of rows, of d columns, that `triangle` folds in at a time."""
+    return max(1024, 8 * d)
+
+
 def triangle(X: Array, weight: Array | None = None, start: Array | None = None) -> Array:
     """Upper triangular R, (d, d), with RᵀR = startᵀ start + Xᵀ diag(weight) X, for X (n, d)."""
     R = np.zeros((X.shape[1],) * 2) if start is None else start
-    for rows in tiles(len(X), max(1024, 8 * X.shape[1])):
+    for rows in tiles(len(X), qr_rows(X.shape[1])):
         block = X[rows] if weight is None else X[rows] * np.sqrt(weight[rows])[:, None]
         R = qr_triangle(np.vstack([R, block]))
     return R

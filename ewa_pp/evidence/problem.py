@@ -9,7 +9,7 @@ import numpy as np
 from ewa_pp.data import Rows
 from ewa_pp.evidence.estimators import Method
 from ewa_pp.families import Family
-from ewa_pp.likelihood.glm import GLM
+from ewa_pp.likelihood import Likelihood, likelihood_of
 from ewa_pp.priors import Prior
 
 
@@ -36,8 +36,8 @@ class Problem:
     seed: int
 
     @cached_property
-    def loss(self) -> GLM:
-        return GLM.of(self.family, self.rows)
+    def loss(self) -> Likelihood:
+        return likelihood_of(self.family, self.rows)
 
     def head(self, n: int) -> "Problem":
         """The same problem as it stood after n rows."""

@@ -67,14 +67,9 @@ class ExploredPosterior(Posterior):
         """Log prior plus log likelihood at points (k, p), shape (k,)."""
         log_prior, thetas = self._model.evaluate(points)
         # Past this size the loss is rounding error, which must never raise the evidence.
-        sane = np.abs(thetas).max(axis=1) < self._largest
+        sane = np.abs(thetas).max(axis=1) < self.problem.loss.reach
         loss = self.problem.loss.batch(np.where(sane[:, None], thetas, 0.0))
         return np.where(sane, log_prior - loss, -np.inf)
-
-    @cached_property
-    def _largest(self) -> float:
-        loss = self.problem.loss
-        return 1e13 / (1e-7 + float((np.abs(loss.target) @ np.abs(loss.X)).max()))
 
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
         return self._model.prior_points(size, rng)
@@ -83,7 +78,7 @@ class ExploredPosterior(Posterior):
     def _annealer(self) -> annealing.Annealer:
         rng, model = self.problem.generator(Stream.PILOT), self._model
         most = min(self._settings.max_draws, SMC().particles)
-        size = annealing.explorers(most, len(self.problem.loss.X), model.size)
+        size = annealing.explorers(most, self.problem.loss.terms, model.size)
         path = Path(model.log_prior, self.log_density)
         return annealing.explore(path, self.prior_points(size, rng), rng)
 

@@ -19,6 +19,7 @@ from ewa_pp.evidence.posterior import posterior_of
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.families.partitions import EXP
 from ewa_pp.graphs import kernel_of
+from ewa_pp.likelihood import GLM
 from ewa_pp.likelihood.scoring import informative, smooth_log_score
 from ewa_pp.sampling.diagnostics import diagnosed, weight_diagnostics
 from ewa_pp.sampling.population import Population
@@ -105,20 +106,15 @@ def start(problem: Problem, size: int) -> Particles:
 def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, Array]:
     """Score rows from ``state.n``, up to `stop` or the first at which the weights degenerate."""
     rows, family, population = problem.rows, problem.family, state.population
-    block, kernel, count = slice(state.n, stop), kernel_of(family.psi), len(population.points)
-    X, trials = rows.X[block], rows.trials[block]
-    shift, weight, target, constant = family.terms(rows.y[block], trials)
-    shift = shift + rows.offset[block]
-    eta = X @ state.thetas
-    eta += shift[:, None]
+    block, count = slice(state.n, stop), len(population.points)
+    loss, X, trials = GLM.of(family, rows, block), rows.X[block], rows.trials[block]
 
     # Row i of `logs` holds the weights before the block's row i; the last, those after them all.
     logs = np.empty((len(X) + 1, count))
     logs[0] = population.log_weights - log_mean_exp(population.log_weights)
     with np.errstate(over="ignore", invalid="ignore"):
-        np.multiply(eta, target[:, None], out=logs[1:])
-        logs[1:] -= weight[:, None] * kernel.values(eta)
-    np.fmax(logs, -1e290, out=logs)
+        np.fmax(loss.pointwise(state.thetas.T), -1e290, out=logs[1:])
+    np.fmax(logs[0], -1e290, out=logs[0])
     for row in range(len(X)):
         logs[row + 1] += logs[row]
     top = logs.max(axis=1)
@@ -129,7 +125,7 @@ def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, A
     size[top[1:] < -1e200] = 1.0
     degenerate = np.flatnonzero(size < max(_FLOOR * count, 1.5))
     used = int(degenerate[0]) + 1 if degenerate.size else len(X)
-    losses = (constant - np.diff(top + np.log(mass)))[:used]
+    losses = -np.diff(top + np.log(mass))[:used]
 
     records = np.full((used, len(COLUMNS)), np.nan)
     records[:, 1] = population.log_evidence - np.cumsum(losses)
@@ -139,16 +135,16 @@ def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, A
     blind = family.terms(np.zeros(used), trials[:used])  # the terms, with the outcome hidden
     mean = X[:used] @ state.centre + rows.offset[block][:used] + blind.shift
     sd = np.linalg.norm(X[:used] @ state.spread, axis=1)
-    coarse = informative(kernel, mean, sd, blind.weight, min(25, count / 16))
+    coarse = informative(loss.kernel, mean, sd, blind.weight, min(25, count / 16))
     if family.measure == "odds" and count >= 256:
         coarse &= trials[:used] > 1  # this many particles always resolve a coin
     for row in np.flatnonzero(coarse).tolist():
-        share = weights[row] / mass[row]
-        centre = float(share @ eta[row])
-        width = math.sqrt(float(share @ (eta[row] - centre) ** 2))
+        share, eta = weights[row] / mass[row], X[row] @ state.thetas + loss.shift[row]
+        centre = float(share @ eta)
+        width = math.sqrt(float(share @ (eta - centre) ** 2))
         if width > 1e-6 * sd[row]:
-            score = smooth_log_score(kernel, centre, width, weight[row], target[row])
-            losses[row] = constant[row] - score
+            score = smooth_log_score(loss.kernel, centre, width, loss.weight[row], loss.target[row])
+            losses[row] = loss.constant[row] - score
     records[:, 0] = losses
     return population._replace(log_weights=logs[used].copy(), log_evidence=records[-1, 1]), records
 

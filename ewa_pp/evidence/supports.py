@@ -6,14 +6,13 @@ Any supports give a lower bound on the evidence, so the search may read the outc
 import heapq
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from ewa_pp import progress
 from ewa_pp.core.linalg import MultivariateNormal
-from ewa_pp.likelihood.glm import GLM
+from ewa_pp.likelihood import Likelihood
 from ewa_pp.optimize import variational
 from ewa_pp.priors import SpikeSlab
 
@@ -28,54 +27,54 @@ class Submodel(NamedTuple):
     """The model on one support of size k, with its Laplace fit and log π(S) + log Z_S by that."""
 
     support: Support
-    loss: GLM
+    loss: Likelihood
     prior: MultivariateNormal
     laplace: MultivariateNormal
     log_mass: float
 
 
-def submodel(loss: GLM, prior: SpikeSlab, support: Support) -> Submodel:
+def submodel(loss: Likelihood, prior: SpikeSlab, support: Support) -> Submodel:
     """Fit the model on `support`."""
     k = len(support)
     own, law = (
-        replace(loss, X=loss.X[:, support]),
+        loss.rebased(np.eye(loss.size)[:, support]),
         MultivariateNormal(np.zeros(k), np.eye(k) / prior.scale),
     )
     fit = variational.laplace(own, law) if k else law
     log_z = law.log_det - fit.log_det - own.value(fit.mean) - float(law.penalty(fit.mean))
-    return Submodel(support, own, law, fit, float(prior.log_probabilities(loss.d)[k]) + log_z)
+    return Submodel(support, own, law, fit, float(prior.log_probabilities(loss.size)[k]) + log_z)
 
 
-def _neighbours(loss: GLM, prior: SpikeSlab, model: Submodel) -> Iterator[tuple[float, Support]]:
+def _neighbours(
+    loss: Likelihood, prior: SpikeSlab, model: Submodel
+) -> Iterator[tuple[float, Support]]:
     """Each support that differs in one coefficient, with its log mass by a score or Wald test."""
     support, fit, k, s = model.support, model.laplace, len(model.support), prior.scale
-    by_size = prior.log_probabilities(loss.d)
+    by_size = prior.log_probabilities(loss.size)
     base, factor = model.log_mass - by_size[k], fit.factor if k else np.zeros((0, 0))
     variance = np.sum(factor**2, axis=1)
     for j, change in zip(
         support, 0.5 * (np.log(s**2 / variance) - fit.mean**2 / variance), strict=True
     ):
         yield base + by_size[k - 1] + change, tuple(i for i in support if i != j)
-    _, slope, curvature = loss.kernel.derivatives(model.loss.predictor(fit.mean))
-    weight = loss.weight * curvature
-    score = (loss.weight * slope - loss.target) @ loss.X
-    explained = ((model.loss.X @ factor).T * weight) @ loss.X
-    left = np.einsum("i,ij,ij->j", weight, loss.X, loss.X) - np.sum(explained**2, axis=0)
+    axes = np.eye(loss.size)[:, support]
+    score, diagonal, explained = loss.coupling(axes @ fit.mean, axes @ factor)
+    left = diagonal - np.sum(explained**2, axis=0)
     precision = np.maximum(left, 0.0) + s**-2
     changes = 0.5 * (score**2 / precision - np.log(s**2 * precision))
-    for j in set(range(loss.d)).difference(support):
+    for j in set(range(loss.size)).difference(support):
         yield base + by_size[k + 1] + changes[j], tuple(sorted((*support, j)))
 
 
-def search(loss: GLM, prior: SpikeSlab, most: int = _MOST) -> tuple[list[Submodel], float]:
+def search(loss: Likelihood, prior: SpikeSlab, most: int = _MOST) -> tuple[list[Submodel], float]:
     """The supports found, best first, and the mass guessed to be left over as a share of theirs.
 
     The first tried are the strongest coefficients of the full model: they catch columns that
     matter together but not alone.
     """
-    full = submodel(loss, prior, tuple(range(loss.d))).laplace
+    full = submodel(loss, prior, tuple(range(loss.size))).laplace
     ranked = np.argsort(-(full.mean**2) / np.sum(full.factor**2, axis=1), kind="stable").tolist()
-    seeds = [tuple(sorted(ranked[:k])) for k in range(min(loss.d, _SEEDS) + 1)]
+    seeds = [tuple(sorted(ranked[:k])) for k in range(min(loss.size, _SEEDS) + 1)]
     found: dict[Support, Submodel] = {}
     guesses: dict[Support, float] = {}
     queue: list[tuple[float, Support]] = []

@@ -60,7 +60,8 @@ def _apply(kernel: Kernel, rule: Rule, mean: Array, variance: Array) -> Array:
 def expected(kernel: Kernel, mean: Array, variance: Array, weight: Array, d: int) -> Array:
     """An upper bound on E ψ(η) for each row, and estimates of E ψ' and E ψ'', shape (3, m).
 
-    `mean`, `variance` and the rows' `weight` are (m,); d is the number of coefficients.
+    `mean` and `variance` are (m,). So is `weight`, each row's weight times the number of rows that
+    share the quadrature's error. d is the number of coefficients.
     """
     if kernel.psi.smoothed:
         return kernel.psi.smoothed(mean, variance)
@@ -71,7 +72,7 @@ def expected(kernel: Kernel, mean: Array, variance: Array, weight: Array, d: int
     for order in (2, 4, 10):
         v = variance[left]
         remainder = kernel.psi.hermite_remainder(order) * np.minimum(v, 100.0) ** order
-        fits = weight[left] * remainder <= _REMAINDER_BUDGET / len(mean)
+        fits = weight[left] * remainder <= _REMAINDER_BUDGET
         fits &= v < 100.0
         if fits.any():
             part = _apply(kernel, hermite_rule(order), mean[left[fits]], v[fits])

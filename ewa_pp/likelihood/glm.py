@@ -1,24 +1,29 @@
-"""The total log loss L_n(θ) of a run of rows, in as few rows as give the same function."""
+"""The loss of a GLM with one linear predictor, in as few rows as give the same function."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array, gram, tiles
+from ewa_pp.core.linalg import Array, gram, qr_rows, tiles, triangle
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.graphs import Kernel, kernel_of
+from ewa_pp.likelihood.base import Chunked, Likelihood, Slopes
+from ewa_pp.likelihood.expectation import expected
 
+CHUNK_BLOCKS = 128  # whole blocks of the QR factorisation, whose signs depend on their number
 _POOL_FROM = 64
 _POOL_SHARE = 0.6  # unequal weights cost the Bernoulli kernel its shortcut, so pooling must pay
+_RESIDUAL = 1e-6  # rows fitted more closely than this may be separated
 
 
-@dataclass(frozen=True, eq=False)
-class GLM:
-    """L(θ) = Σ_t [weight_t ψ(η_t) − target_t η_t] + constant, with η = Xθ + shift.
+@dataclass(eq=False)
+class GLM(Likelihood):
+    """L(θ) = Σ_t [weight_t ψ(η_t) − target_t η_t + constant_t], with η = Xθ + shift.
 
-    X is (m, d), and the other arrays are (m,). Rows may have been merged, so m can be below n.
+    X is (m, d), and the other arrays are (m,).
     """
 
     kernel: Kernel
@@ -26,32 +31,39 @@ class GLM:
     shift: Array
     weight: Array
     target: Array
-    constant: float
+    constant: Array
+
+    def __post_init__(self) -> None:
+        self.terms, self.size = self.X.shape
 
     @classmethod
-    def of(cls, family: Family, rows: Rows) -> "GLM":
-        """The loss of `rows`: d + 1 rows for the Gaussian family, else with repeats pooled."""
-        kernel = kernel_of(family.psi)
-        if family.least_squares:
-            R = rows.least_squares()
-            terms = family.terms(R[:, -1], np.ones(len(R)))
-            # With unknown variance the loss is RSS/2, and a constant would swamp a small one.
-            level = 0.0 if family.free_scale else rows.n * float(terms.constant[0])
-            return cls(kernel, R[:, :-1], *terms[:3], level)
-        shift, weight, target, constant = family.terms(rows.y, rows.trials)
-        loss = cls(kernel, rows.X, shift + rows.offset, weight, target, float(constant.sum()))
-        return loss.pooled()
+    def of(cls, family: Family, rows: Rows, block: slice = slice(None)) -> "GLM":
+        """One term for each row in `block`."""
+        shift, *rest = family.terms(rows.y[block], rows.trials[block])
+        return cls(kernel_of(family.psi), rows.X[block], shift + rows.offset[block], *rest)
 
-    @property
-    def d(self) -> int:
-        return self.X.shape[1]
+    @classmethod
+    def compact(cls, family: Family, rows: Rows) -> "GLM":
+        """The same function in few terms: d + 1 for least squares, else with repeats pooled."""
+        if not family.least_squares:
+            return cls.of(family, rows).pooled()
+        R = rows.least_squares()
+        shift, weight, target, constant = family.terms(R[:, -1], np.ones(len(R)))
+        # With unknown variance the loss is RSS/2, and a constant would swamp a small one.
+        constant *= 0.0 if family.free_scale else rows.n / len(R)
+        return cls(kernel_of(family.psi), R[:, :-1], shift, weight, target, constant)
+
+    def take(self, block: slice) -> "GLM":
+        """Some of the terms, without a copy."""
+        parts = self.X, self.shift, self.weight, self.target, self.constant
+        return GLM(self.kernel, *(part[block] for part in parts))
 
     def pooled(self) -> "GLM":
         """The same function, with identical rows merged if enough of them repeat."""
         m = len(self.X)
         if m < _POOL_FROM:
             return self
-        mix = np.sqrt(np.arange(self.d) + np.pi)
+        mix = np.sqrt(np.arange(self.size) + np.pi)
         # A few thousand rows that repeat enough all but surely show it among their last 256.
         if m < 8192 and len(np.unique(self.X[-256:] @ mix + self.shift[-256:])) == min(m, 256):
             return self
@@ -70,57 +82,115 @@ class GLM:
                 self.shift[rows] != shift[own]
             ).any():
                 return self
-        weight, target = (
-            np.bincount(group, part).astype(float) for part in (self.weight, self.target)
-        )
-        return GLM(self.kernel, X, shift, weight, target, self.constant)
+        sums = (np.bincount(group, part) for part in (self.weight, self.target, self.constant))
+        return GLM(self.kernel, X, shift, *(part.astype(float) for part in sums))
 
-    def rebased(self, basis: Array) -> "GLM":
-        """The function u ↦ L(basis u), for `basis` (d, k)."""
-        return replace(self, X=self.X @ basis)
+    def rebased(self, basis: Array, origin: Array | None = None) -> "GLM":
+        shift = self.shift if origin is None else self.predictor(origin)
+        return GLM(self.kernel, self.X @ basis, shift, self.weight, self.target, self.constant)
 
     def predictor(self, theta: Array) -> Array:
         """η at θ (d,), shape (m,)."""
         return self.X @ theta + self.shift
 
+    @cached_property
+    def _constant(self) -> float:
+        return float(self.constant.sum())
+
+    def total(self, psi: Array, eta: Array) -> Array:
+        """L (...), from ψ(η) and η, each (..., m)."""
+        return psi @ self.weight - eta @ self.target + self._constant
+
+    def gradient(self, slope: Array) -> Array:
+        """L' (..., d), from ψ'(η), (..., m)."""
+        return (slope * self.weight - self.target) @ self.X
+
     def value(self, theta: Array) -> float:
-        """L at θ (d,)."""
         eta = self.predictor(theta)
-        return float(self.weight @ self.kernel.values(eta) - self.target @ eta) + self.constant
+        return float(self.total(self.kernel.values(eta), eta))
 
     def derivatives(self, theta: Array) -> tuple[float, Array, Array]:
-        """L, its gradient (d,) and its Hessian (d, d) at θ (d,)."""
-        eta = self.predictor(theta)
-        psi, slope, curvature = self.kernel.derivatives(eta)
-        value = float(self.weight @ psi - self.target @ eta) + self.constant
-        gradient = (self.weight * slope - self.target) @ self.X
-        return value, gradient, gram(self.X, self.weight * curvature)
+        psi, slope, curvature = self.kernel.derivatives(eta := self.predictor(theta))
+        hessian = gram(self.X, self.weight * curvature)
+        return float(self.total(psi, eta)), self.gradient(slope), hessian
 
     @cached_property
     def _columns(self) -> Array:
         return np.ascontiguousarray(self.X.T)
 
     def derivatives_at(self, thetas: Array) -> tuple[Array, Array, Array]:
-        """`derivatives` at a few `thetas` (k, d) at once: (k,), (k, d) and (k, d, d)."""
-        columns = self._columns
-        eta = thetas @ columns + self.shift
-        psi, slope, curvature = self.kernel.derivatives(eta)
-        values = psi @ self.weight - eta @ self.target + self.constant
-        hessians = np.array([(columns * row) @ self.X for row in curvature * self.weight])
-        return values, (slope * self.weight - self.target) @ self.X, hessians
+        psi, slope, curvature = self.kernel.derivatives(eta := thetas @ self._columns + self.shift)
+        hessians = np.array([(self._columns * row) @ self.X for row in curvature * self.weight])
+        return self.total(psi, eta), self.gradient(slope), hessians
+
+    def coupling(self, theta: Array, span: Array) -> tuple[Array, Array, Array]:
+        _, slope, curvature = self.kernel.derivatives(self.predictor(theta))
+        X, weight = self.X, self.weight * curvature
+        diagonal = np.einsum("i,ij,ij->j", weight, X, X)
+        return self.gradient(slope), diagonal, ((X @ span).T * weight) @ X
+
+    def pointwise(self, thetas: Array) -> Array:
+        logs = self.X @ thetas.T
+        logs += self.shift[:, None]
+        psi = self.kernel.values(logs) * self.weight[:, None]
+        logs *= self.target[:, None]
+        logs -= psi
+        logs -= self.constant[:, None]
+        return logs
 
     @cached_property
     def _linear(self) -> tuple[Array, float]:
-        return self.target @ self.X, self.constant - float(self.target @ self.shift)
+        return self.target @ self.X, self._constant - float(self.target @ self.shift)
 
     def batch(self, thetas: Array) -> Array:
-        """L at each of `thetas` (k, d), shape (k,); infinite where ψ overflows."""
         slope, level = self._linear
         values = self.kernel.totals(self.X, self.shift, self.weight, thetas) - thetas @ slope
         return np.where(np.isnan(values), np.inf, values + level)
 
+    def root(self, start: Array | None = None, outcomes: bool = False) -> Array:
+        return triangle(self.X, self.weight + outcomes * np.abs(self.target), start)
+
+    def recession(self, minimum: Array | None) -> tuple["GLM", Array]:
+        """Only a row whose outcome is at an end of its range lets η run off, and only one way.
+
+        At the minimum, the residuals weight the rows into a sum of zero, which pins every row
+        that has a residual.
+        """
+        (low, high), used = self.kernel.mean_range, self.weight > 0
+        mean = self.target / np.where(used, self.weight, 1.0)
+        side = ((mean >= high).astype(float) - (mean <= low)) * used
+        if minimum is not None and side.any():
+            slope = self.kernel.derivatives(self.predictor(minimum))[1]
+            side[np.abs(self.weight * slope - self.target) > _RESIDUAL] = 0.0
+        free = side != 0
+        return replace(self, weight=self.weight * ~free), self.X[free] * side[free, None]
+
+    def expectation(self, mean: Array, factor: Array, terms: int) -> tuple[float, Slopes]:
+        eta, variance = self.predictor(mean), np.empty(self.terms)
+        for rows in tiles(self.terms):
+            spread = self.X[rows] @ factor
+            variance[rows] = np.einsum("ij,ij->i", spread, spread)
+        psi, slope, curvature = expected(self.kernel, eta, variance, self.weight * terms, self.size)
+        value = float(self.total(psi, eta))
+        return value, lambda: (self.gradient(slope), gram(self.X, self.weight * curvature))
+
     def rounding(self, theta: Array) -> float:
-        """A generous allowance for floating-point error in L near θ (d,)."""
         eta = self.predictor(theta)
         size = self.weight @ np.abs(self.kernel.values(eta)) + np.abs(self.target) @ np.abs(eta)
-        return 1e-8 + 1e-13 * (float(size) + abs(self.constant))
+        return 1e-8 + 1e-13 * (float(size) + abs(self._constant))
+
+    @property
+    def roughness(self) -> float:  # type: ignore[override]
+        longest = math.sqrt(np.einsum("ij,ij->i", self.X, self.X).max(initial=1e-300))
+        return self.kernel.psi.self_concordance * longest
+
+    @cached_property
+    def reach(self) -> float:  # type: ignore[override]
+        return 1e13 / (1e-7 + float((np.abs(self.target) @ np.abs(self.X)).max()))
+
+
+def likelihood_of(family: Family, rows: Rows) -> Likelihood:
+    """The total log loss of `rows`. Long data are cut into chunks, which bounds the work space."""
+    whole = GLM.compact(family, rows)
+    blocks = list(tiles(whole.terms, CHUNK_BLOCKS * qr_rows(rows.d)))
+    return Chunked(tuple(map(whole.take, blocks))) if len(blocks) > 1 else whole

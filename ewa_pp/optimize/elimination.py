@@ -5,12 +5,10 @@ duality, and a feasible point bounds the leader's from below. A direction is eli
 it is dominated, as in branch and bound; most are before the loss has been evaluated for them.
 """
 
-import math
-
 import numpy as np
 
 from ewa_pp.core.linalg import Array
-from ewa_pp.likelihood.glm import GLM
+from ewa_pp.likelihood import Likelihood
 
 TIE = 1e-4  # supports closer than this share of the set's reach count as equal
 _GRID = np.linspace(0, 1, 33)
@@ -54,15 +52,15 @@ def _ball_pull(c: Array, b: Array, e: Array, constant: Array, radius: float) -> 
 def _advance(
     directions: Array,
     points: Array,
-    local: tuple[Array, Array, Array],
+    local: tuple[Array, ...],
     level: float,
     radius: float | None,
     roughness: float,
 ) -> tuple[Array, Array]:
     """The next points (k, d), and upper bounds (k,), from derivatives at `points` (k, d) or (1, d).
 
-    If |ψ'''| ≤ ψ'' and every row has norm at most `roughness`, a function with Newton decrement ν
-    and κ = roughness/√λ_min is within 2ν²/(1 + √(1 − κν))² of its minimum, while κν < 1.
+    A function with Newton decrement ν and κ = roughness/√λ_min is within 2ν²/(1 + √(1 − κν))² of
+    its minimum, while κν < 1: a consequence of generalised self-concordance (Bach, 2010).
     """
     value, gradient, hessian = local
     e, axes = np.linalg.eigh(hessian)
@@ -82,7 +80,7 @@ def _advance(
 
 
 def undominated(
-    loss: GLM, level: float, radius: float | None, directions: Array, start: Array
+    loss: Likelihood, level: float, radius: float | None, directions: Array, start: Array
 ) -> np.ndarray:
     """The indices of those `directions` (k, d) that may have the largest support.
 
@@ -99,9 +97,7 @@ def undominated(
     room = level - local[0][0]
     if not room > 0:
         return live
-    roughness = loss.kernel.psi.self_concordance
-    roughness *= math.sqrt(np.einsum("ij,ij->i", loss.X, loss.X).max(initial=0.0))
-    holder = int(np.argmax(directions @ start))
+    roughness, holder = loss.roughness, int(np.argmax(directions @ start))
     floor, tie = float(directions[holder] @ start), 0.0
     live = live[lengths > 0]
     with np.errstate(all="ignore"):

@@ -5,13 +5,12 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array, triangle
-from ewa_pp.likelihood.glm import GLM
+from ewa_pp.core.linalg import Array
+from ewa_pp.likelihood import Likelihood
 from ewa_pp.optimize.newton import Minimum, minimise
 
 _RANK = 2e-14  # singular values below this share of the largest are rounding
 _ANGLE = 1e-8  # directions closer than this to a subspace or a cone lie in it
-_RESIDUAL = 1e-6  # rows fitted more closely than this may be separated
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,13 +44,13 @@ class Geometry:
         The loss as a function of u.
     """
 
-    def __init__(self, loss: GLM) -> None:
+    def __init__(self, loss: Likelihood) -> None:
         self.loss = loss
-        R = triangle(loss.X, loss.weight)
+        R = loss.root()
         norms = np.linalg.norm(R, axis=0)
         self._units = np.where(norms > 0, norms, 1.0)
         _, singular, axes = np.linalg.svd(R / self._units)
-        self.rank = int((singular > _RANK * max(1.0, loss.d / 10) * singular[0]).sum())
+        self.rank = int((singular > _RANK * max(1.0, loss.size / 10) * singular[0]).sum())
         self._null = axes[self.rank :]
         # The null space is known to about the size of the rounding over the gap that sets it apart.
         noise = max(singular[self.rank :].max(initial=0.0), 1e-15 * singular[0])
@@ -63,49 +62,36 @@ class Geometry:
     @property
     def moving_basis(self) -> Array:
         """`basis` with exact zeros in the columns that leave the linear predictor alone."""
-        return self.basis * (np.arange(self.loss.d) < self.rank)
+        return self.basis * (np.arange(self.loss.size) < self.rank)
 
     @cached_property
     def minimum(self) -> Minimum:
         """The MLE in u; under separation, a point whose loss is within rounding of the infimum."""
-        return minimise(self.whitened, np.zeros(self.loss.d), tolerance=1e-14)
+        return minimise(self.whitened, np.zeros(self.loss.size), tolerance=1e-14)
 
     @cached_property
     def separation(self) -> Cone | None:
         """The directions in u that move the linear predictor and never raise the loss, if any.
 
-        Only a row whose outcome is at an end of its range lets η run off, and only one way. At the
-        minimum, the residuals weight the rows into a sum of zero, which pins every row with a
-        residual. So the search is confined to the null space of those rows, most often empty.
+        The search is confined to the null space of the terms that are pinned, most often empty.
         """
-        loss = self.whitened
-        low, high = loss.kernel.mean_range
-        used = loss.weight > 0
-        mean = loss.target / np.where(used, loss.weight, 1.0)
-        side = ((mean >= high).astype(float) - (mean <= low)) * used
-        if not self.rank or not side.any():
+        loss, found = self.whitened, self.minimum
+        pinned, rows = loss.recession(found.point if found.gap < 1e-10 else None)
+        if not self.rank or not len(rows):
             return None
-        if self.minimum.gap < 1e-10:
-            slope = loss.kernel.derivatives(loss.predictor(self.minimum.point))[1]
-            side[np.abs(loss.weight * slope - loss.target) > _RESIDUAL] = 0.0
-        free = side != 0
-        if not free.any():
-            return None
-        pinned = triangle(loss.X[:, : self.rank], loss.weight * ~free)
-        _, singular, axes = np.linalg.svd(pinned)
-        span = np.zeros((loss.d, int((singular < _ANGLE).sum())))
+        _, singular, axes = np.linalg.svd(pinned.root()[: self.rank, : self.rank])
+        span = np.zeros((loss.size, int((singular < _ANGLE).sum())))
         if not span.size:
             return None
         span[: self.rank] = axes[singular < _ANGLE].T
-        rows = loss.X[free]
-        walls = (rows @ span) * side[free, None]
+        walls = rows @ span
         lengths = np.linalg.norm(walls, axis=1)
         real = lengths > _ANGLE * np.linalg.norm(rows, axis=1)
         return Cone(span, walls[real] / lengths[real, None])
 
     def estimable(self, direction: Array) -> bool:
         """Whether ⟨direction, θ⟩ is a function of the linear predictors."""
-        if self.rank == self.loss.d:
+        if self.rank == self.loss.size:
             return True
         scaled = direction / self._units
         return bool(np.linalg.norm(self._null @ scaled) <= self._blur * np.linalg.norm(scaled))

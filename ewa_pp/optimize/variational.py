@@ -8,15 +8,11 @@ import numpy as np
 from ewa_pp.core.linalg import (
     Array,
     MultivariateNormal,
-    gram,
     invert_triangle,
     psd_root,
-    tiles,
-    triangle,
 )
-from ewa_pp.likelihood.expectation import expected
-from ewa_pp.likelihood.glm import GLM
-from ewa_pp.optimize import Penalised, minimise
+from ewa_pp.likelihood.base import Likelihood, Slopes
+from ewa_pp.optimize.newton import Penalised, minimise
 from ewa_pp.sampling.results import Certificate
 
 
@@ -35,22 +31,19 @@ class _Trial(NamedTuple):
     mean: Array
     root: Array
     bound: float
-    moments: Array
+    slopes: Slopes
 
 
-def _frame(loss: GLM, prior: MultivariateNormal) -> Array:
-    """An upper triangle F such that the posterior is of moderate shape in u = F θ."""
-    return triangle(loss.X, loss.weight + np.abs(loss.target), start=prior.root)
-
-
-def laplace(loss: GLM, prior: MultivariateNormal, guess: Array | None = None) -> MultivariateNormal:
+def laplace(
+    loss: Likelihood, prior: MultivariateNormal, guess: Array | None = None
+) -> MultivariateNormal:
     """The MAP, with the posterior's curvature there. A `guess` (d,) may save some steps."""
-    frame = _frame(loss, prior)
+    frame = loss.root(prior.root, outcomes=True)  # the posterior is of moderate shape in frame θ
     basis = invert_triangle(frame)
     objective = Penalised(loss.rebased(basis), prior.root @ basis, prior.root @ prior.mean)
     with np.errstate(over="ignore", invalid="ignore"):
         hint = prior.mean if guess is None else guess
-        start = min(np.zeros(loss.d), frame @ hint, key=objective.value)
+        start = min(np.zeros(loss.size), frame @ hint, key=objective.value)
     found = minimise(objective, start)
     return MultivariateNormal(basis @ found.point, psd_root(found.hessian) @ frame)
 
@@ -58,34 +51,30 @@ def laplace(loss: GLM, prior: MultivariateNormal, guess: Array | None = None) ->
 class _Objective:
     """−E_q[L] − KL(q ‖ prior), in coordinates in which the first guess is standard."""
 
-    def __init__(self, loss: GLM, prior: MultivariateNormal, guess: MultivariateNormal) -> None:
-        self.loss = loss.rebased(guess.factor)
-        self.shift = loss.predictor(guess.mean)
+    def __init__(
+        self, loss: Likelihood, prior: MultivariateNormal, guess: MultivariateNormal
+    ) -> None:
+        self.loss = loss.rebased(guess.factor, guess.mean)
         self.root = prior.root @ guess.factor
         self.offset = prior.standardise(guess.mean)
-        self.level = prior.log_det - guess.log_det + loss.d / 2 - loss.constant
+        self.level = prior.log_det - guess.log_det + loss.size / 2
 
     def at(self, mean: Array, precision: Array) -> _Trial:
         loss, root = self.loss, psd_root(precision)
         factor = invert_triangle(root)
-        eta, variance = loss.X @ mean + self.shift, np.empty(len(loss.X))
-        for rows in tiles(len(eta)):
-            spread = loss.X[rows] @ factor
-            variance[rows] = np.einsum("ij,ij->i", spread, spread)
-        moments = expected(loss.kernel, eta, variance, loss.weight, loss.d)
+        cost, slopes = loss.expectation(mean, factor, loss.terms)
         distance = self.root @ mean + self.offset
-        cost = loss.weight @ moments[0] - loss.target @ eta + np.log(root.diagonal()).sum()
+        cost += np.log(root.diagonal()).sum()
         cost += 0.5 * (distance @ distance + np.sum((self.root @ factor) ** 2))
-        return _Trial(mean, root, self.level - float(cost) if cost == cost else -math.inf, moments)
+        return _Trial(mean, root, self.level - float(cost) if cost == cost else -math.inf, slopes)
 
     def improve(self, trial: _Trial, rate: float, tolerance: float) -> tuple[_Trial, float]:
         """One natural-gradient step, shortened until it helps. The rate is 0 at the end."""
-        loss = self.loss
-        gradient = (loss.weight * trial.moments[1] - loss.target) @ loss.X
+        gradient, goal = trial.slopes()
         gradient += (self.root @ trial.mean + self.offset) @ self.root
-        goal = gram(loss.X, loss.weight * trial.moments[2]) + self.root.T @ self.root
+        goal += self.root.T @ self.root
         factor = invert_triangle(trial.root)
-        mismatch = factor.T @ goal @ factor - np.eye(loss.d)
+        mismatch = factor.T @ goal @ factor - np.eye(len(goal))
         promise = 0.5 * np.sum((gradient @ factor) ** 2) + 0.25 * np.sum(mismatch**2)
         current = trial.root.T @ trial.root
         while tolerance < promise < math.inf and rate > 1e-6:
@@ -102,19 +91,19 @@ class _Objective:
 
 
 def fit(
-    loss: GLM, prior: MultivariateNormal, guess: MultivariateNormal, tolerance: float = 1e-4
+    loss: Likelihood, prior: MultivariateNormal, guess: MultivariateNormal, tolerance: float = 1e-4
 ) -> Fit:
     """Raise the bound from `guess` until about `tolerance` nats remain. Every iterate is valid."""
     objective = _Objective(loss, prior, guess)
-    origin, precision = np.zeros(loss.d), np.eye(loss.d)
+    origin, precision = np.zeros(loss.size), np.eye(loss.size)
     with np.errstate(over="ignore", invalid="ignore"):
         trial = objective.at(origin, precision)
         # A guess that reaches far up an exponential has to be narrowed first.
         at_centre = loss.value(guess.mean) + float(prior.penalty(guess.mean))
         hoped = prior.log_det - guess.log_det - at_centre
-        while not trial.bound > hoped - 5 * loss.d and precision[0, 0] < 1e100:
+        while not trial.bound > hoped - 5 * loss.size and precision[0, 0] < 1e100:
             precision = 4 * precision
-            hoped -= loss.d * math.log(2)
+            hoped -= loss.size * math.log(2)
             trial = objective.at(origin, precision)
         rate = 1.0
         for _ in range(200):
@@ -122,4 +111,4 @@ def fit(
             if not rate:
                 break
     law = MultivariateNormal(guess.locate(trial.mean), trial.root @ guess.root)
-    return Fit(law, trial.bound - loss.rounding(law.mean) - 1e-9 * loss.d)
+    return Fit(law, trial.bound - loss.rounding(law.mean) - 1e-9 * loss.size)

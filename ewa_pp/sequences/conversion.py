@@ -15,8 +15,8 @@ from ewa_pp.core.linalg import Array, as_floats
 from ewa_pp.data import Rows, validate
 from ewa_pp.evidence import Certificate
 from ewa_pp.families import Family
-from ewa_pp.graphs import check_family, kernel_of
-from ewa_pp.likelihood.glm import GLM
+from ewa_pp.graphs import check_family
+from ewa_pp.likelihood import GLM, likelihood_of
 from ewa_pp.optimize import Geometry
 from ewa_pp.sequences.forecasters import Forecaster, known_likelihood
 from ewa_pp.sets import ConfidenceSet, MembershipSet
@@ -39,11 +39,11 @@ class _Played:
 
     @cached_property
     def geometry(self) -> Geometry:
-        return Geometry(GLM.of(self.family, self.rows))
+        return Geometry(likelihood_of(self.family, self.rows))
 
 
 def _forecast(forecaster: Forecaster, x: Array) -> tuple[Array, Array]:
-    """The values (k,) of ⟨θ, x⟩ under the forecaster, and their probabilities (k,)."""
+    """The forecaster's atoms (k, d), and their probabilities (k,)."""
     answer = forecaster.predict(x.copy())
     if not isinstance(answer, tuple) or len(answer) != 2:
         raise InputError("predict(x) must return a pair: atoms (k, d) and weights (k,)")
@@ -51,7 +51,7 @@ def _forecast(forecaster: Forecaster, x: Array) -> tuple[Array, Array]:
     weights = np.atleast_1d(as_floats("the forecast's weights", answer[1]))
     if weights.shape != atoms.shape[:1] or (weights < 0).any() or not 0 < weights.sum() < math.inf:
         raise InputError(f"the forecast needs {len(atoms)} weights, at least 0 and not all 0")
-    return atoms @ x, weights / weights.sum()
+    return atoms, weights / weights.sum()
 
 
 class ForecasterSequence:
@@ -110,15 +110,12 @@ class ForecasterSequence:
         prior_size = getattr(getattr(forecaster, "prior", None), "dimension", None)
         new = validate(family, X, y, offset, trials, rows.d if rows.n else prior_size)
         check_family(family, new.y)
-        shift, weight, target, constant = family.terms(new.y, new.trials)
-        scores = np.empty((new.n, 2))
+        loss, scores = GLM.of(family, new), np.empty((new.n, 2))
         for t in range(new.n):
-            values, shares = _forecast(forecaster, new.X[t])
-            eta = values + new.offset[t] + shift[t]
-            logs = target[t] * eta - weight[t] * kernel_of(family.psi).values(eta)
-            scores[t] = constant[t] - logsumexp(logs, b=shares), shares @ values
+            (atoms, shares), one = _forecast(forecaster, new.X[t]), slice(t, t + 1)
+            logs = loss.take(one).pointwise(atoms)[0]
+            scores[t] = -logsumexp(logs, b=shares), shares @ (atoms @ new.X[t])
             # Each row is copied in as its turn comes, so later outcomes are not even in memory.
-            one = slice(t, t + 1)
             rows = rows.extend(Rows.of(new.X[one], new.y[one], new.offset[one], new.trials[one]))
             forecaster = forecaster.learn(rows)
             if not hasattr(forecaster, "predict"):

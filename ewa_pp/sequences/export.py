@@ -11,7 +11,7 @@ from ewa_pp.core.errors import InputError
 from ewa_pp.core.linalg import Array, tiles
 from ewa_pp.evidence import Posterior, Problem
 from ewa_pp.evidence.problem import Stream
-from ewa_pp.graphs import kernel_of
+from ewa_pp.likelihood import GLM
 from ewa_pp.sequences.snapshot import Snapshot
 
 MAX_POINTWISE = 25_000_000  # draws × rows, which is 200 MB
@@ -34,16 +34,12 @@ def _variables(posterior: Posterior, points: Array) -> dict[str, tuple[tuple[str
 
 def _pointwise(problem: Problem, thetas: Array, variance: Array | None) -> Array:
     """The log likelihood (k, n) of each row at `thetas` (k, d), and at `variance` (k,) if given."""
-    rows, family = problem.rows, problem.family
-    shift, weight, target, constant = family.terms(rows.y, rows.trials)
-    logs = np.empty((len(thetas), rows.n))
+    loss, logs = GLM.of(problem.family, problem.rows), np.empty((len(thetas), problem.rows.n))
     for block in tiles(len(thetas), 64):
-        eta = thetas[block] @ rows.X.T + shift + rows.offset
-        logs[block] = target * eta - weight * kernel_of(family.psi).values(eta)
-    if variance is not None:
-        logs /= variance[:, None]
-        logs -= 0.5 * np.log(variance)[:, None]
-    logs -= constant
+        logs[block] = loss.pointwise(thetas[block]).T
+        if variance is not None:  # the terms are those at σ = 1
+            scale = variance[block, None]
+            logs[block] = (logs[block] + loss.constant) / scale - loss.constant - np.log(scale) / 2
     return logs
 
 

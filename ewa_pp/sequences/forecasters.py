@@ -11,7 +11,7 @@ from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows
 from ewa_pp.evidence import SMC, Problem, smc
 from ewa_pp.families import Family, as_family
-from ewa_pp.likelihood.glm import GLM
+from ewa_pp.likelihood import likelihood_of
 from ewa_pp.optimize import variational
 from ewa_pp.priors import GaussianPrior, Prior, as_prior
 from ewa_pp.sampling.weights import normalise
@@ -72,7 +72,7 @@ class PlugInForecaster:
 
     def learn(self, rows: Rows) -> Self:
         learnt, law = copy.copy(self), self.prior.law(self.family, rows)
-        learnt._theta = variational.laplace(GLM.of(self.family, rows), law, self._theta).mean
+        learnt._theta = variational.laplace(likelihood_of(self.family, rows), law, self._theta).mean
         return learnt
 
 

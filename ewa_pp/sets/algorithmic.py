@@ -34,23 +34,23 @@ def algorithmic_set(
         raise AssumptionError(
             f"the algorithmic set needs a canonical link, which {family.name} lacks"
         )
-    kernel, terms = geometry.loss.kernel, family.terms(rows.y, rows.trials)
-    own = predictions + rows.offset + terms.shift
-    paid = terms.weight @ kernel.values(own) - terms.target @ own + terms.constant.sum()
+    loss = GLM.of(family, rows)
+    kernel, own = loss.kernel, predictions + loss.shift
+    paid = loss.total(kernel.values(own), own)
     least = geometry.minimum.value - geometry.minimum.gap
     threshold = float(a * (paid - least)) - math.log(delta)
     guarantee = anytime_guarantee(family, delta)
     guarantee += " So was a. The set is centred on the learner's predictions."
     if family.least_squares:
-        squares = GLM(kernel, rows.X, -predictions, a * (1 - a) * terms.weight, terms.target, 0.0)
-        ellipsoid = Geometry(squares)
+        weight, zeros = a * (1 - a) * loss.weight, np.zeros(rows.n)
+        ellipsoid = Geometry(GLM(kernel, rows.X, -predictions, weight, zeros, zeros))
         region = Region(ellipsoid, ellipsoid.whitened, threshold)
         return ConfidenceSet(region, threshold, guarantee, names)
 
     def jensen_gap(theta: Array) -> float:
-        other = rows.X @ theta + rows.offset
+        other = loss.predictor(theta)
         values = kernel.values(np.stack([own, other, a * own + (1 - a) * other]))
-        return float(np.array([a, 1 - a, -1.0]) @ values @ terms.weight)
+        return float(np.array([a, 1 - a, -1.0]) @ values @ loss.weight)
 
     centre = Region(geometry, geometry.whitened, least + 1.0).center
     return MembershipSet(jensen_gap, threshold, centre, guarantee)

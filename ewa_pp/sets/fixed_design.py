@@ -34,13 +34,13 @@ def _guarantee(family: Family, rows: Rows, delta: float, detail: str) -> str:
 
 def _convex(geometry: Geometry, threshold: float, guarantee: str) -> ConfidenceSet:
     region = Region(geometry, geometry.whitened, threshold)
-    return ConfidenceSet(region, threshold, guarantee, default_names(geometry.loss.d))
+    return ConfidenceSet(region, threshold, guarantee, default_names(geometry.loss.size))
 
 
 def _design_basis(family: Family, rows: Rows) -> Array:
     """Coordinates (d, rank) in which Λ_n is the identity. No outcome is read."""
     zeros = np.zeros(rows.n)
-    geometry = Geometry(GLM(kernel_of(family.psi), rows.X, zeros, rows.trials, zeros, 0.0))
+    geometry = Geometry(GLM(kernel_of(family.psi), rows.X, zeros, rows.trials, zeros, zeros))
     return geometry.basis[:, : geometry.rank]
 
 
@@ -71,10 +71,10 @@ def _constrained_mle(loss: GLM, rows: Rows, basis: Array, bound: float) -> tuple
     For every feasible θ, ⟨∇L, θ − θ̂⟩ is at least minus the second result.
     """
     loss, walls = loss.rebased(basis), np.unique(rows.X[rows.trials > 0], axis=0) @ basis / bound
-    point = minimise(loss, np.zeros(loss.d), tolerance=1e-18).point
+    point = minimise(loss, np.zeros(loss.size), tolerance=1e-18).point
     softness = 0.0
     if np.abs(walls @ point).max(initial=0.0) > 1:
-        point = np.zeros(loss.d)
+        point = np.zeros(loss.size)
         for softness in 10.0 ** -np.arange(9) / math.sqrt(len(walls)):
             point = minimise(_Walled(loss, walls, softness), point, tolerance=1e-18).point
     # What is left of the gradient is measured against the farthest that a feasible θ can be.
@@ -98,7 +98,11 @@ def _closed_form(family: Family, rows: Rows, delta: float, bound: float | None) 
             f"the closed-form set for the {family.name} family needs max_predictor, a known bound "
             'on |⟨θ, x⟩| over the rows; bound="exact" needs none'
         )
-    loss, basis, convexity = GLM.of(family, rows), _design_basis(family, rows), family.smoothness
+    loss, basis, convexity = (
+        GLM.compact(family, rows),
+        _design_basis(family, rows),
+        family.smoothness,
+    )
     if bound is not None and not family.least_squares:
         convexity = float(loss.kernel.derivatives(np.linspace(-bound, bound, 4001))[2].min())
         convexity *= 1.0 if family.psi.vetted else 0.999  # between the nodes
@@ -107,8 +111,9 @@ def _closed_form(family: Family, rows: Rows, delta: float, bound: float | None) 
     centre, error = _constrained_mle(loss, rows, basis, bound or math.inf)
     # B_Ψ(θ, θ̂) is the loss of outcomes that equal their fitted means, less its value at θ̂.
     target = loss.weight * loss.kernel.derivatives(loss.predictor(centre))[1]
-    divergence = replace(loss, target=target, constant=0.0)
-    divergence = replace(divergence, constant=-divergence.value(centre))
+    eta = loss.predictor(centre)
+    level = target * eta - loss.weight * loss.kernel.values(eta)
+    divergence = replace(loss, target=target, constant=level)
     radius = fixed_design_radius(basis.shape[1], family.smoothness, convexity, delta) + 2 * error
     detail = "The radius is a closed form, on the Bregman divergence from the MLE"
     detail += (
@@ -125,21 +130,21 @@ def gaussian_radius(rank: int, delta: float) -> tuple[float, float]:
 
 
 def _exact(family: Family, rows: Rows, delta: float) -> ConfidenceSet | MembershipSet:
-    loss, basis = GLM.of(family, rows), _design_basis(family, rows)
+    loss, basis = GLM.compact(family, rows), _design_basis(family, rows)
     geometry, rank = Geometry(loss), basis.shape[1]
     radius, square = gaussian_radius(rank, delta)
     text = _guarantee(family, rows, delta, "Each θ is tested against a prior centred on itself.")
     whole = _convex(geometry, geometry.minimum.value + geometry.minimum.gap + radius, text)
     if family.least_squares or not rank:
         return whole
-    moving, blind = loss.rebased(basis), family.terms(np.zeros(rows.n), rows.trials)
+    blind = family.terms(np.zeros(rows.n), rows.trials)
 
     def statistic(theta: Array) -> float:
         """L(θ) + log Z(θ), or a lower bound on it. The prior's scale reads no outcome."""
         curvature = loss.kernel.derivatives(rows.X @ theta + blind.shift)[2]
         typical = np.clip(blind.weight @ curvature / rows.trials.sum(), 1e-6, 1e12)
         prior = MultivariateNormal(np.zeros(rank), np.eye(rank) * math.sqrt(typical / square))
-        about = replace(moving, shift=loss.predictor(theta))
+        about = loss.rebased(basis, theta)
         fit = variational.fit(about, prior, variational.laplace(about, prior))
         return loss.value(theta) + fit.lower
 
@@ -158,7 +163,7 @@ def _nml(family: Family, rows: Rows, delta: float) -> ConfidenceSet:
         if exact
         else "an upper bound on the Shtarkov sum, which is loose if few rows repeat."
     )
-    geometry = Geometry(GLM.of(family, rows))
+    geometry = Geometry(GLM.compact(family, rows))
     threshold = geometry.minimum.value + log_sum - math.log(delta)
     return _convex(geometry, threshold, _guarantee(family, rows, delta, detail))
 

@@ -92,7 +92,7 @@ def _sequential_t(
     snapshot: Snapshot, j: int, delta: float, norm_bound: float | None
 ) -> SequentialT:
     geometry, family = snapshot.geometry, snapshot.problem.family
-    axis, bound = np.eye(1, geometry.loss.d, j)[0], norm_bound or math.inf
+    axis, bound = np.eye(1, geometry.loss.size, j)[0], norm_bound or math.inf
     known = not family.free_scale
     freedom = math.inf if known else snapshot.problem.rows.n - geometry.rank
     noise = 1.0 if known else 2 * geometry.minimum.value / max(freedom, 1)

@@ -7,7 +7,7 @@ AM-GM inequality exp(F_s) is at most the same average of the two, so Ville's ine
 G = log(w_0 e^K + Σ w_k e^F_k), which is convex too.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp
@@ -15,7 +15,6 @@ from scipy.special import logsumexp
 from ewa_pp.core.linalg import Array, gram
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
-from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood.glm import GLM
 
 _SIZES = 0.5 * 2.0 ** (-np.arange(16) / 1.5)
@@ -46,10 +45,8 @@ class Mixture:
     @classmethod
     def of(cls, family: Family, rows: Rows, z: Array, basis: Array, certified: float) -> "Mixture":
         """The mixture for directions z (n,), in the coordinates u with θ = basis u."""
-        shift, weight, target, constant = family.terms(rows.y, rows.trials)
-        level = float(constant.sum()) - certified
-        wide = np.column_stack([rows.X, z])
-        both = GLM(kernel_of(family.psi), wide, shift + rows.offset, weight, target, level).pooled()
+        both = replace(GLM.of(family, rows), X=np.column_stack([rows.X, z])).pooled()
+        both = replace(both, constant=both.constant - certified / both.terms)
         loss, z = both.rebased(np.vstack([basis, np.zeros(rows.d)])), both.X[:, -1].copy()
         steps = STEPS * family.unit
         return cls(loss, z, steps, np.exp(-family.psi.self_concordance * np.abs(steps)))
@@ -60,7 +57,7 @@ class Mixture:
         eta = loss.predictor(point)
         moved = np.append(0.0, self.steps)
         totals = loss.kernel.totals(self.z[:, None], eta, loss.weight, moved[:, None])
-        K = totals[0] - loss.target @ eta + loss.constant
+        K = totals[0] - loss.target @ eta + loss.constant.sum()
         g = totals[0] - totals[1:] + self.steps * (loss.target @ self.z)
         F = self.damping * g + (1 - self.damping) * K
         return np.append(K + np.log(JOINT_WEIGHT), F + np.log(WEIGHTS))
@@ -74,12 +71,12 @@ class Mixture:
         shares = np.exp(logs - value)
         live = np.flatnonzero(shares[1:] > 1e-13)
         _, slope, curvature = loss.kernel.derivatives(eta)
-        gradients = np.tile((loss.weight * slope - loss.target) @ loss.X, (len(live) + 1, 1))
+        gradients = np.tile(loss.gradient(slope), (len(live) + 1, 1))
         curvature = curvature.copy()
         # F_k = K − (L shifted by s_k z)/(1 + λ), up to a constant.
         for row, k in enumerate(live, start=1):
             _, slope, shifted = loss.kernel.derivatives(eta + self.steps[k] * self.z)
-            gradients[row] -= self.damping[k] * (loss.weight * slope - loss.target) @ loss.X
+            gradients[row] -= self.damping[k] * loss.gradient(slope)
             curvature -= shares[k + 1] * self.damping[k] * shifted
         shares = np.append(shares[0], shares[1:][live])
         gradient = shares @ gradients

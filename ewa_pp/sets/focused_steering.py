@@ -12,7 +12,6 @@ import numpy as np
 from ewa_pp.core.linalg import Array, gram, psd_solve
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
-from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, Penalised, minimise
 
@@ -31,13 +30,13 @@ def _information(family: Family, rows: Rows) -> tuple[Array, Array]:
     """The distinct rows (m, d), and each one's curvature (m,) at a lightly shrunk fit."""
     if family.least_squares:
         return rows.X, rows.trials
-    geometry = Geometry(GLM.of(family, rows))
-    loss = geometry.whitened
+    pooled = GLM.compact(family, rows)
+    loss = pooled.rebased(Geometry(pooled).moving_basis)
     # In these coordinates, this ridge is worth one trial with a curvature of d/4.
-    ridge = math.sqrt(loss.d / 4 / max(loss.weight.sum(), 1.0)) * np.eye(loss.d)
-    fit = minimise(Penalised(loss, ridge), np.zeros(loss.d), tolerance=1e-3).point
-    curvature = kernel_of(family.psi).derivatives(loss.predictor(fit))[2]
-    return geometry.loss.X, loss.weight * curvature
+    ridge = math.sqrt(loss.size / 4 / max(loss.weight.sum(), 1.0)) * np.eye(loss.size)
+    fit = minimise(Penalised(loss, ridge), np.zeros(loss.size), tolerance=1e-3).point
+    curvature = loss.kernel.derivatives(loss.predictor(fit))[2]
+    return pooled.X, loss.weight * curvature
 
 
 def _regress(column: Array, others: Array, weight: Array) -> Array:

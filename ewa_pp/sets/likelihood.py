@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -66,7 +67,8 @@ def likelihood_set(
     # Here the geometry's loss is RSS/2.
     # It is rescaled by the largest RSS/n in the set, so that the outcome's units do not matter.
     variance = math.exp(min(2 * threshold / n - 1 - LOG_2PI, 600.0))
-    scaled = Geometry(replace(geometry.loss, weight=geometry.loss.weight / variance))
+    squares: Any = geometry.loss
+    scaled = Geometry(replace(squares, weight=squares.weight / variance))
     region = Region(scaled, scaled.whitened, n / 2, norm_bound)
     return ProfiledSet(region, threshold, guarantee, names, n)
 

@@ -1,0 +1,144 @@
+"""What the solvers and estimators ask of a total log loss, and its sum over chunks of rows."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ewa_pp.core.linalg import Array
+
+Slopes = Callable[[], tuple[Array, Array]]  # a gradient (p,) and a Hessian (p, p), when asked
+
+
+class Likelihood(ABC):
+    """A convex loss L(θ) of some rows. θ has p entries, however many columns the rows have.
+
+    Attributes
+    ----------
+    size : int
+        p.
+    terms : int
+        m, the number of terms in the sum, which may be fewer than the rows.
+    roughness : float
+        An R with |L'''(u, u, v)| ≤ R ‖v‖ L''(u, u); infinite if none is known.
+    reach : float
+        The size of θ beyond which `batch` is mostly rounding error.
+    """
+
+    size: int
+    terms: int
+    roughness = math.inf
+    reach = 1e20
+
+    @abstractmethod
+    def pointwise(self, thetas: Array) -> Array:
+        """Each term's log likelihood at `thetas` (k, p), shape (m, k)."""
+
+    @abstractmethod
+    def derivatives(self, theta: Array) -> tuple[float, Array, Array]:
+        """L, its gradient (p,) and its Hessian (p, p) at θ (p,)."""
+
+    @abstractmethod
+    def rebased(self, basis: Array, origin: Array | None = None) -> "Likelihood":
+        """The function u ↦ L(origin + basis u), for `basis` (p, k)."""
+
+    @abstractmethod
+    def root(self, start: Array | None = None, outcomes: bool = False) -> Array:
+        """Upper triangular R (p, p), where RᵀR − startᵀ start vanishes just where L is constant.
+
+        With `outcomes`, it should have about the Hessian's size at the minimum.
+        """
+
+    @abstractmethod
+    def recession(self, minimum: Array | None) -> tuple["Likelihood", Array]:
+        """The terms that rise in every direction that moves them, and `walls` (k, p) for the rest.
+
+        Those never rise along v if walls v ≥ 0. A `minimum` (p,), if known, may pin some more.
+        """
+
+    @abstractmethod
+    def expectation(self, mean: Array, factor: Array, terms: int) -> tuple[float, Slopes]:
+        """An upper bound on E L under N(mean, factor factorᵀ), with estimates of E L' and E L''.
+
+        The quadrature's error is shared among `terms` terms.
+        """
+
+    @abstractmethod
+    def rounding(self, theta: Array) -> float:
+        """A generous allowance for floating-point error in L near θ (p,)."""
+
+    def batch(self, thetas: Array) -> Array:
+        """L at each of `thetas` (k, p), shape (k,); never NaN."""
+        return np.nan_to_num(-self.pointwise(thetas).sum(axis=0), nan=np.inf)
+
+    def value(self, theta: Array) -> float:
+        """L at θ (p,)."""
+        return float(self.batch(theta[None])[0])
+
+    def derivatives_at(self, thetas: Array) -> tuple[Array, ...]:
+        """`derivatives` at a few `thetas` (k, p) at once: (k,), (k, p) and (k, p, p)."""
+        return tuple(map(np.array, zip(*map(self.derivatives, thetas), strict=True)))
+
+    def coupling(self, theta: Array, span: Array) -> tuple[Array, ...]:
+        """At θ (p,): the gradient, the Hessian's diagonal, and spanᵀ Hessian for `span` (p, k)."""
+        _, gradient, hessian = self.derivatives(theta)
+        return gradient, hessian.diagonal(), span.T @ hessian
+
+
+def _added(parts: Iterable[tuple[Any, ...]]) -> Any:
+    return tuple(map(sum, zip(*parts, strict=True)))
+
+
+@dataclass(eq=False)
+class Chunked(Likelihood):
+    """The sum of the likelihoods of consecutive chunks, worked through one chunk at a time."""
+
+    chunks: tuple[Likelihood, ...]
+
+    def __post_init__(self) -> None:
+        self.size, self.terms = self.chunks[0].size, sum(c.terms for c in self.chunks)
+
+    @property
+    def roughness(self) -> float:  # type: ignore[override]
+        return max(c.roughness for c in self.chunks)
+
+    @property
+    def reach(self) -> float:  # type: ignore[override]
+        return 1 / sum(1 / c.reach for c in self.chunks)
+
+    def pointwise(self, thetas: Array) -> Array:
+        return np.concatenate([c.pointwise(thetas) for c in self.chunks])
+
+    def batch(self, thetas: Array) -> Array:
+        return np.sum([c.batch(thetas) for c in self.chunks], axis=0)
+
+    def value(self, theta: Array) -> float:
+        return sum(c.value(theta) for c in self.chunks)
+
+    def derivatives(self, theta: Array) -> tuple[float, Array, Array]:
+        return _added(c.derivatives(theta) for c in self.chunks)
+
+    def coupling(self, theta: Array, span: Array) -> tuple[Array, ...]:
+        return _added(c.coupling(theta, span) for c in self.chunks)
+
+    def rebased(self, basis: Array, origin: Array | None = None) -> "Chunked":
+        return Chunked(tuple(c.rebased(basis, origin) for c in self.chunks))
+
+    def root(self, start: Array | None = None, outcomes: bool = False) -> Array:
+        for chunk in self.chunks:
+            start = root = chunk.root(start, outcomes)
+        return root
+
+    def recession(self, minimum: Array | None) -> tuple[Likelihood, Array]:
+        pinned, walls = zip(*(c.recession(minimum) for c in self.chunks), strict=True)
+        return Chunked(pinned), np.concatenate(walls)
+
+    def expectation(self, mean: Array, factor: Array, terms: int) -> tuple[float, Slopes]:
+        parts = [c.expectation(mean, factor, terms) for c in self.chunks]
+        return sum(value for value, _ in parts), lambda: _added(slopes() for _, slopes in parts)
+
+    def rounding(self, theta: Array) -> float:
+        return sum(c.rounding(theta) for c in self.chunks)
