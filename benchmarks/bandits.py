@@ -12,7 +12,8 @@ from joblib import Parallel, delayed
 from scipy.special import expit
 
 import ewa_pp as ep
-from ewa_pp.evidence import Certificate
+from ewa_pp.core.budget import Basis, Certificate
+from ewa_pp.evidence.posterior import Tracked
 from ewa_pp.optimize import minimise, minimise_in_ball
 
 DELTA = 0.05
@@ -24,7 +25,7 @@ class OFUGLB(ep.OptimisticPolicy):
 
     _free = None
 
-    def _certificate(self):
+    def _tracked(self):
         cs = self.sequence
         if self._known is None or self._known[0] != cs.n:
             loss, d, S = cs.snapshot.problem.loss, cs.rows.d, cs.norm_bound
@@ -35,8 +36,10 @@ class OFUGLB(ep.OptimisticPolicy):
                 fit = minimise_in_ball(loss, np.zeros(d), np.eye(d), 0.0, S)
             lipschitz = (1 + S / 2) * cs.n  # n rows have been seen when round n + 1 is played
             radius = d * math.log(max(math.e, 2 * math.e * S * lipschitz / d))
-            self._known = cs.n, Certificate(fit.value + radius, "OFUGLB's radius"), fit.point
-        return self._known[1:]
+            self._known = Tracked(
+                cs.n, Certificate(fit.value + radius, Basis.BOUND, "OFUGLB"), fit.point
+            )
+        return self._known
 
 
 def make_policy(name, d, S):

@@ -6,20 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa_pp.core.errors import InputError
-from ewa_pp.core.linalg import Array, MultivariateNormal, as_floats
+from ewa_pp.core.linalg import Array, as_floats
 from ewa_pp.core.threads import serial_blas
-from ewa_pp.evidence import Certificate
-from ewa_pp.evidence.gaussian_prior import SampledPosterior
+from ewa_pp.evidence.posterior import Tracked
 from ewa_pp.families import Family
-from ewa_pp.optimize import variational
 from ewa_pp.optimize.elimination import undominated
 from ewa_pp.priors import Prior
-from ewa_pp.regret.report import certificate_for
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets.base import ConfidenceSet, as_vectors
 from ewa_pp.sets.likelihood import likelihood_set
-
-_TOLERANCE = 0.01  # nats left in the warm-started bound
 
 
 class OptimisticPolicy:
@@ -63,8 +58,7 @@ class OptimisticPolicy:
         if bound != "exact":
             self.sequence.confidence_set(bound)  # a bound that does not exist is refused now
         self._bound = bound
-        self._law: MultivariateNormal | None = None
-        self._known: tuple[int, Certificate, Array] | None = None
+        self._known: Tracked | None = None
 
     def update(
         self,
@@ -76,34 +70,26 @@ class OptimisticPolicy:
         """Record the reward of an arm (d,), or the rewards (k,) of several (k, d)."""
         self.sequence.update(arm, reward, offset, trials)
 
-    def _certificate(self) -> tuple[Certificate, Array]:
-        """The certified loss after the rounds so far, and a point (d,) deep in its set."""
-        snapshot, n = self.sequence.snapshot, self.sequence.n
-        if self._known is None or self._known[0] != n or n == 0:
-            posterior = snapshot.posterior
-            if self._bound != "exact" or not isinstance(posterior, SampledPosterior) or n == 0:
-                self._known = n, certificate_for(snapshot, self._bound), posterior.mode
-            else:
-                loss, prior = snapshot.problem.loss, posterior.gaussian_prior
-                # The last fit is a good start only once a row no longer changes it much.
-                fresh = self._law is None or self._known is None or n > 1.02 * self._known[0]
-                guess = variational.laplace(loss, prior) if fresh else self._law
-                fit = variational.fit(loss, prior, guess or prior, _TOLERANCE)
-                self._law, self._known = fit.law, (n, fit.certificate, fit.law.mean)
-        return self._known[1:]
+    def _tracked(self) -> Tracked:
+        snapshot, n, known = self.sequence.snapshot, self.sequence.n, self._known
+        if self._bound == "exact" and n and not (known and known.n == n):
+            known = snapshot.posterior.tracked(known)
+        elif not (known and known.n == n > 0):
+            known = Tracked(n, snapshot.certificate(self._bound), snapshot.posterior.mode)
+        self._known = known
+        return known
 
     @property
     def threshold(self) -> float:
         """The largest total log loss of any θ in the current set."""
-        return self._certificate()[0].threshold(self.sequence.delta)
+        return self.sequence.snapshot.problem.budget.threshold(self._tracked().certificate)
 
     def confidence_set(self) -> ConfidenceSet:
         """The set over which `choose` is optimistic."""
-        cs = self.sequence
-        if cs.n == 0:
-            return cs.confidence_set(self._bound)
-        settings = self._certificate()[0], cs.delta, cs.norm_bound, cs.names
-        return likelihood_set(cs.snapshot.geometry, cs.family, cs.n, *settings)
+        snapshot = self.sequence.snapshot
+        return likelihood_set(
+            snapshot.observed, self._tracked().certificate, snapshot.problem.budget
+        )
 
     def choose(self, arms: ArrayLike) -> int:
         """The index of the row of `arms` (k, d) whose linear predictor can be largest in the set.
@@ -117,7 +103,7 @@ class OptimisticPolicy:
         if cs.n == 0:
             return int(np.argmax(np.linalg.norm(arms, axis=1)))
         with serial_blas():
-            inside = self._certificate()[1]
+            inside = self._tracked().centre
             live = np.arange(len(arms))
             if not cs.family.free_scale:
                 loss = cs.snapshot.problem.loss

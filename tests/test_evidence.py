@@ -7,6 +7,7 @@ from hypothesis import given, strategies as st
 from scipy import integrate, special, stats
 
 import ewa_pp as ep
+from ewa_pp.core.budget import ErrorBudget
 from ewa_pp.families.partitions import SOFTPLUS
 from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood.expectation import expected
@@ -104,7 +105,7 @@ def test_the_markov_bound_fails_no_more_often_than_allowed():
     logs = np.random.default_rng(0).normal(-0.02, 0.2, size=(4000, 64))  # weights of mean 1
     above = np.mean([certify.markov_bound(row, 16, np.log(5)) > 0 for row in logs])
     assert above <= 0.2 < np.mean(special.logsumexp(logs, axis=1) > np.log(64))
-    total = sum(np.exp(-certify.log_risk(0.05, n)) for n in range(1, 10**4))
+    total = sum(np.exp(-ErrorBudget(0.05).risk(n)) for n in range(1, 10**4))
     assert 0.999 * 0.0005 < total <= 0.0005
 
 

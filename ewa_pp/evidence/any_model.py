@@ -10,19 +10,21 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from ewa_pp.core import compat
+from ewa_pp.core.budget import MONTE_CARLO_SHARE
 from ewa_pp.core.errors import AssumptionError, InputError, ReliabilityWarning, check_integer
 from ewa_pp.core.linalg import Array
-from ewa_pp.evidence.estimators import SMC, Bridge, Method, Variational, as_method
+from ewa_pp.evidence.estimators import SMC, Estimator, Explore, as_method
+from ewa_pp.evidence.prior_mass import log_prior_mass
 from ewa_pp.graphs.batched import BatchedModel, shared_inputs
 from ewa_pp.sampling import annealing
-from ewa_pp.sampling.diagnostics import diagnosed, weight_diagnostics
 from ewa_pp.sampling.mixture import StudentMixture
+from ewa_pp.sampling.population import PARTICLES
+from ewa_pp.sampling.proposal import Sample, Target
 from ewa_pp.sampling.results import Draws, Evidence
+from ewa_pp.sampling.sampler import Effort
 from ewa_pp.sampling.tempering import Path
-from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 
-_RISK = math.log(2000)  # `lower` fails as rarely as that of `log_evidence` at its default δ
-_TARGET_SE = 0.008
+_RISK = -math.log(0.05 * MONTE_CARLO_SHARE)  # as for `log_evidence` at its default δ
 _compiled: WeakKeyDictionary[Any, tuple[Any, BatchedModel]] = WeakKeyDictionary()
 
 
@@ -59,59 +61,29 @@ def _given_points(model: BatchedModel, idata: Any) -> Array:
     return points if chains > 1 else points[0, draws % 2 :].reshape(2, draws // 2, -1)
 
 
-def _from_idata(
-    model: BatchedModel, points: Array, rng: np.random.Generator
-) -> tuple[annealing.Annealer, Draws]:
-    """A mixture fitted to the first half of each chain, and the second halves for the bridge."""
+def _with_chains(
+    model: BatchedModel, points: Array, effort: Effort, explore: Explore, rng: np.random.Generator
+) -> Evidence:
+    """The bridge from the second halves of the chains to a mixture fitted to the first."""
     densities = model.log_joint(points.reshape(-1, model.size)).reshape(points.shape[:2])
     if not np.isfinite(densities).all():
         raise InputError("some draws in idata are impossible under this model: are they its own?")
     half = points.shape[1] // 2
-    first = points[:, :half].reshape(-1, model.size)
-    mixture = StudentMixture.first(first).refitted(first, np.zeros(len(first)))
-    moved = np.diff(densities, axis=1)[:, half - 1 :] != 0
-    draws = Draws(points[:, half:], densities[:, half:], moved.astype(float))
-    return annealing.Annealer(model.log_joint, mixture, first).piloted(1024, rng), draws
-
-
-def _explored(model: BatchedModel, most: int, rng: np.random.Generator) -> annealing.Annealer:
-    points = model.prior_points(annealing.explorers(most, model.observations, model.size), rng)
-    return annealing.explore(Path(model.log_prior, model.log_joint), points, rng)
-
-
-def _by_smc(model: BatchedModel, settings: SMC, rng: np.random.Generator) -> Evidence:
-    annealer, most = _explored(model, settings.particles, rng), max(8 * settings.particles, 32)
-    wanted = min(max(round(annealer.variance / _TARGET_SE**2), 2048), most)
-    lower, logs = annealer.certified(_RISK, wanted, rng)
-    if (missing := annealer.affordable(wanted) - len(logs)) > 64:
-        logs = np.append(logs, annealer.runs(missing, rng))
-    diagnostics = {"ess": effective_size(logs), **weight_diagnostics(logs)}
-    diagnostics |= {"draws": len(logs), "stages": annealer.stages}
-    return diagnosed(float(log_mean_exp(logs)), standard_error(logs), lower, "smc", diagnostics)
-
-
-def _by_bridge(
-    model: BatchedModel, settings: Bridge, idata: Any, rng: np.random.Generator
-) -> Evidence:
-    most, extra = min(settings.max_draws, SMC().particles), dict[str, float]()
-    if idata is None:
-        annealer = _explored(model, most, rng)
-        draws = annealer.chains(annealer.draw_count(settings), rng)
-        lower = annealer.certified(_RISK, settings.max_draws, rng)[0]
-        return annealer.bridged(draws, lower, settings, rng, extra)
-    annealer, draws = _from_idata(model, _given_points(model, idata), rng)
+    first, moved = points[:, :half].reshape(-1, model.size), np.diff(densities)[:, half - 1 :] != 0
+    mixture, draws = StudentMixture.first(first).refitted(first), densities[:, half:]
+    pilot = Sample(first, densities[:, :half].ravel(), mixture.log_density(first))
+    sampler = annealing.Annealer(Target(model.log_joint), mixture, pilot).piloted(1024, rng)
     try:  # chains that all missed a mode look healthy, so a run from the prior checks them
-        own = _by_smc(model, SMC(most), rng)
+        own = SMC(min(effort.max_draws, PARTICLES)).integrate(explore, _RISK, rng)
+        lower, extra = own.lower, {"own_estimate": own.estimate, "own_se": own.se}
+        extra = extra if own.reliable else {}
     except AssumptionError:
-        lower = annealer.certified(_RISK, settings.max_draws, rng)[0]
-    else:
-        lower = own.lower
-        extra = {"own_estimate": own.estimate, "own_se": own.se} if own.reliable else {}
-    return annealer.bridged(draws, lower, settings, rng, extra)
+        lower, extra = sampler.certified(_RISK, effort.max_draws, rng)[0], {}
+    return sampler.bridged(Draws(points[:, half:], draws, 1.0 * moved), lower, effort, rng, **extra)
 
 
 def model_evidence(
-    model: Any, method: str | Method = "smc", idata: Any = None, seed: int = 0
+    model: Any, method: str | Estimator = "smc", idata: Any = None, seed: int = 0
 ) -> Evidence:
     """The log evidence of a PyMC model: the log integral of its joint density, as PyMC writes it.
 
@@ -138,17 +110,19 @@ def model_evidence(
     settings, rng = as_method(method), np.random.default_rng(check_integer("seed", seed, 0))
     if not isinstance(model, compat.pymc().Model):
         raise InputError(f"model must be a pm.Model, not a {type(model).__name__}")
-    if isinstance(settings, Variational):
-        raise AssumptionError('the variational bound is for GLMs; use "smc" or "bridge"')
     batched = _batched(model)
-    if isinstance(settings, SMC) and idata is None:
-        found = _by_smc(batched, settings, rng)
+
+    def explore(most: int) -> annealing.Annealer:
+        size = annealing.explorers(most, batched.observations, batched.size)
+        path = Path(batched.log_prior, Target(batched.log_joint))
+        return annealing.explore(path, batched.prior_points(size, rng), rng)
+
+    if idata is None:
+        found = settings.integrate(explore, _RISK, rng)
     else:
-        found = _by_bridge(
-            batched, settings if isinstance(settings, Bridge) else Bridge(), idata, rng
-        )
+        found = _with_chains(batched, _given_points(batched, idata), settings.effort, explore, rng)
     if batched.ordered:
-        mass = annealing.log_prior_mass(batched, batched.prior_points(1024, rng), rng)
+        mass = log_prior_mass(batched, batched.prior_points(1024, rng), rng)
         found = replace(found, diagnostics={**found.diagnostics, "log_prior_mass": mass})
         warnings.warn(
             f"PyMC does not renormalise the ordered prior of {', '.join(batched.ordered)}. For a "

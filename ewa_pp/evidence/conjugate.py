@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln
 
+from ewa_pp.core.budget import Basis, Certificate
 from ewa_pp.core.linalg import (
     LOG_2PI,
     Array,
@@ -19,7 +20,7 @@ from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.families import Family
 from ewa_pp.priors import GaussianPrior
 from ewa_pp.sampling.bridge import CHAINS
-from ewa_pp.sampling.results import Certificate, Draws, Evidence
+from ewa_pp.sampling.results import Draws, Evidence
 
 
 class ConjugatePosterior(Posterior):
@@ -29,10 +30,13 @@ class ConjugatePosterior(Posterior):
     that fits it best.
     """
 
+    label = "closed_form"
+
     def __init__(self, problem: Problem, family: Family, prior: GaussianPrior) -> None:
         super().__init__(problem)
         self._sigma = None if family.free_scale else family.unit
         self._law = prior.law(family, problem.rows)
+        self.gaussian_prior = None if family.free_scale else self._law
         self._shape, self._rate = prior.variance_law
         root = self._law.root * (self._sigma or 1.0)
         self._prior_rows = np.column_stack([root, root @ self._law.mean])
@@ -56,16 +60,14 @@ class ConjugatePosterior(Posterior):
 
     @cached_property
     def evidence(self) -> Evidence:
-        n = self.problem.rows.n
-        value = float(self._log_evidence(self._triangle, np.array(n))) if n else 0.0
+        value = float(self._log_evidence(self._triangle, np.array(self.problem.rows.n)))
         return Evidence(value, 0.0, value, "closed_form")
 
     @property
     def certificate(self) -> Certificate:
-        return Certificate(-self.evidence.lower, "the closed-form evidence")
+        return Certificate(-self.evidence.lower, Basis.BOUND, "the closed-form evidence")
 
-    def path(self) -> Array:
-        """log Z_t for t = 1 … n, shape (n,)."""
+    def exact_path(self) -> Array:
         rows = self.problem.rows
         R = np.vstack([self._prior_rows, np.zeros(rows.d + 1)])
         values = np.empty(rows.n)
@@ -81,10 +83,6 @@ class ConjugatePosterior(Posterior):
     @cached_property
     def mode(self) -> Array:
         return invert_triangle(self._triangle[:-1, :-1]) @ self._triangle[:-1, -1]
-
-    @property
-    def gaussian_prior(self) -> MultivariateNormal | None:
-        return None if self._sigma is None else self._law
 
     def _best_variance(self, theta: Array) -> float:
         residual = self.problem.rows.least_squares() @ np.append(theta, -1.0)

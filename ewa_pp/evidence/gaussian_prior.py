@@ -1,53 +1,41 @@
 """The posterior of a GLM under a Gaussian prior, where there is no closed form."""
 
-import math
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
+from ewa_pp.core.budget import Basis, Certificate
 from ewa_pp.core.linalg import Array, MultivariateNormal
 from ewa_pp.evidence.conjugate import ConjugatePosterior
-from ewa_pp.evidence.estimators import Auto, Bridge, Variational
-from ewa_pp.evidence.posterior import Posterior, posterior_under
+from ewa_pp.evidence.posterior import Posterior, Tracked, posterior_under
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.optimize import variational
 from ewa_pp.priors import GaussianPrior
 from ewa_pp.sampling import certify
-from ewa_pp.sampling.bridge import bridged, draw_count, independence_chains, shown_draws
 from ewa_pp.sampling.population import (
     LEAST_BATCH,
     Population,
     fresh_population,
     tempered_population,
 )
-from ewa_pp.sampling.proposal import Sample, StudentT, tune
-from ewa_pp.sampling.results import MONTE_CARLO_SHARE, Certificate, Draws, Evidence
+from ewa_pp.sampling.proposal import StudentT, Target, tune
+from ewa_pp.sampling.sampler import Sampler
 from ewa_pp.sampling.tempering import CrankNicolson, Path, Tempered, temper
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 
-_PILOT = 512
+_PILOT, _GOOD_PILOT = 512, 0.75  # its size, and the effective share of it that needs no tempering
+_MOST_MATCHED = 20  # coefficients; beyond that, sampled moments are noisier than the fit's
+_ROUGH_FIT = 0.01  # nats left in a fit that is soon replaced
+_WARM_GROWTH = 1.02  # the last fit is a good start only once the new rows change it little
+_VARIATIONAL = "a deterministic variational bound on the evidence"
 
 
-class _Pilot(NamedTuple):
-    """A frozen proposal, its weights' expected relative variance, and the draws that chose it."""
-
-    proposal: StudentT
-    variance: float
-    sample: Sample
-
-
-class SampledPosterior(Posterior):
+class GaussianPosterior(Posterior):
     """A variational fit, and importance samples around it."""
 
     def __init__(self, problem: Problem, prior: MultivariateNormal) -> None:
         super().__init__(problem)
-        self._prior = prior
-        self._settings = problem.method if isinstance(problem.method, Bridge) else Bridge()
-
-    @property
-    def gaussian_prior(self) -> MultivariateNormal:
-        return self._prior
+        self.gaussian_prior = self._prior = prior
 
     def penalty(self, theta: Array) -> float:
         return float(self._prior.penalty(theta))
@@ -55,6 +43,15 @@ class SampledPosterior(Posterior):
     def log_density(self, thetas: Array) -> Array:
         """Log prior plus log likelihood at `thetas` (k, d), shape (k,)."""
         return self._prior.log_density(thetas) - self.problem.loss.batch(thetas)
+
+    def gradient(self, thetas: Array) -> Array:
+        """The gradient of `log_density`, (k, d)."""
+        pull = self._prior.standardise(thetas) @ self._prior.root
+        return -pull - self.problem.loss.derivatives_at(thetas)[1]
+
+    @property
+    def target(self) -> Target:
+        return Target(self.log_density, self.gradient)
 
     @cached_property
     def _laplace(self) -> MultivariateNormal:
@@ -78,65 +75,48 @@ class SampledPosterior(Posterior):
     ) -> Tempered[CrankNicolson]:
         start = StudentT(self._laplace if self._underdispersed(fit) else fit.law, 3.0)
         sample = start.sample(self.log_density, size, rng)
-        path = Path(start.log_density, self.log_density)
+        path = Path(start.log_density, self.target)
         return temper(path, sample, CrankNicolson(start.shape), rng)
 
     @cached_property
-    def _pilot(self) -> _Pilot:
-        rng, most = self.problem.generator(Stream.PILOT), self._settings.max_draws
-        proposal, d = StudentT.around(self.fit.law), self.problem.rows.d
+    def sampler(self) -> Sampler[StudentT]:
+        rng, most = self.problem.generator(Stream.PILOT), self.effort.max_draws
+        proposal, d = StudentT.around(self.fit.law), self.problem.loss.size
         sample = proposal.sample(self.log_density, min(_PILOT, most), rng)
         narrow = self._underdispersed(self.fit)
-        if most > _PILOT and (narrow or effective_size(sample.log_weights) < 0.75 * _PILOT):
+        if most > _PILOT and (narrow or effective_size(sample.log_weights) < _GOOD_PILOT * _PILOT):
             size = min(8 * _PILOT, most)
-            if narrow or d <= 20:  # beyond that, sampled moments are noisier than the fit's
+            if narrow or d <= _MOST_MATCHED:
                 proposal = StudentT(self._temper(self.fit, size // 2, rng).mover.shape, 6.0 + d)
             sample = proposal.sample(self.log_density, size, rng)
-        return _Pilot(*tune(proposal, sample), sample)
+        proposal, variance = tune(proposal, sample)
+        return Sampler(self.target, proposal, sample, variance)
+
+    @cached_property
+    def variational_bound(self) -> Certificate:
+        return Certificate(-self.fit.lower, Basis.BOUND, _VARIATIONAL)
 
     @cached_property
     def certificate(self) -> Certificate:
-        problem = self.problem
-        if problem.rows.n == 0:
-            return Certificate(0.0, "the absence of data")
-        lower = self.fit.lower
-        if isinstance(problem.method, Variational):
-            return self.fit.certificate
-        pilot, risk = self._pilot, certify.log_risk(problem.delta, problem.rows.n)
-        plan = certify.plan(pilot.variance, risk, self._settings.max_draws)
+        sampler, risk = self.sampler, self.problem.budget.risk(self.problem.rows.n)
+        loss, logs = -self.fit.lower, sampler.pilot.log_weights
         # Draws are spent only where the pilot says that they may beat the variational bound.
-        logs = pilot.sample.log_weights
-        if log_mean_exp(logs) - standard_error(logs) - lower > min(plan.gap, 0.1):
-            rng = problem.generator(Stream.CERTIFICATE)
-            fresh = pilot.proposal.sample(self.log_density, plan.groups * plan.size, rng)
-            bound = certify.markov_bound(fresh.log_weights, plan.groups, risk)
-            lower = max(lower, bound - problem.loss.rounding(self.mode))
+        gap = certify.plan(sampler.variance, risk, self.effort.max_draws).gap
+        if log_mean_exp(logs) - standard_error(logs) + loss > min(gap, 0.1):
+            loss = min(loss, self.sampled_bound(sampler, risk))
         source = "a certified lower bound on the evidence (variational or Monte Carlo)"
-        return Certificate(-lower, source, 1 - MONTE_CARLO_SHARE)
+        return Certificate(loss, Basis.MONTE_CARLO, source)
 
-    def _chains(self, size: int) -> Draws:
-        rng, pilot = self.problem.generator(Stream.CHAINS), self._pilot
-        offers = pilot.proposal.sample(self.log_density, size, rng)
-        return independence_chains(offers, pilot.sample, rng)
-
-    @cached_property
-    def draws(self) -> Draws:
-        return self._chains(shown_draws(self._pilot.variance, self._settings)).thinned()
-
-    @cached_property
-    def evidence(self) -> Evidence:
-        method = self.problem.method
-        if self.problem.rows.n == 0:
-            return Evidence(0.0, 0.0, 0.0, "bridge" if isinstance(method, Auto) else method.name)
-        lower = -self.certificate.loss
-        if isinstance(method, Variational):
-            return Evidence(lower, math.nan, lower, method.name)
-        proposal, count = self._pilot.proposal, draw_count(self._pilot.variance, self._settings)
-        fresh = proposal.sample(self.log_density, count, self.problem.generator(Stream.BRIDGE))
-        extra = {"variational_bound": self.fit.lower}
-        return bridged(
-            self._chains(count), proposal.log_density, fresh, lower, self._settings, extra
+    def tracked(self, earlier: Tracked | None) -> Tracked:
+        n = self.problem.rows.n
+        guess = earlier.law if earlier and n <= _WARM_GROWTH * earlier.n else None
+        law, lower = variational.fit(
+            self.problem.loss, self._prior, guess or self._laplace, _ROUGH_FIT
         )
+        return Tracked(n, Certificate(-lower, Basis.BOUND, _VARIATIONAL), law.mean, law)
+
+    def diagnostics(self) -> dict[str, float]:
+        return {"variational_bound": self.fit.lower}
 
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
         return self._prior.locate(rng.standard_normal((size, len(self._prior.mean))))
@@ -148,7 +128,7 @@ class SampledPosterior(Posterior):
 
     def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
         """Draw afresh around the variational fit, anchoring log Z anew: errors do not add up."""
-        fit = variational.fit(self.problem.loss, self._prior, self._laplace, tolerance=0.01)
+        fit = variational.fit(self.problem.loss, self._prior, self._laplace, _ROUGH_FIT)
         if not self._underdispersed(fit):
             fresh = self._fresh(StudentT.around(fit.law), fit.lower, size, rng)
             if fresh is not None:
@@ -161,6 +141,6 @@ class SampledPosterior(Posterior):
 @posterior_under.register
 def _(prior: GaussianPrior, problem: Problem) -> Posterior:
     family = problem.family
-    if family.least_squares and (family.free_scale or isinstance(problem.method, Auto)):
+    if family.least_squares and (family.free_scale or problem.method.closed_form):
         return ConjugatePosterior(problem, family, prior)
-    return SampledPosterior(problem, prior.law(family, problem.rows))
+    return GaussianPosterior(problem, prior.law(family, problem.rows))

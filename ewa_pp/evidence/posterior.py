@@ -1,33 +1,88 @@
 """The posterior after n rows: the one interface behind which each kind of prior does its work."""
 
 from abc import ABC, abstractmethod
-from functools import singledispatch
+from functools import cached_property, singledispatch
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ewa_pp.core.budget import Certificate
 from ewa_pp.core.errors import AssumptionError
 from ewa_pp.core.linalg import Array, MultivariateNormal
 from ewa_pp.data import Rows
-from ewa_pp.evidence.problem import Problem
+from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.sampling.population import Population
-from ewa_pp.sampling.results import Certificate, Draws, Evidence
+from ewa_pp.sampling.results import Draws, Evidence
+from ewa_pp.sampling.sampler import Sampler
+
+
+class Tracked(NamedTuple):
+    """A certificate after n rows, a point (d,) deep in its set, and the fit behind them."""
+
+    n: int
+    certificate: Certificate
+    centre: Array
+    law: MultivariateNormal | None = None
 
 
 class Posterior(ABC):
-    """Lazily computed facts about one `Problem`. Each is a pure function of that problem."""
+    """Lazily computed facts about one `Problem`. Each is a pure function of that problem.
+
+    The certificate, the estimate and the draws come from `sampler`, unless a subclass knows better.
+    """
+
+    label: str | None = None  # as `Evidence.method`, where the estimator makes no difference
+    gaussian_prior: MultivariateNormal | None = None  # where it is one on θ alone
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+        self.problem, self.effort = problem, problem.method.effort
+
+    @cached_property
+    def sampler(self) -> Sampler[Any]:
+        """Frozen by a pilot run, which certifies nothing."""
+        raise NotImplementedError
+
+    @cached_property
+    def variational_bound(self) -> Certificate:
+        """A deterministic upper bound on −log Z_n."""
+        raise NotImplementedError
+
+    def sampled_bound(self, sampler: Sampler[Any], risk: float) -> float:
+        """An upper bound on −log Z_n that fails with probability exp(−risk)."""
+        rng = self.problem.generator(Stream.CERTIFICATE)
+        lower = sampler.certified(risk, self.effort.max_draws, rng)[0]
+        return self.problem.loss.rounding(self.mode) - lower
 
     @property
     @abstractmethod
     def certificate(self) -> Certificate:
         """A certified upper bound on −log Z_n."""
 
-    @property
-    @abstractmethod
+    def tracked(self, earlier: Tracked | None) -> Tracked:
+        """A certificate that is cheap to renew every round, given an `earlier` round's."""
+        return Tracked(self.problem.rows.n, self.certificate, self.mode)
+
+    @cached_property
     def evidence(self) -> Evidence:
         """The estimate of log Z_n, with its diagnostics."""
+        sampler, effort, generator = self.sampler, self.effort, self.problem.generator
+        draws = sampler.chains(sampler.draw_count(effort), generator(Stream.CHAINS))
+        lower, extra = -self.certificate.loss, self.diagnostics()
+        return sampler.bridged(draws, lower, effort, generator(Stream.BRIDGE), **extra)
+
+    def exact_path(self) -> Array | None:
+        """log Z_t for t = 1 … n, shape (n,), where it has a closed form."""
+        return None
+
+    def diagnostics(self) -> dict[str, float]:
+        """What this kind of prior adds to the bridge's diagnostics."""
+        return {}
+
+    @cached_property
+    def draws(self) -> Draws:
+        """Markov chains on the posterior, in its own coordinates."""
+        size = self.sampler.draw_count(self.effort, shown=True)
+        return self.sampler.chains(size, self.problem.generator(Stream.CHAINS)).thinned()
 
     @property
     @abstractmethod
@@ -37,11 +92,6 @@ class Posterior(ABC):
     @abstractmethod
     def penalty(self, theta: Array) -> float:
         """ρ(θ), for θ (d,); NaN if the prior has no density of the form exp(−ρ) to offer."""
-
-    @property
-    def gaussian_prior(self) -> MultivariateNormal | None:
-        """The prior, where it is a Gaussian on θ alone. The closed-form bounds need that."""
-        return None
 
     def best_comparator(self, theta: Array) -> Array:
         """The minimiser (d,) of L + ρ among the comparators that share one gain with θ (d,)."""
@@ -56,11 +106,6 @@ class Posterior(ABC):
         """L_n(θ), for θ (d,)."""
         return self.problem.loss.value(theta)
 
-    @property
-    def draws(self) -> Draws:
-        """Markov chains on the posterior, in its own coordinates."""
-        raise self._unsupported("posterior draws")
-
     def coefficients(self, points: Array) -> Array:
         """θ (k, d) at points (k, p) of the posterior's own coordinates."""
         return points
@@ -74,16 +119,13 @@ class Posterior(ABC):
         """The log evidence of no rows. It is 0 unless the prior's density is not normalised."""
         return 0.0
 
+    @abstractmethod
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
         """Independent draws (size, p) from the prior."""
-        raise self._unsupported("a particle forecaster")
 
     def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
         """Fresh particles on this posterior; `old` holds degenerate ones, as a hint."""
-        raise self._unsupported("a particle forecaster")
-
-    def _unsupported(self, what: str) -> AssumptionError:
-        return AssumptionError(f"a {type(self.problem.prior).__name__} prior cannot give {what}")
+        raise NotImplementedError
 
 
 @singledispatch

@@ -3,14 +3,18 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ewa_pp.core.budget import ErrorBudget
 from ewa_pp.data import Rows
-from ewa_pp.evidence.estimators import Method
 from ewa_pp.families import Family
 from ewa_pp.likelihood import Likelihood, likelihood_of
 from ewa_pp.priors import Prior
+
+if TYPE_CHECKING:
+    from ewa_pp.evidence.estimators import Estimator
 
 
 class Stream(IntEnum):
@@ -31,8 +35,8 @@ class Problem:
     family: Family
     prior: Prior
     rows: Rows
-    method: Method
-    delta: float
+    method: "Estimator"
+    budget: ErrorBudget
     seed: int
 
     @cached_property

@@ -5,23 +5,24 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from ewa_pp.core.errors import AssumptionError, InputError
+from ewa_pp.core.budget import Basis, Certificate
+from ewa_pp.core.errors import InputError
 from ewa_pp.core.linalg import Array
-from ewa_pp.evidence.estimators import SMC, Bridge, Variational
 from ewa_pp.evidence.posterior import Posterior, posterior_under
+from ewa_pp.evidence.prior_mass import log_prior_mass
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.graphs.batched import BatchedModel
 from ewa_pp.priors.from_pymc import PyMCPrior
-from ewa_pp.sampling import annealing, certify
-from ewa_pp.sampling.bridge import shown_draws
+from ewa_pp.sampling import annealing
 from ewa_pp.sampling.mixture import StudentMixture
 from ewa_pp.sampling.population import (
     LEAST_BATCH,
+    PARTICLES,
     Population,
     fresh_population,
     tempered_population,
 )
-from ewa_pp.sampling.results import MONTE_CARLO_SHARE, Certificate, Draws, Evidence
+from ewa_pp.sampling.proposal import Target
 from ewa_pp.sampling.tempering import Path, next_step, temper
 
 
@@ -32,7 +33,7 @@ def _compiled(prior: PyMCPrior, d: int) -> tuple[BatchedModel, float]:
     points = model.prior_points(1024, rng)
     if (shape := model.evaluate(points)[1].shape[1:]) != (d,):
         raise InputError(f"build({d}) must return {d} coefficients, but gave the shape {shape}")
-    return model, annealing.log_prior_mass(model, points, rng)
+    return model, log_prior_mass(model, points, rng)
 
 
 class ExploredPosterior(Posterior):
@@ -40,12 +41,7 @@ class ExploredPosterior(Posterior):
 
     def __init__(self, problem: Problem, prior: PyMCPrior) -> None:
         super().__init__(problem)
-        if isinstance(problem.method, Variational):
-            raise AssumptionError(
-                'the variational bound needs a Gaussian prior; use "bridge" or "smc"'
-            )
         self._prior = prior
-        self._settings = problem.method if isinstance(problem.method, Bridge) else Bridge()
         if problem.rows.n:
             _compiled(prior, problem.rows.d)
 
@@ -74,66 +70,47 @@ class ExploredPosterior(Posterior):
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
         return self._model.prior_points(size, rng)
 
+    @property
+    def _path(self) -> Path:
+        return Path(self._model.log_prior, Target(self.log_density))
+
     @cached_property
-    def _annealer(self) -> annealing.Annealer:
-        rng, model = self.problem.generator(Stream.PILOT), self._model
-        most = min(self._settings.max_draws, SMC().particles)
-        size = annealing.explorers(most, self.problem.loss.terms, model.size)
-        path = Path(model.log_prior, self.log_density)
-        return annealing.explore(path, self.prior_points(size, rng), rng)
+    def sampler(self) -> annealing.Annealer:
+        rng, most = self.problem.generator(Stream.PILOT), min(self.effort.max_draws, PARTICLES)
+        size = annealing.explorers(most, self.problem.loss.terms, self._model.size)
+        return annealing.explore(self._path, self.prior_points(size, rng), rng)
 
     @cached_property
     def mode(self) -> Array:
         """The posterior mean stands in for the MAP, as θ need not have a density."""
         if self.problem.rows.n == 0:
             return np.zeros(self.problem.rows.d)
-        return self.coefficients(self._annealer.particles).mean(axis=0)
+        return self.coefficients(self.sampler.pilot.points).mean(axis=0)
 
     def penalty(self, theta: Array) -> float:
         return math.nan
 
     @cached_property
     def certificate(self) -> Certificate:
-        problem = self.problem
-        if problem.rows.n == 0:
-            return Certificate(0.0, "the absence of data")
-        risk = certify.log_risk(problem.delta, problem.rows.n)
-        rng = problem.generator(Stream.CERTIFICATE)
-        lower = self._annealer.certified(risk, self._settings.max_draws, rng)[0]
+        loss = self.sampled_bound(self.sampler, self.problem.budget.risk(self.problem.rows.n))
         source = "a certified Monte Carlo lower bound on the evidence"
-        return Certificate(problem.loss.rounding(self.mode) - lower, source, 1 - MONTE_CARLO_SHARE)
+        return Certificate(loss, Basis.MONTE_CARLO, source)
 
-    @cached_property
-    def draws(self) -> Draws:
-        annealer, settings = self._annealer, self._settings
-        size = annealer.draw_count(settings)
-        size = size if annealer.stages else shown_draws(annealer.variance, settings)
-        return annealer.chains(size, self.problem.generator(Stream.CHAINS)).thinned()
-
-    @cached_property
-    def evidence(self) -> Evidence:
-        problem, settings = self.problem, self._settings
-        if problem.rows.n == 0:
-            return Evidence(0.0, 0.0, 0.0, "smc" if isinstance(problem.method, SMC) else "bridge")
-        annealer, lower = self._annealer, -self.certificate.loss
-        draws = annealer.chains(annealer.draw_count(settings), problem.generator(Stream.CHAINS))
-        extra = {"log_prior_mass": self.log_prior_mass}
-        return annealer.bridged(draws, lower, settings, problem.generator(Stream.BRIDGE), extra)
+    def diagnostics(self) -> dict[str, float]:
+        return {"log_prior_mass": self.log_prior_mass}
 
     def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
         """Start again from a mixture fitted to the old particles, which anchors log Z anew."""
         count = max(size, LEAST_BATCH)
         if size < count:  # too few to show the posterior's shape
-            path = Path(self._model.log_prior, self.log_density)
-            start = path.at(self.prior_points(count, rng))
-            mixture = annealing.tempered_from_prior(path, start, rng).mover
+            mixture = annealing.first_pass(self._path, self.prior_points(count, rng), rng).mover
         else:
             softened = next_step(old.log_weights, 1.0) ** 0.5 * old.log_weights
             mixture = StudentMixture.first(old.points).refitted(old.points, softened)
         fresh = fresh_population(partial(mixture.sample, self.log_density), -math.inf, size, rng)
         if fresh is not None:
             return fresh
-        path = Path(mixture.log_density, self.log_density)
+        path = Path(mixture.log_density, self._path.target)
         sample = mixture.sample(self.log_density, count, rng)
         return tempered_population(temper(path, sample, mixture, rng), size, rng)
 

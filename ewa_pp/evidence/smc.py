@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ewa_pp import progress
+from ewa_pp.core.budget import Basis, Certificate
 from ewa_pp.core.linalg import Array, qr_triangle
 from ewa_pp.core.threads import serial_blas
 from ewa_pp.evidence.posterior import posterior_of
@@ -22,12 +23,14 @@ from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood import GLM
 from ewa_pp.likelihood.scoring import informative, smooth_log_score
 from ewa_pp.sampling.diagnostics import diagnosed, weight_diagnostics
-from ewa_pp.sampling.population import Population
-from ewa_pp.sampling.results import Certificate, Evidence
+from ewa_pp.sampling.population import LEAST_BATCH, Population
+from ewa_pp.sampling.results import Evidence
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise
 
-COLUMNS = ("forecaster_loss", "log_evidence", "se", "ess", "refreshed", "acceptance")
+FIELDS = "forecaster_loss", "log_evidence", "se", "ess", "refreshed", "acceptance"
+RECORD = np.dtype([(name, float) for name in FIELDS])  # what a step tells of each row
 _FLOOR = 0.5  # an absolute share of the particles: one relative to a poor refresh might never fire
+_COARSE, _PARTICLES_PER_CELL = 25, 16  # particles resolve a row that cuts var(η) by up to so much
 _BLOCK = 65536  # rows × particles scored at once
 
 
@@ -55,17 +58,17 @@ class Particles:
     centre: Array
     spread: Array
     total: float
-    history: list[Array]
+    history: list[np.ndarray]
     entries: int
 
     @property
     def certificate(self) -> Certificate:
         """The forecaster's own loss."""
-        return Certificate(self.total, "the particle forecaster's own log loss")
+        return Certificate(self.total, Basis.FORECAST, "the particle forecaster's own log loss")
 
-    def records(self) -> Array:
-        """One row of `COLUMNS` for each row of data, (n, 6)."""
-        return np.concatenate([np.empty((0, len(COLUMNS))), *self.history[: self.entries]])
+    def records(self) -> np.ndarray:
+        """A `RECORD` for each row of data, (n,)."""
+        return np.concatenate([np.empty(0, RECORD), *self.history[: self.entries]])
 
     def evidence(self, lower: float) -> Evidence:
         """The estimate of log Z_n, checked against a certified bound."""
@@ -103,7 +106,7 @@ def start(problem: Problem, size: int) -> Particles:
     return Particles(0, population, **_cloud(problem, population), total=0.0, history=[], entries=0)
 
 
-def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, Array]:
+def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, np.ndarray]:
     """Score rows from ``state.n``, up to `stop` or the first at which the weights degenerate."""
     rows, family, population = problem.rows, problem.family, state.population
     block, count = slice(state.n, stop), len(population.points)
@@ -127,16 +130,18 @@ def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, A
     used = int(degenerate[0]) + 1 if degenerate.size else len(X)
     losses = -np.diff(top + np.log(mass))[:used]
 
-    records = np.full((used, len(COLUMNS)), np.nan)
-    records[:, 1] = population.log_evidence - np.cumsum(losses)
-    records[:, 2], records[:, 3], records[:, 4] = _error(population, size[:used]), size[:used], 0.0
-    records[-1, 4] = bool(degenerate.size)
+    records, estimates = np.zeros(used, RECORD), population.log_evidence - np.cumsum(losses)
+    records["log_evidence"], records["acceptance"] = estimates, np.nan
+    records["se"], records["ess"] = _error(population, size[:used]), size[:used]
+    records["refreshed"][-1] = bool(degenerate.size)
 
     blind = family.terms(np.zeros(used), trials[:used])  # the terms, with the outcome hidden
     mean = X[:used] @ state.centre + rows.offset[block][:used] + blind.shift
     sd = np.linalg.norm(X[:used] @ state.spread, axis=1)
-    coarse = informative(loss.kernel, mean, sd, blind.weight, min(25, count / 16))
-    if family.measure == "odds" and count >= 256:
+    coarse = informative(
+        loss.kernel, mean, sd, blind.weight, min(_COARSE, count / _PARTICLES_PER_CELL)
+    )
+    if family.measure == "odds" and count >= LEAST_BATCH:
         coarse &= trials[:used] > 1  # this many particles always resolve a coin
     for row in np.flatnonzero(coarse).tolist():
         share, eta = weights[row] / mass[row], X[row] @ state.thetas + loss.shift[row]
@@ -145,8 +150,8 @@ def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, A
         if width > 1e-6 * sd[row]:
             score = smooth_log_score(loss.kernel, centre, width, loss.weight[row], loss.target[row])
             losses[row] = loss.constant[row] - score
-    records[:, 0] = losses
-    return population._replace(log_weights=logs[used].copy(), log_evidence=records[-1, 1]), records
+    records["forecaster_loss"] = losses
+    return population._replace(log_weights=logs[used].copy(), log_evidence=estimates[-1]), records
 
 
 def advance(state: Particles, problem: Problem) -> Particles:
@@ -163,15 +168,18 @@ def advance(state: Particles, problem: Problem) -> Particles:
         with serial_blas():
             population, records = _score(state, problem, stop)
         state = replace(state, n=state.n + len(records), population=population)
-        if records[-1, 4]:
+        if (last := records[-1])["refreshed"]:
             seen = problem.head(state.n)
             rng = seen.generator(Stream.PARTICLES)
             population = posterior_of(seen).populate(count, rng, population)
             state = replace(state, population=population, **_cloud(seen, population))
-            se = _error(population, np.array(effective_size(population.log_weights)))
-            records[-1, [1, 2, 5]] = population.log_evidence, se, population.acceptance
+            last["se"] = _error(population, np.array(effective_size(population.log_weights)))
+            last["log_evidence"], last["acceptance"] = (
+                population.log_evidence,
+                population.acceptance,
+            )
         parts.append(records)
-        total += float(records[:, 0].sum())
+        total += float(records["forecaster_loss"].sum())
         progress.report("forecasting rows", state.n, n)
     history = state.history
     if len(history) != state.entries:

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp, softmax
 
+from ewa_pp.core.budget import Basis, Certificate
 from ewa_pp.core.linalg import Array, MultivariateNormal
 from ewa_pp.data import Rows
-from ewa_pp.evidence.estimators import Variational
 from ewa_pp.evidence.posterior import Posterior, posterior_under
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.evidence.supports import Submodel, search, submodel
@@ -18,7 +18,7 @@ from ewa_pp.sampling.bridge import independence_chains
 from ewa_pp.sampling.diagnostics import diagnosed
 from ewa_pp.sampling.population import LEAST_BATCH, Population, resampled_population
 from ewa_pp.sampling.proposal import Sample, StudentT
-from ewa_pp.sampling.results import Certificate, Draws, Evidence
+from ewa_pp.sampling.results import Draws, Evidence
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 
 _DRAWS = 8192
@@ -27,6 +27,8 @@ _REFRESH_SUPPORTS = 100
 
 class SparsePosterior(Posterior):
     """A point is θ itself, with exact zeros."""
+
+    label = "search"
 
     def __init__(self, problem: Problem, prior: SpikeSlab) -> None:
         super().__init__(problem)
@@ -45,13 +47,15 @@ class SparsePosterior(Posterior):
         return float(self._by_size[len(model.support)]) + fit.lower
 
     @cached_property
-    def certificate(self) -> Certificate:
-        if self.problem.rows.n == 0:
-            return Certificate(0.0, "the absence of data")
+    def variational_bound(self) -> Certificate:
         models = self._search[0]
         bounds = [self._lower(m) for m in models if m.log_mass > models[0].log_mass - 12]
         source = "deterministic variational bounds, summed over the supports that a search found"
-        return Certificate(-float(logsumexp(bounds)), source)
+        return Certificate(-float(logsumexp(bounds)), Basis.BOUND, source)
+
+    @property
+    def certificate(self) -> Certificate:
+        return self.variational_bound
 
     def _sample(self, models: list[Submodel], size: int, rng: np.random.Generator) -> Sample:
         """Independent draws of a support by its mass, and then of θ about its fit."""
@@ -78,10 +82,7 @@ class SparsePosterior(Posterior):
 
     @cached_property
     def evidence(self) -> Evidence:
-        lower = -self.certificate.loss
-        if self.problem.rows.n == 0 or isinstance(self.problem.method, Variational):
-            return Evidence(lower, math.nan if self.problem.rows.n else 0.0, lower, "search")
-        models, left = self._search
+        (models, left), lower = self._search, -self.certificate.loss
         logs = self._sample(models, _DRAWS, self.problem.generator(Stream.BRIDGE)).log_weights
         # The mass on the frontier is only a guess, so all of it counts as error too.
         unseen = math.log1p(left)
@@ -101,11 +102,8 @@ class SparsePosterior(Posterior):
     @cached_property
     def mode(self) -> Array:
         """The MAP within the most probable support."""
-        return (
-            self._embedded(self._search[0][0])
-            if self.problem.rows.n
-            else np.zeros(self.problem.rows.d)
-        )
+        rows = self.problem.rows
+        return self._embedded(self._search[0][0]) if rows.n else np.zeros(rows.d)
 
     def best_comparator(self, theta: Array) -> Array:
         support = tuple(np.flatnonzero(theta).tolist())

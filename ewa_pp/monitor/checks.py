@@ -46,7 +46,7 @@ def dispersion(sequence: ConfidenceSequence) -> Dispersion | None:
     if not rows.n or family.binary:
         return None
     eta = rows.X @ sequence.confidence_set().center + rows.offset
-    freedom = int((rows.trials > 0).sum()) - sequence.snapshot.geometry.rank
+    freedom = int((rows.trials > 0).sum()) - sequence.snapshot.observed.geometry.rank
     if freedom < 1 or (function := family.variance(eta, rows.trials)) is None:
         return None
     mean, v0, v1, v2 = function
@@ -87,7 +87,10 @@ def prior_widening(sequence: ConfidenceSequence) -> float:
     whole = sequence.confidence_set()
     if not sequence.n or not isinstance(sequence.prior, GaussianPrior):
         return math.nan
-    if not 0 < whole.radius < math.inf or sequence.snapshot.geometry.separation is not None:
+    if (
+        not 0 < whole.radius < math.inf
+        or sequence.snapshot.observed.geometry.separation is not None
+    ):
         return math.nan
     posterior = sequence.snapshot.posterior
     paid = posterior.comparator_loss(posterior.mode) + posterior.penalty(posterior.mode)

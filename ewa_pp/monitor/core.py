@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ewa_pp.core.errors import InputError, check_integer
-from ewa_pp.evidence import Method
+from ewa_pp.evidence import Estimator
 from ewa_pp.families import Family
 from ewa_pp.monitor import checks, findings, repeats, state, wording
 from ewa_pp.monitor.observations import design_of, roles
@@ -65,7 +65,7 @@ class Monitor:
         delta: float = 0.05,
         focus: str | Sequence[str] | None = None,
         *,
-        method: str | Method = "auto",
+        method: str | Estimator = "auto",
         seed: int = 0,
         trials: str | None = None,
         exposure: str | None = None,

@@ -21,7 +21,7 @@ class Settings:
     prior: priors.Prior
     delta: float
     focus: tuple[str, ...]
-    method: methods.Method
+    method: methods.Estimator
     seed: int
     trials: str | None
     exposure: str | None

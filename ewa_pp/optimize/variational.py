@@ -13,7 +13,6 @@ from ewa_pp.core.linalg import (
 )
 from ewa_pp.likelihood.base import Likelihood, Slopes
 from ewa_pp.optimize.newton import Penalised, minimise
-from ewa_pp.sampling.results import Certificate
 
 
 class Fit(NamedTuple):
@@ -21,10 +20,6 @@ class Fit(NamedTuple):
 
     law: MultivariateNormal
     lower: float
-
-    @property
-    def certificate(self) -> Certificate:
-        return Certificate(-self.lower, "a deterministic variational bound on the evidence")
 
 
 class _Trial(NamedTuple):

@@ -11,6 +11,8 @@ from ewa_pp.families import Family
 class Prior(ABC):
     """The forecaster's first distribution over the coefficients."""
 
+    has_variational_bound = True
+
     @property
     def dimension(self) -> int | None:
         """The number of coefficients, if the prior fixes it."""
@@ -23,6 +25,10 @@ class Prior(ABC):
                 f"{type(self).__name__} says nothing about the noise variance: use "
                 "Gaussian(sigma=...), or a NormalInverseGamma prior"
             )
+
+    def focus_precision(self, family: Family, rows: Rows, j: int) -> float:
+        """φ, the precision of θ_j/σ in the sequential t-test."""
+        return 1.0
 
     @abstractmethod
     def describe(self, family: Family) -> str:

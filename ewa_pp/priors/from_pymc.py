@@ -29,6 +29,7 @@ class PyMCPrior(Prior):
     """
 
     build: Callable[[int], Any]
+    has_variational_bound = False
 
     def __post_init__(self) -> None:
         if not callable(self.build):

@@ -100,6 +100,9 @@ class _Explicit(GaussianPrior):
         root = self._root if self._root.ndim == 2 else np.diag(self._root * ones)
         return MultivariateNormal(self.mean * ones, root)
 
+    def focus_precision(self, family: Family, rows: Rows, j: int) -> float:
+        return family.unit**2 / float(np.sum(self.law(family, rows).factor[j] ** 2))
+
 
 @dataclass(frozen=True, eq=False)
 class Normal(_Explicit):

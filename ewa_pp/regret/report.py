@@ -1,18 +1,13 @@
 """The EWA forecaster's regret beside its bounds, and the thresholds that those bounds give."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING
 
+from ewa_pp.core.budget import Basis, Certificate
 from ewa_pp.core.errors import AssumptionError, InputError
 from ewa_pp.core.linalg import Array
-from ewa_pp.evidence import Certificate, Posterior
+from ewa_pp.evidence import Evidence, Posterior
 from ewa_pp.regret.bounds import BOUNDS, GAINS
-from ewa_pp.sequences.snapshot import Snapshot
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def closed_form_gain(posterior: Posterior, bound: str, theta: Array) -> float:
@@ -23,13 +18,11 @@ def closed_form_gain(posterior: Posterior, bound: str, theta: Array) -> float:
     return GAINS[bound](family, *part) if part[1].d else 0.0
 
 
-def certificate_for(snapshot: Snapshot, bound: str) -> Certificate:
-    """The total loss behind a set: the certified one for "exact", or a closed-form bound on it."""
-    if bound == "exact":
-        return snapshot.certificate
+def bound_certificate(posterior: Posterior, bound: str) -> Certificate:
+    """The closed-form bound on the total loss that `bound` names."""
     if bound not in GAINS:
         raise InputError(f'bound must be "exact", "logdet" or "worst_case", not {bound!r}')
-    posterior, family = snapshot.posterior, snapshot.problem.family
+    family = posterior.problem.family
     gain = closed_form_gain(posterior, bound, mode := posterior.mode)
     if math.isinf(gain):
         cause = (
@@ -39,7 +32,7 @@ def certificate_for(snapshot: Snapshot, bound: str) -> Certificate:
         )
         raise AssumptionError(f'there is no {bound} bound, because {cause}; use bound="exact"')
     loss = posterior.comparator_loss(mode) + posterior.penalty(mode) + gain
-    return Certificate(loss, f"the {bound} bound on the regret")
+    return Certificate(loss, Basis.BOUND, f"the {bound} bound on the regret")
 
 
 @dataclass(frozen=True)
@@ -89,10 +82,14 @@ class Regret:
         """Whether every inequality holds."""
         return all(self.holds_by_bound.values())
 
+    def _columns(self) -> dict[str, float]:
+        slack = {f"slack_{bound}": value for bound, value in self.slack.items()}
+        holds = {f"holds_{bound}": value for bound, value in self.holds_by_bound.items()}
+        return asdict(self) | slack | holds | {"holds": self.holds}
 
-def regret_at(snapshot: Snapshot, comparator: Array | None) -> Regret:
+
+def regret_at(posterior: Posterior, evidence: Evidence, comparator: Array | None) -> Regret:
     """The report against `comparator` (d,), or against the MAP for None."""
-    posterior, evidence = snapshot.posterior, snapshot.evidence
     theta = posterior.mode if comparator is None else comparator
     best = posterior.best_comparator(theta)
     gain = -evidence.estimate - posterior.comparator_loss(best) - posterior.penalty(best)
@@ -104,21 +101,3 @@ def regret_at(snapshot: Snapshot, comparator: Array | None) -> Regret:
         gain_logdet=closed_form_gain(posterior, "logdet", theta),
         gain_worst_case=closed_form_gain(posterior, "worst_case", theta),
     )
-
-
-def regret_path(
-    snapshot: Snapshot, comparator: Array | None, at: Sequence[int] | None
-) -> "pd.DataFrame":
-    """The report at each of the sizes `at`, with each bound's slack and verdict as columns."""
-    import pandas as pd
-
-    table = {}
-    for earlier in snapshot.replay(at):
-        report = regret_at(earlier, comparator)
-        table[earlier.problem.rows.n] = {
-            **asdict(report),
-            **{f"slack_{bound}": slack for bound, slack in report.slack.items()},
-            **{f"holds_{bound}": holds for bound, holds in report.holds_by_bound.items()},
-            "holds": report.holds,
-        }
-    return pd.DataFrame.from_dict(table, "index").rename_axis("n")

@@ -1,7 +1,6 @@
 """The optimal bridge of Meng and Wong (1996), and the chains that feed it."""
 
 import math
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -9,28 +8,11 @@ from scipy.special import expit
 
 from ewa_pp.core import compat
 from ewa_pp.core.linalg import Array
-from ewa_pp.evidence.estimators import Bridge
-from ewa_pp.sampling.diagnostics import chain_diagnostics, diagnosed, weight_diagnostics
-from ewa_pp.sampling.proposal import LogDensity, Sample
-from ewa_pp.sampling.results import Draws, Evidence
+from ewa_pp.sampling.proposal import Sample
+from ewa_pp.sampling.results import Draws
 from ewa_pp.sampling.weights import log_mean_exp, resample
 
 CHAINS = 4
-_LEAST_DRAWS = 1024
-
-
-def draw_count(variance: float, settings: Bridge) -> int:
-    """The size of each sample, for weights of this relative variance.
-
-    Both samples inform the bridge, so each needs about half of what one alone would.
-    """
-    wanted = 0.6 * variance / settings.target_se**2
-    return int(min(max(wanted, _LEAST_DRAWS), settings.max_draws))
-
-
-def shown_draws(variance: float, settings: Bridge) -> int:
-    """The length of independence chains that give about 4,000 effective draws once thinned."""
-    return min(4000 * math.ceil(1.2 + 2 * min(variance, 1e3)), settings.max_draws)
 
 
 def independence_chains(offers: Sample, pilot: Sample, rng: np.random.Generator) -> Draws:
@@ -93,29 +75,6 @@ def optimal_bridge(at_posterior: Array, at_proposal: Array, max_iterations: int)
     second = np.exp(below - log_mean_exp(below.ravel()))
     variance = first.var() / len(first) + second.var() / _mean_ess(second)
     return Bridged(estimate, math.sqrt(variance), iterations, converged)
-
-
-def bridged(
-    draws: Draws,
-    proposal: LogDensity,
-    fresh: Sample,
-    lower: float,
-    settings: Bridge,
-    extra: Mapping[str, float],
-) -> Evidence:
-    """The estimate, from posterior `draws` and a `fresh` sample of the `proposal`."""
-    flat = draws.points.reshape(-1, draws.points.shape[-1])
-    at_posterior = draws.log_density - proposal(flat).reshape(draws.log_density.shape)
-    found = optimal_bridge(at_posterior, fresh.log_weights, settings.max_iterations)
-    diagnostics = {
-        **chain_diagnostics(draws),
-        **weight_diagnostics(fresh.log_weights),
-        "draws": float(len(fresh.points)),
-        "iterations": float(found.iterations),
-        "converged": float(found.converged),
-        **extra,
-    }
-    return diagnosed(found.estimate, found.se, lower, "bridge", diagnostics)
 
 
 def _mean_ess(terms: Array) -> float:

@@ -12,16 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ewa_pp.core.linalg import Array
-from ewa_pp.sampling.results import MONTE_CARLO_SHARE
 from ewa_pp.sampling.weights import log_mean_exp
 
 _WANTED_GAP = 0.02
 _KEPT = 0.15  # ε
-
-
-def log_risk(delta: float, n: int) -> float:
-    """log(1/α_n). Over all n ≥ 1, the α_n sum to δ/100."""
-    return math.log(max(n, 1)) + math.log(n + 1) - math.log(MONTE_CARLO_SHARE) - math.log(delta)
 
 
 class Plan(NamedTuple):

@@ -9,9 +9,13 @@ from ewa_pp.core.linalg import Array, MultivariateNormal
 from ewa_pp.sampling.proposal import LogDensity, Sample, StudentT, moment_match
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise
 
-_GUARD = 0.02  # the share of a wide, heavy-tailed component, which bounds the weights
+_GUARD, _GUARD_WIDTH, _GUARD_DF = 0.02, 1.5, 3.0  # a heavy-tailed part, which bounds the weights
 _JUMPS = 0.15  # the share of offers that are independent draws
-_MOST_PARTS = 12
+_STRIDE_BIAS, _STRIDE_SPREAD = 0.2, 0.6  # of the log of each offer's own stride
+_MOST_PARTS, _PARAMETER_PRICE = 12, 1.5  # the price is per parameter, as in Akaike's criterion
+_FIRST_DF, _START_DF, _NORMAL_IQR = 4.0, 6.0, 1.35
+_SPLIT_AXES, _SPLIT_CLIP, _LEAST_CLUSTER = 12, 6, 0.02
+_UNIMODAL = 0.55  # about the share of variance that cutting one peak in two explains
 
 
 def _log_sum(logs: Array) -> Array:
@@ -31,8 +35,10 @@ class StudentMixture:
     def first(cls, points: Array) -> "StudentMixture":
         """One component, from the medians and quartiles of points (k, p)."""
         low, centre, high = np.quantile(points, [0.25, 0.5, 0.75], axis=0)
-        frame = MultivariateNormal(centre, np.diag(1.35 / np.where(high > low, high - low, 1.0)))
-        return cls((StudentT(frame, 4.0),), np.ones(1), frame)
+        frame = MultivariateNormal(
+            centre, np.diag(_NORMAL_IQR / np.where(high > low, high - low, 1.0))
+        )
+        return cls((StudentT(frame, _FIRST_DF),), np.ones(1), frame)
 
     def _terms(self, points: Array) -> tuple[Array, Array]:
         """Squared distances, and log share plus log density, each (c, k)."""
@@ -71,7 +77,8 @@ class StudentMixture:
         return Sample(points, target(points), self.log_density(points))
 
     def offer(self, points: Array, stride: float, rng: np.random.Generator) -> tuple[Array, Array]:
-        strides = np.minimum(stride * np.exp(0.6 * rng.standard_normal(len(points)) + 0.2), 1.0)
+        jitter = _STRIDE_SPREAD * rng.standard_normal(len(points)) + _STRIDE_BIAS
+        strides = np.minimum(stride * np.exp(jitter), 1.0)
         strides[rng.random(len(points)) < _JUMPS] = 1.0
         squares, logs = self._terms(points)
         new = self._step(points, squares, logs, strides, rng)
@@ -98,17 +105,17 @@ class StudentMixture:
         logs = self._terms(points)[1]
         best, score = (0, np.ones(len(points), dtype=bool)), -math.inf
         for c, share in enumerate(np.exp(logs - _log_sum(logs)) * weights):
-            z = np.clip(self.parts[c].shape.standardise(points), -6, 6)
+            z = np.clip(self.parts[c].shape.standardise(points), -_SPLIT_CLIP, _SPLIT_CLIP)
             heavy = share * np.einsum("ij,ij->i", z, z)
             axes = np.linalg.eigh((z.T * heavy) @ z)[1][:, [0, -1]]
-            for line in [*(z @ np.column_stack([axes, heavy @ z])).T, *z.T[:12]]:
+            for line in [*(z @ np.column_stack([axes, heavy @ z])).T, *z.T[:_SPLIT_AXES]]:
                 order = np.argsort(line)
                 w = share[order] / share.sum()
                 values = line[order] - w @ line[order]
-                below = np.clip(np.cumsum(w), 0.02, 0.98)
+                below = np.clip(np.cumsum(w), _LEAST_CLUSTER, 1 - _LEAST_CLUSTER)
                 explained = np.cumsum(w * values) ** 2 / (below * (1 - below))
                 cut = int(np.argmax(explained))
-                gain = share.sum() * (explained[cut] / (w @ values**2 + 1e-300) - 0.55)
+                gain = share.sum() * (explained[cut] / (w @ values**2 + 1e-300) - _UNIMODAL)
                 if gain > score:
                     best, score = (c, line <= line[order[cut]]), gain
         (c, side), parts = best, list(self.parts)
@@ -119,14 +126,16 @@ class StudentMixture:
         shares = np.append(np.delete(self.shares, c), np.exp(halves).sum(axis=1) + 1e-9)
         return replace(self, parts=tuple(parts), shares=shares / shares.sum())
 
-    def refitted(self, points: Array, log_weights: Array) -> "StudentMixture":
+    def refitted(self, points: Array, log_weights: Array | float = 0.0) -> "StudentMixture":
         """The fit to weighted points (k, p), with as many components as they warrant."""
         # Copies left by resampling count as one point, or a component would collapse onto them.
         _, first, copy = np.unique(points.sum(axis=1), return_index=True, return_inverse=True)
-        weights, p = np.bincount(copy, normalise(log_weights)).astype(float), points.shape[1]
+        weights = np.bincount(copy, normalise(log_weights + np.zeros(len(points)))).astype(float)
         points, weights = points[first[weights > 1e-12]], weights[weights > 1e-12]
-        size = effective_size(np.log(weights))
-        price = (p + 1) * (p + 2) / 2 / size * 1.5  # of a component, in mean log density
+        size, p = effective_size(np.log(weights)), points.shape[1]
+        price = (
+            (p + 1) * (p + 2) / 2 / size * _PARAMETER_PRICE
+        )  # of a component, in mean log density
 
         def penalised_fit(mixture: StudentMixture) -> float:
             return float(weights @ mixture.log_density(points)) - price * len(mixture.parts)
@@ -138,7 +147,7 @@ class StudentMixture:
             )
             return max(variants, key=penalised_fit)
 
-        best = StudentMixture((StudentT(self.frame, 6.0),), np.ones(1), self.frame)
+        best = StudentMixture((StudentT(self.frame, _START_DF),), np.ones(1), self.frame)
         best = with_best_tails(best._improved(points, weights, 2))._improved(points, weights, 1)
         best = replace(best, frame=best.parts[0].shape)
         for _ in range(_MOST_PARTS - 1 if price < 2 else 0):
@@ -146,6 +155,8 @@ class StudentMixture:
             if not penalised_fit(trial) > penalised_fit(best):
                 break
             best = trial
-        guard = StudentT(MultivariateNormal(best.frame.mean, best.frame.root / 1.5), 3.0)
+        guard = StudentT(
+            MultivariateNormal(best.frame.mean, best.frame.root / _GUARD_WIDTH), _GUARD_DF
+        )
         shares = np.append(best.shares * (1 - _GUARD), _GUARD)
         return replace(best, parts=(*best.parts, guard), shares=shares)

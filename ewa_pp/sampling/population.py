@@ -11,7 +11,7 @@ from ewa_pp.sampling.proposal import Sample
 from ewa_pp.sampling.tempering import Tempered
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, resample, standard_error
 
-LEAST_BATCH = 256
+PARTICLES, LEAST_BATCH = 2048, 256
 _FRESH_SHARE = 0.75  # of the particles' number, wanted as the effective size of a fresh draw
 _FRESH_BATCHES = 16
 

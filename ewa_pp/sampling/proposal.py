@@ -11,8 +11,21 @@ from ewa_pp import progress
 from ewa_pp.core.linalg import Array, MultivariateNormal, invert_triangle, tiles
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise
 
+LEAST_VARIANCE = 0.005  # no pilot is believed if it shows less
+
 LogDensity = Callable[[Array], Array]
 """From points (k, p) to log prior plus log likelihood (k,), with −inf and never NaN."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """A log density that may also offer a mover its `gradient`, from points (k, p) to (k, p)."""
+
+    log_density: LogDensity
+    gradient: Callable[[Array], Array] | None = None
+
+    def __call__(self, points: Array) -> Array:
+        return self.log_density(points)
 
 
 class Sample(NamedTuple):
@@ -127,4 +140,4 @@ def tune(proposal: StudentT, pilot: Sample) -> tuple[StudentT, float]:
                 log_q = variant.radial(squared_radius / scale**2) + log_det - fit.log_det
                 scored.append((float(log_mean_exp(squares - log_q)), variant))
     score, best = min(scored, key=lambda pair: pair[0])
-    return best, max(math.expm1(min(score, 50.0)), 0.005)
+    return best, max(math.expm1(min(score, 50.0)), LEAST_VARIANCE)

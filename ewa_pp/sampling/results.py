@@ -1,13 +1,9 @@
 """What the estimators return."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from ewa_pp.core.linalg import Array
-
-MONTE_CARLO_SHARE = 0.01  # of δ, set aside for the chance that a Monte Carlo bound ever fails
 
 
 @dataclass(frozen=True)
@@ -40,28 +36,6 @@ class Evidence:
     def reliable(self) -> bool:
         """Whether `estimate` and `se` passed every diagnostic. `lower` holds either way."""
         return not self.warnings
-
-
-class Certificate(NamedTuple):
-    """A number that may set a threshold.
-
-    Attributes
-    ----------
-    loss : float
-        A forecaster's total log loss, or an upper bound on it.
-    source : str
-        In words, why that is so.
-    share : float
-        The share of δ that remains for Ville's inequality.
-    """
-
-    loss: float
-    source: str
-    share: float = 1.0
-
-    def threshold(self, delta: float) -> float:
-        """The largest loss that a δ-confidence sequence keeps."""
-        return self.loss - math.log(self.share * delta)
 
 
 @dataclass(frozen=True, eq=False)

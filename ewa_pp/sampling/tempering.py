@@ -8,7 +8,7 @@ import numpy as np
 
 from ewa_pp import progress
 from ewa_pp.core.linalg import Array, MultivariateNormal
-from ewa_pp.sampling.proposal import LogDensity, Sample, moment_match
+from ewa_pp.sampling.proposal import LogDensity, Sample, Target, moment_match
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, resample
 
 _MAX_STAGES = 200
@@ -71,7 +71,7 @@ class Path(NamedTuple):
     """The geometric path from the density `start` to `target`."""
 
     start: LogDensity
-    target: LogDensity
+    target: Target
 
     def at(self, points: Array) -> Sample:
         """Points (k, p) with both densities."""

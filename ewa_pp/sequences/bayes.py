@@ -10,30 +10,29 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ewa_pp.core.budget import Basis, ErrorBudget
 from ewa_pp.core.errors import (
     AssumptionError,
     InputError,
     ReliabilityWarning,
-    check_delta,
     check_integer,
     check_positive,
 )
-from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows, validate
-from ewa_pp.evidence import Evidence, Method, Problem, as_method, posterior_of
+from ewa_pp.evidence import Estimator, Evidence, Problem, as_method, posterior_of
 from ewa_pp.families import Family, as_family
 from ewa_pp.graphs import check_family
 from ewa_pp.graphs.model import build_model
 from ewa_pp.priors import Prior, as_prior
 from ewa_pp.regret.bounds import BOUNDS
-from ewa_pp.regret.report import Regret, certificate_for, regret_at, regret_path
+from ewa_pp.regret.report import Regret, regret_at
 from ewa_pp.sequences.export import to_arviz
 from ewa_pp.sequences.snapshot import Snapshot
 from ewa_pp.sets.base import ConfidenceSet, Contrast, aligned, as_index, as_vectors, default_names
 from ewa_pp.sets.bregman import bregman_ball
-from ewa_pp.sets.focused import Focused, Projection, focus_on, focused_guarantee
-from ewa_pp.sets.focused_steering import Rule
-from ewa_pp.sets.likelihood import UnsizedSet, likelihood_set
+from ewa_pp.sets.focused import Projection, SequentialT, focus_on, focused_guarantee, sequential_t
+from ewa_pp.sets.focused_steering import Rules
+from ewa_pp.sets.likelihood import likelihood_set
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -80,7 +79,7 @@ class ConfidenceSequence:
         family: str | Family,
         prior: Prior | None = None,
         delta: float = 0.05,
-        method: str | Method = "auto",
+        method: str | Estimator = "auto",
         norm_bound: float | None = None,
         focus: Sequence[int | str] | None = None,
         seed: int = 0,
@@ -90,21 +89,19 @@ class ConfidenceSequence:
     ) -> None:
         family = as_family(family)
         prior = as_prior(prior, family)
-        self._norm_bound = None if norm_bound is None else check_positive("norm_bound", norm_bound)
-        self._names = None if names is None else _as_names(names)
-        self._d = len(self._names) if self._names else prior.dimension
-        if prior.dimension not in (None, self._d):
-            raise InputError(
-                f"there are {self._d} names, but the prior has {prior.dimension} entries"
-            )
-        self._focus = _as_focus(focus)
-        self._oblivious = bool(oblivious)
-        self._focused: dict[int, Focused] = {}
-        self._steering: dict[int, tuple[Rule, ...]] = {}
-        if self._names:
-            _positions(self._focus, self._names)
-        settings = as_method(method), check_delta(delta), check_integer("seed", seed, 0)
-        self._snapshot = Snapshot(Problem(family, prior, Rows.empty(self._d or 1), *settings))
+        bound = None if norm_bound is None else check_positive("norm_bound", norm_bound)
+        self._named, self._focus, self._oblivious = names is not None, _as_focus(focus), oblivious
+        names = default_names(prior.dimension or 0) if names is None else _as_names(names)
+        if prior.dimension not in (None, d := len(names)):
+            raise InputError(f"there are {d} names, but the prior has {prior.dimension} entries")
+        if self._named:
+            _positions(self._focus, names)
+        self._focused: dict[int, Projection | SequentialT] = {}
+        self._steering: dict[int, Rules] = {}
+        settings = as_method(method), ErrorBudget(delta), check_integer("seed", seed, 0)
+        self._snapshot = Snapshot(
+            Problem(family, prior, Rows.empty(d or 1), *settings), names, bound
+        )
 
     def __repr__(self) -> str:
         settings = f"delta={self.delta:g}, method={self.method.name!r}"
@@ -125,10 +122,10 @@ class ConfidenceSequence:
 
     @property
     def delta(self) -> float:
-        return self._snapshot.problem.delta
+        return self._snapshot.problem.budget.delta
 
     @property
-    def method(self) -> Method:
+    def method(self) -> Estimator:
         return self._snapshot.problem.method
 
     @property
@@ -137,7 +134,7 @@ class ConfidenceSequence:
 
     @property
     def norm_bound(self) -> float | None:
-        return self._norm_bound
+        return self._snapshot.norm_bound
 
     @property
     def rows(self) -> Rows:
@@ -152,7 +149,7 @@ class ConfidenceSequence:
     @property
     def names(self) -> tuple[str, ...]:
         """The coefficients' names; none while their number is unknown."""
-        return self._names or default_names(self._d or 0)
+        return self._snapshot.names
 
     def update(
         self,
@@ -173,25 +170,25 @@ class ConfidenceSequence:
         trials : array (k,) or a number
             For the binomial family only.
         """
-        rows = validate(self.family, aligned(X, self.names), y, offset, trials, self._d)
+        d, named = len(self.names) or None, self._named
+        rows = validate(self.family, aligned(X, self.names), y, offset, trials, d)
         check_family(self.family, rows.y)
-        names = self._names
-        columns = getattr(X, "columns", None)
+        names, columns = self.names or default_names(rows.d), getattr(X, "columns", None)
         if columns is not None and all(isinstance(column, str) for column in columns):
-            if names is not None and tuple(columns) != names:
+            if named and tuple(columns) != names:
                 raise InputError(
                     f"X has the columns {list(columns)}, but {list(names)} are expected"
                 )
-            names = _as_names(columns)
-        _positions(self._focus, names or default_names(rows.d))
-        snapshot = self._snapshot.extended(rows)
+            names, named = _as_names(columns), True
+        _positions(self._focus, names)
+        snapshot = self._snapshot.advanced(self.rows.extend(rows), names)
         if self.n == 0:
             posterior_of(snapshot.problem)  # a prior that does not fit these columns fails now
-        self._snapshot, self._names, self._d, self._focused = snapshot, names, rows.d, {}
+        self._snapshot, self._named, self._focused = snapshot, named, {}
         return self
 
     def _sized(self, what: str) -> Snapshot:
-        if self._d is None:
+        if not self.names:
             raise InputError(f"{what} needs the number of coefficients: add rows, or pass names=")
         return self._snapshot
 
@@ -236,12 +233,9 @@ class ConfidenceSequence:
             What sets the threshold: the computed loss, or a closed-form bound on it.
         """
         snapshot = self._snapshot
-        certificate = certificate_for(snapshot, bound)
-        settings = self.delta, self._norm_bound, self.names
-        found = likelihood_set(snapshot.geometry, self.family, self.n, certificate, *settings)
-        if self._d is None:
-            return UnsizedSet(found.region, found.threshold, found.guarantee, ())
-        return found
+        return likelihood_set(
+            snapshot.observed, snapshot.certificate(bound), snapshot.problem.budget
+        )
 
     def radii(self) -> dict[str, float]:
         """The radius under each bound; infinite where that bound does not exist."""
@@ -261,16 +255,16 @@ class ConfidenceSequence:
     @property
     def focus(self) -> tuple[int, ...]:
         """The positions of the focus coefficients; none while the columns are unknown."""
-        return _positions(self._focus, self.names) if self._d else ()
+        return _positions(self._focus, self.names) if self.names else ()
 
     @property
     def focused_guarantee(self) -> str:
         """In words, what the focused intervals promise and what they assume."""
-        return focused_guarantee(self.family, self.delta, self._norm_bound, self._oblivious)
+        return focused_guarantee(self.family, self.delta, self.norm_bound, self._oblivious)
 
-    def _focused_on(self, coefficient: int | str) -> Focused:
-        j = as_index(coefficient, self.names) if self._d else coefficient
-        if j not in (self.focus if self._d else self._focus):
+    def _focused_on(self, coefficient: int | str) -> Projection | SequentialT:
+        j = as_index(coefficient, self.names) if self.names else coefficient
+        if j not in (self.focus if self.names else self._focus):
             raise InputError(
                 f"coefficient {coefficient!r} is not in focus={list(self._focus)}; a focus has to "
                 "be chosen before the outcomes are seen"
@@ -278,9 +272,18 @@ class ConfidenceSequence:
         if self.n == 0 or not isinstance(j, int):
             return Projection(self.confidence_set(), j)
         if j not in self._focused:
-            delta = self.delta / len(self._focus)
-            settings = delta, self._norm_bound, self.names, self._oblivious
-            found, rules = focus_on(self._snapshot, j, *settings, self._steering.get(j, ()))
+            seen, budget, among = (
+                self._snapshot.observed,
+                self._snapshot.problem.budget,
+                len(self._focus),
+            )
+            found: Projection | SequentialT
+            rules = self._steering.get(j, ())
+            if self._oblivious and self.family.least_squares:
+                precision = self.prior.focus_precision(self.family, self.rows, j)
+                found = sequential_t(seen, j, precision, budget.level(Basis.BOUND, among))
+            else:
+                found, rules = focus_on(seen, self._snapshot.certificate(), budget, among, j, rules)
             # New dictionaries, because a shallow copy of this sequence may share the old ones.
             self._focused = {**self._focused, j: found}
             self._steering = {**self._steering, j: rules}
@@ -313,9 +316,8 @@ class ConfidenceSequence:
         `bound` is as in `confidence_set`. For the Gaussian family the ball is an ellipsoid.
         """
         snapshot = self._sized("a Bregman ball")
-        return bregman_ball(
-            snapshot, certificate_for(snapshot, bound), self._norm_bound, self.names
-        )
+        prior, budget = snapshot.posterior.gaussian_prior, snapshot.problem.budget
+        return bregman_ball(snapshot.observed, prior, snapshot.certificate(bound), budget)
 
     def regret_path(
         self, comparator: ArrayLike | None = None, at: Sequence[int] | None = None
@@ -324,13 +326,10 @@ class ConfidenceSequence:
 
         Without a comparator, each row is against the MAP of its own time. `at` is as in `replay`.
         """
-        return regret_path(self._snapshot, self._comparator(comparator), at)
+        import pandas as pd
 
-    def _comparator(self, theta: ArrayLike | None) -> Array | None:
-        if theta is None:
-            return None
-        d = self._sized("a comparator").problem.rows.d
-        return as_vectors("the comparator", aligned(theta, self.names), d)
+        table = {cs.n: cs.regret(comparator)._columns() for cs in self.replay(at)}
+        return pd.DataFrame.from_dict(table, "index").rename_axis("n")
 
     def to_arviz(self, log_likelihood: bool | None = None) -> Any:
         """The posterior and the sampler's record, in the installed ArviZ's own type.
@@ -342,7 +341,11 @@ class ConfidenceSequence:
 
     def regret(self, comparator: ArrayLike | None = None) -> Regret:
         """The forecaster's regret and its bounds, against `comparator` (d,) or else the MAP."""
-        return regret_at(self._snapshot, self._comparator(comparator))
+        snapshot, theta = self._snapshot, None
+        if comparator is not None:
+            d = len(self._sized("a comparator").names)
+            theta = as_vectors("the comparator", aligned(comparator, self.names), d)
+        return regret_at(snapshot.posterior, snapshot.evidence, theta)
 
 
 def _as_names(names: Sequence[str]) -> tuple[str, ...]:
@@ -371,7 +374,7 @@ def log_evidence(
     y: ArrayLike,
     family: str | Family,
     prior: Prior | None = None,
-    method: str | Method = "auto",
+    method: str | Estimator = "auto",
     offset: ArrayLike | None = None,
     trials: ArrayLike | None = None,
     delta: float = 0.05,

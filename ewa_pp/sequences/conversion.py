@@ -10,16 +10,15 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from ewa_pp import progress
+from ewa_pp.core.budget import Basis, Certificate, ErrorBudget
 from ewa_pp.core.errors import InputError, check_delta, check_positive
 from ewa_pp.core.linalg import Array, as_floats
 from ewa_pp.data import Rows, validate
-from ewa_pp.evidence import Certificate
 from ewa_pp.families import Family
 from ewa_pp.graphs import check_family
 from ewa_pp.likelihood import GLM, likelihood_of
-from ewa_pp.optimize import Geometry
 from ewa_pp.sequences.forecasters import Forecaster, known_likelihood
-from ewa_pp.sets import ConfidenceSet, MembershipSet
+from ewa_pp.sets import ConfidenceSet, MembershipSet, Observed
 from ewa_pp.sets.algorithmic import algorithmic_set
 from ewa_pp.sets.base import as_vectors, default_names
 from ewa_pp.sets.likelihood import likelihood_set
@@ -33,13 +32,17 @@ class _Played:
     """The rows so far, and the forecaster's loss and its mean ⟨θ, x_t⟩ on each, (n, 2)."""
 
     family: Family
+    norm_bound: float | None
     rows: Rows
     forecaster: Forecaster
     scores: Array
 
     @cached_property
-    def geometry(self) -> Geometry:
-        return Geometry(likelihood_of(self.family, self.rows))
+    def observed(self) -> Observed:
+        if not self.rows.n:
+            raise InputError("there is no set until the first row shows the number of coefficients")
+        loss, names = likelihood_of(self.family, self.rows), default_names(self.rows.d)
+        return Observed(self.family, self.rows, loss, names, self.norm_bound)
 
 
 def _forecast(forecaster: Forecaster, x: Array) -> tuple[Array, Array]:
@@ -86,7 +89,8 @@ class ForecasterSequence:
             raise InputError("a forecaster needs the methods predict(x) and learn(rows)")
         self.family, self.delta = known_likelihood(family), check_delta(delta)
         self.norm_bound = None if norm_bound is None else check_positive("norm_bound", norm_bound)
-        self._played = _Played(self.family, Rows.empty(1), forecaster, np.empty((0, 2)))
+        empty = Rows.empty(1), forecaster, np.empty((0, 2))
+        self._played = _Played(self.family, self.norm_bound, *empty)
 
     @property
     def n(self) -> int:
@@ -121,7 +125,8 @@ class ForecasterSequence:
             if not hasattr(forecaster, "predict"):
                 raise InputError("learn(rows) must return the forecaster for the next row")
             progress.report("scoring rows", t + 1, new.n)
-        self._played = _Played(family, rows, forecaster, np.vstack([self._played.scores, scores]))
+        scores = np.vstack([self._played.scores, scores])
+        self._played = _Played(family, self.norm_bound, rows, forecaster, scores)
         return self
 
     def path(self) -> "pd.DataFrame":
@@ -131,16 +136,11 @@ class ForecasterSequence:
         index = pd.RangeIndex(1, self.n + 1, name="t")
         return pd.DataFrame(self._played.scores, index, ["log_loss", "prediction"], copy=True)
 
-    def _names(self) -> tuple[str, ...]:
-        if not self.n:
-            raise InputError("there is no set until the first row shows the number of coefficients")
-        return default_names(self._played.rows.d)
-
     def confidence_set(self) -> ConfidenceSet:
         """Every θ whose total loss is within log(1/δ) of the forecaster's."""
-        loss = Certificate(float(self._played.scores[:, 0].sum()), "the forecaster's own log loss")
-        settings = self.delta, self.norm_bound, self._names()
-        return likelihood_set(self._played.geometry, self.family, self.n, loss, *settings)
+        played, source = self._played, "the forecaster's own log loss"
+        loss = Certificate(float(played.scores[:, 0].sum()), Basis.FORECAST, source)
+        return likelihood_set(played.observed, loss, ErrorBudget(self.delta))
 
     def algorithmic_set(self, a: float = 0.5) -> ConfidenceSet | MembershipSet:
         """Every θ whose predictions are close to those of the forecaster's mean.
@@ -148,7 +148,5 @@ class ForecasterSequence:
         `a`, between 0 and 1, must be fixed in advance. For Gaussian outcomes the set is an
         ellipsoid; otherwise it need not be convex. The norm bound is not used.
         """
-        played, settings = self._played, (a, self.delta, self._names())
-        return algorithmic_set(
-            played.geometry, self.family, played.rows, played.scores[:, 1], *settings
-        )
+        played = self._played
+        return algorithmic_set(played.observed, played.scores[:, 1], a, ErrorBudget(self.delta))

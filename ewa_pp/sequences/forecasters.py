@@ -6,6 +6,7 @@ from typing import Protocol, Self, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ewa_pp.core.budget import ErrorBudget
 from ewa_pp.core.errors import AssumptionError, check_integer
 from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows
@@ -97,7 +98,7 @@ class EWAForecaster:
         self._state: smc.Particles | None = None
 
     def _problem(self, rows: Rows) -> Problem:
-        return Problem(self.family, self.prior, rows, self._method, 0.05, self._seed)
+        return Problem(self.family, self.prior, rows, self._method, ErrorBudget(0.05), self._seed)
 
     def _current(self, first: Array) -> smc.Particles:
         return self._state or smc.start(self._problem(_unanswered(first)), self._method.particles)
@@ -108,5 +109,5 @@ class EWAForecaster:
 
     def learn(self, rows: Rows) -> Self:
         learnt = copy.copy(self)
-        learnt._state = smc.advance(self._current(rows.X[0]), self._problem(rows))
+        learnt._state = self._method.step(self._current(rows.X[0]), self._problem(rows))
         return learnt

@@ -1,42 +1,44 @@
 """A stream as it stands after n rows, with everything that follows from it computed on demand."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ewa_pp import progress
+from ewa_pp.core.budget import Basis, Certificate
 from ewa_pp.core.errors import InputError, check_integer
 from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows
-from ewa_pp.evidence import smc
-from ewa_pp.evidence.conjugate import ConjugatePosterior
+from ewa_pp.evidence import Auto, Estimator, smc
 from ewa_pp.evidence.estimators import SMC
 from ewa_pp.evidence.posterior import Posterior, posterior_of
 from ewa_pp.evidence.problem import Problem
-from ewa_pp.optimize import Geometry
-from ewa_pp.sampling.results import Certificate, Evidence
+from ewa_pp.regret.report import bound_certificate
+from ewa_pp.sampling.results import Evidence
+from ewa_pp.sets import Observed
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A problem, and the particle forecaster that has read its rows if the method is SMC."""
+    """A problem, the estimator's `state` after its rows, and what the sets need besides."""
 
     problem: Problem
-    particles: smc.Particles | None = None
+    names: tuple[str, ...]
+    norm_bound: float | None
+    state: Any = None
 
-    def extended(self, rows: Rows) -> "Snapshot":
-        """The snapshot after `rows`. This one stays as it is."""
-        return self._advanced(replace(self.problem, rows=self.problem.rows.extend(rows)))
+    @property
+    def _estimator(self) -> Estimator:
+        return Auto() if self.problem.family.free_scale else self.problem.method
 
-    def _advanced(self, problem: Problem) -> "Snapshot":
-        method = problem.method
-        if not isinstance(method, SMC) or problem.family.free_scale or not problem.rows.n:
-            return Snapshot(problem)
-        particles = self.particles or smc.start(problem, method.particles)
-        return Snapshot(problem, smc.advance(particles, problem))
+    def advanced(self, rows: Rows, names: tuple[str, ...]) -> "Snapshot":
+        """The snapshot of `rows`, which begin with this one's. This one stays as it is."""
+        problem = replace(self.problem, rows=rows)
+        state = self._estimator.step(self.state, problem) if rows.n else None
+        return Snapshot(problem, names, self.norm_bound, state)
 
     def replay(self, at: Sequence[int] | None = None) -> Iterator["Snapshot"]:
         """The snapshots at the sizes `at`, in order; by default about 30, spread geometrically."""
@@ -46,9 +48,9 @@ class Snapshot:
         sizes = sorted({check_integer("a sample size", n, 1) for n in at})
         if sizes and sizes[-1] > rows.n:
             raise InputError(f"the sample size {sizes[-1]} is beyond the {rows.n} rows so far")
-        earlier = Snapshot(self.problem.head(0))
+        earlier = self.advanced(rows.head(0), self.names)
         for done, n in enumerate(sizes, start=1):
-            earlier = self if n == rows.n else earlier._advanced(self.problem.head(n))
+            earlier = self if n == rows.n else earlier.advanced(rows.head(n), self.names)
             yield earlier
             progress.report("replaying", done, len(sizes))
 
@@ -57,34 +59,31 @@ class Snapshot:
         return posterior_of(self.problem)
 
     @cached_property
-    def geometry(self) -> Geometry:
-        return Geometry(self.problem.loss)
+    def observed(self) -> Observed:
+        problem = self.problem
+        return Observed(problem.family, problem.rows, problem.loss, self.names, self.norm_bound)
 
-    @property
-    def certificate(self) -> Certificate:
-        """What sets the threshold.
-
-        The particles' loss and the evidence belong to different martingales. The method, chosen
-        in advance, picks one: taking the better of the two would not be valid.
-        """
-        return (self.particles or self.posterior).certificate
+    def certificate(self, bound: str = "exact") -> Certificate:
+        """The total loss behind a set: the estimator's, or a closed-form bound on it."""
+        if bound != "exact":
+            return bound_certificate(self.posterior, bound)
+        if not self.problem.rows.n:
+            return Certificate(0.0, Basis.BOUND, "the absence of data")
+        return self._estimator.certificate(self.posterior, self.state)
 
     @cached_property
     def evidence(self) -> Evidence:
-        if self.particles is None:
-            return self.posterior.evidence
-        return self.particles.evidence(-self.posterior.certificate.loss)
+        if not self.problem.rows.n:
+            return Evidence(0.0, 0.0, 0.0, self.posterior.label or self._estimator.label)
+        return self._estimator.evidence(self.posterior, self.state)
 
     @cached_property
     def path(self) -> dict[str, Array]:
-        """Columns (n,) of `smc.COLUMNS`. Without particles or a closed form, particles are run."""
-        problem = self.problem
-        if isinstance(self.posterior, ConjugatePosterior):
-            values = self.posterior.path()
-            exact = (-np.diff(values, prepend=0.0), values, 0.0, math.nan, 0.0, math.nan)
-            records = np.column_stack(np.broadcast_arrays(*exact))
-        elif self.particles is not None:
-            records = self.particles.records()
+        """The fields (n,) of `smc.RECORD`. Without particles or a closed form, some are run."""
+        if (values := self.posterior.exact_path()) is None:
+            records = (self.state or SMC().step(None, self.problem)).records()
         else:
-            records = smc.advance(smc.start(problem, SMC().particles), problem).records()
-        return dict(zip(smc.COLUMNS, records.T, strict=True))
+            records = np.zeros(len(values), smc.RECORD)
+            records["forecaster_loss"] = -np.diff(values, prepend=0.0)
+            records["log_evidence"], records["ess"], records["acceptance"] = values, np.nan, np.nan
+        return {name: records[name] for name in smc.FIELDS}

@@ -1,33 +1,25 @@
 """Sets centred on a learner's own predictions."""
 
-import math
-
 import numpy as np
 
+from ewa_pp.core.budget import Basis, ErrorBudget
 from ewa_pp.core.errors import AssumptionError, InputError
 from ewa_pp.core.linalg import Array
-from ewa_pp.data import Rows
-from ewa_pp.families import Family
 from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, Region
-from ewa_pp.sets.base import ConfidenceSet
+from ewa_pp.sets.base import ConfidenceSet, Observed
 from ewa_pp.sets.likelihood import anytime_guarantee
 from ewa_pp.sets.membership import MembershipSet
 
 
 def algorithmic_set(
-    geometry: Geometry,
-    family: Family,
-    rows: Rows,
-    predictions: Array,
-    a: float,
-    delta: float,
-    names: tuple[str, ...],
+    seen: Observed, predictions: Array, a: float, budget: ErrorBudget
 ) -> ConfidenceSet | MembershipSet:
     """{θ : Σ J(⟨θ_t, x_t⟩, ⟨θ, x_t⟩) ≤ a R + log(1/δ)}, for the Jensen gap J of ψ at weight `a`.
 
     `predictions` (n,) are the learner's ⟨θ_t, x_t⟩, and R is its regret against the MLE.
     """
+    family, rows, geometry = seen.family, seen.rows, seen.geometry
     if not isinstance(a, float) or not 0 < a < 1:
         raise InputError(f"a must lie strictly between 0 and 1, not {a!r}")
     if not family.canonical:
@@ -38,14 +30,14 @@ def algorithmic_set(
     kernel, own = loss.kernel, predictions + loss.shift
     paid = loss.total(kernel.values(own), own)
     least = geometry.minimum.value - geometry.minimum.gap
-    threshold = float(a * (paid - least)) - math.log(delta)
-    guarantee = anytime_guarantee(family, delta)
+    threshold = float(a * (paid - least)) + budget.level(Basis.FORECAST, among=1)
+    guarantee = anytime_guarantee(family, budget.delta)
     guarantee += " So was a. The set is centred on the learner's predictions."
     if family.least_squares:
         weight, zeros = a * (1 - a) * loss.weight, np.zeros(rows.n)
         ellipsoid = Geometry(GLM(kernel, rows.X, -predictions, weight, zeros, zeros))
         region = Region(ellipsoid, ellipsoid.whitened, threshold)
-        return ConfidenceSet(region, threshold, guarantee, names)
+        return ConfidenceSet(region, threshold, guarantee, seen.names)
 
     def jensen_gap(theta: Array) -> float:
         other = loss.predictor(theta)

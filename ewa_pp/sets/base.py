@@ -14,7 +14,10 @@ from ewa_pp import progress
 from ewa_pp.core.errors import InputError
 from ewa_pp.core.linalg import Array, as_floats
 from ewa_pp.core.threads import serial_blas
-from ewa_pp.optimize import Region
+from ewa_pp.data import Rows
+from ewa_pp.families import Family
+from ewa_pp.likelihood import Likelihood
+from ewa_pp.optimize import Geometry, Region
 
 Contrast = int | str | ArrayLike
 
@@ -58,6 +61,21 @@ def as_direction(contrast: Contrast, names: Sequence[str]) -> Array:
 def default_names(d: int) -> tuple[str, ...]:
     """The names of coefficients that were given none."""
     return tuple(f"x{j}" for j in range(d))
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """What every set is made from, besides a certificate and a budget: rows, and their loss."""
+
+    family: Family
+    rows: Rows
+    loss: Likelihood
+    names: tuple[str, ...]
+    norm_bound: float | None = None
+
+    @cached_property
+    def geometry(self) -> Geometry:
+        return Geometry(self.loss)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ewa_pp.core.budget import Certificate, ErrorBudget
 from ewa_pp.core.errors import AssumptionError
 from ewa_pp.core.linalg import Array, MultivariateNormal
-from ewa_pp.evidence import Certificate
 from ewa_pp.optimize import Penalised, Region
-from ewa_pp.sequences.snapshot import Snapshot
-from ewa_pp.sets.base import ConfidenceSet
+from ewa_pp.optimize.variational import laplace
+from ewa_pp.sets.base import ConfidenceSet, Observed
 from ewa_pp.sets.likelihood import anytime_guarantee
 
 
@@ -31,27 +31,27 @@ def largest_penalty(prior: MultivariateNormal, norm_bound: float) -> float:
 
 
 def bregman_ball(
-    snapshot: Snapshot, certificate: Certificate, norm_bound: float | None, names: tuple[str, ...]
+    seen: Observed, prior: MultivariateNormal | None, certificate: Certificate, budget: ErrorBudget
 ) -> BregmanBall:
     """{θ : B_F(θ, θ̂) ≤ gain + max ρ + log(1/δ)}, the gain being the certified loss less F(θ̂)."""
-    posterior, problem, geometry = snapshot.posterior, snapshot.problem, snapshot.geometry
+    geometry, norm_bound = seen.geometry, seen.norm_bound
     if norm_bound is None:
         raise AssumptionError(
             "a Bregman ball needs a known bound on the coefficients' norm: pass norm_bound=, or "
             "use confidence_set(), which needs none"
         )
-    prior = posterior.gaussian_prior
     if prior is None:
         raise AssumptionError(
             "a Bregman ball needs a Gaussian prior on the coefficients alone, and so for Gaussian "
             "outcomes a known sigma; use confidence_set()"
         )
-    level = certificate.threshold(problem.delta) + largest_penalty(prior, norm_bound)
+    level = budget.threshold(certificate) + largest_penalty(prior, norm_bound)
     objective = Penalised(geometry.whitened, prior.root @ geometry.basis, prior.root @ prior.mean)
-    least = posterior.comparator_loss(posterior.mode) + posterior.penalty(posterior.mode)
+    mode = laplace(seen.loss, prior).mean
+    least = seen.loss.value(mode) + float(prior.penalty(mode))
     if not math.isfinite(level):
         raise AssumptionError("the norm bound is too large for this prior's scale")
-    guarantee = anytime_guarantee(problem.family, problem.delta, norm_bound)
+    guarantee = anytime_guarantee(seen.family, budget.delta, norm_bound)
     guarantee += f" The ball is centred on the MAP, and its gain comes from {certificate.source}."
     region = Region(geometry, objective, level, bounded=True)
-    return BregmanBall(region, level - least, guarantee, names, least)
+    return BregmanBall(region, level - least, guarantee, seen.names, least)

@@ -2,28 +2,16 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
+from ewa_pp.core.budget import Certificate, ErrorBudget
 from ewa_pp.families import Family
 from ewa_pp.optimize import Region
-from ewa_pp.priors import DefaultPrior, GaussianPrior
-from ewa_pp.sequences.snapshot import Snapshot
-from ewa_pp.sets.base import ConfidenceSet
+from ewa_pp.sets.base import ConfidenceSet, Observed
 from ewa_pp.sets.focused_mixture import Mixture
-from ewa_pp.sets.focused_steering import Rule, directions, extend_rules
+from ewa_pp.sets.focused_steering import Rules, directions, extend_rules
 from ewa_pp.sets.likelihood import assumptions, likelihood_set
-
-
-class Focused(Protocol):
-    """What is known about one coefficient."""
-
-    def interval(self) -> tuple[float, float]:
-        """The values that are not rejected."""
-
-    def excess(self, value: float) -> float:
-        """The log e-value against `value`, less the level at which it is rejected."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +30,7 @@ class Projection:
 
 @dataclass(frozen=True)
 class SequentialT:
-    """The sequential t-test of Lindon, Ham, Tingley and Bojinov, for oblivious designs.
+    """The sequential t-test of Lindon, Ham, Tingley and Bojinov (2022), for oblivious designs.
 
     `ratio` is φ/(φ + 1/v), for prior precision φ and v = [Λ⁻¹]_jj. With known variance `freedom`
     is infinite, and the test is the normal mixture.
@@ -52,12 +40,12 @@ class SequentialT:
     se: float
     freedom: float
     ratio: float
-    delta: float
+    level: float
     norm_bound: float
 
     def interval(self) -> tuple[float, float]:
         r, nu = self.ratio, self.freedom
-        level = math.log(r) + 2 * math.log(self.delta)
+        level = math.log(r) - 2 * self.level
         if math.isinf(nu):
             square = -level / (1 - r) if r < 1 else math.inf
         else:
@@ -76,32 +64,22 @@ class SequentialT:
             growth = (1 - r) * square / 2
         else:
             growth = (nu + 1) / 2 * (math.log1p(square / nu) - math.log1p(r * square / nu))
-        return growth + 0.5 * math.log(r) + math.log(self.delta)
+        return growth + 0.5 * math.log(r) - self.level
 
 
-def _prior_precision(snapshot: Snapshot, j: int) -> float:
-    """φ, the precision of θ_j/σ: the user's Gaussian prior's, and otherwise 1."""
-    family, prior = snapshot.problem.family, snapshot.problem.prior
-    if isinstance(prior, DefaultPrior) or not isinstance(prior, GaussianPrior):
-        return 1.0
-    variance = float(np.sum(prior.law(family, snapshot.problem.rows).factor[j] ** 2))
-    return 1 / variance / (1.0 if family.free_scale else family.smoothness)
-
-
-def _sequential_t(
-    snapshot: Snapshot, j: int, delta: float, norm_bound: float | None
-) -> SequentialT:
-    geometry, family = snapshot.geometry, snapshot.problem.family
-    axis, bound = np.eye(1, geometry.loss.size, j)[0], norm_bound or math.inf
+def sequential_t(seen: Observed, j: int, precision: float, level: float) -> SequentialT:
+    """The test for coefficient j, at the prior `precision` φ and Ville's `level`."""
+    geometry, family = seen.geometry, seen.family
+    axis, bound = np.eye(1, geometry.loss.size, j)[0], seen.norm_bound or math.inf
     known = not family.free_scale
-    freedom = math.inf if known else snapshot.problem.rows.n - geometry.rank
+    freedom = math.inf if known else seen.rows.n - geometry.rank
     noise = 1.0 if known else 2 * geometry.minimum.value / max(freedom, 1)
     if not geometry.estimable(axis) or freedom < 1 or not noise > 0:
-        return SequentialT(0.0, 1.0, 1.0, 1.0, delta, bound)  # a ratio of 1 rejects nothing
+        return SequentialT(0.0, 1.0, 1.0, 1.0, level, bound)  # a ratio of 1 rejects nothing
     variance = float(np.sum(geometry.moving_basis[j] ** 2))
-    scaled = _prior_precision(snapshot, j) * variance * (family.smoothness if known else 1.0)
+    scaled = precision * variance / family.unit**2
     se = math.sqrt(noise * variance)
-    return SequentialT(geometry.estimate(axis), se, freedom, scaled / (1 + scaled), delta, bound)
+    return SequentialT(geometry.estimate(axis), se, freedom, scaled / (1 + scaled), level, bound)
 
 
 def _has_mixture(family: Family) -> bool:
@@ -110,30 +88,17 @@ def _has_mixture(family: Family) -> bool:
 
 
 def focus_on(
-    snapshot: Snapshot,
-    j: int,
-    delta: float,
-    norm_bound: float | None,
-    names: tuple[str, ...],
-    oblivious: bool,
-    rules: tuple[Rule, ...],
-) -> tuple[Focused, tuple[Rule, ...]]:
-    """Coefficient j at its share `delta`, and the steering `rules` brought up to date."""
-    family, rows, geometry = snapshot.problem.family, snapshot.problem.rows, snapshot.geometry
-    if oblivious and family.least_squares:
-        return _sequential_t(snapshot, j, delta, norm_bound), rules
-    certificate = snapshot.certificate
+    seen: Observed, certificate: Certificate, budget: ErrorBudget, among: int, j: int, rules: Rules
+) -> tuple[Projection, Rules]:
+    """Coefficient j, one of `among` that share δ, and the steering `rules` brought up to date."""
+    family, rows, geometry = seen.family, seen.rows, seen.geometry
     if not _has_mixture(family):  # one joint set serves every focus term, at the whole of δ
-        settings = snapshot.problem.delta, norm_bound, names
-        return Projection(
-            likelihood_set(geometry, family, rows.n, certificate, *settings), j
-        ), rules
+        return Projection(likelihood_set(seen, certificate, budget), j), rules
     rules = extend_rules(family, rows, j, rules)
-    z = directions(rows, rules)
+    z, level = directions(rows, rules), budget.level(certificate.basis, among)
     mixture = Mixture.of(family, rows, z, geometry.moving_basis, certificate.loss)
-    level = -math.log(certificate.share * delta)
-    region = Region(geometry, mixture, level, norm_bound)
-    return Projection(ConfidenceSet(region, level, "", names), j), rules
+    region = Region(geometry, mixture, level, seen.norm_bound)
+    return Projection(ConfidenceSet(region, level, "", seen.names), j), rules
 
 
 def focused_guarantee(

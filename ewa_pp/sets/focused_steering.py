@@ -26,6 +26,9 @@ class Rule(NamedTuple):
     contrast: Array
 
 
+Rules = tuple[Rule, ...]
+
+
 def _information(family: Family, rows: Rows) -> tuple[Array, Array]:
     """The distinct rows (m, d), and each one's curvature (m,) at a lightly shrunk fit."""
     if family.least_squares:
@@ -75,7 +78,7 @@ def _fit(family: Family, rows: Rows, j: int) -> Array:
     return best
 
 
-def extend_rules(family: Family, rows: Rows, j: int, rules: tuple[Rule, ...]) -> tuple[Rule, ...]:
+def extend_rules(family: Family, rows: Rows, j: int, rules: Rules) -> Rules:
     """Add to `rules` those that the rows call for. They change at fixed row numbers."""
     rules = rules or (Rule(0, np.zeros(rows.d)),)
     while (start := max(2, math.ceil(_GROWTH * rules[-1].start))) < rows.n:
@@ -83,7 +86,7 @@ def extend_rules(family: Family, rows: Rows, j: int, rules: tuple[Rule, ...]) ->
     return rules
 
 
-def directions(rows: Rows, rules: tuple[Rule, ...]) -> Array:
+def directions(rows: Rows, rules: Rules) -> Array:
     """z_t for every row, (n,)."""
     z = np.empty(rows.n)
     stops = [rule.start for rule in rules[1:]] + [rows.n]

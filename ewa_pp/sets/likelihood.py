@@ -2,16 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ewa_pp.core.budget import Certificate, ErrorBudget
 from ewa_pp.core.linalg import LOG_2PI, Array, as_floats
-from ewa_pp.evidence import Certificate
 from ewa_pp.families import Family
+from ewa_pp.likelihood import GLM
 from ewa_pp.optimize import Geometry, Region
-from ewa_pp.sets.base import ConfidenceSet, Contrast, as_vectors
+from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, as_vectors
 
 
 def assumptions(family: Family, norm_bound: float | None = None) -> str:
@@ -48,29 +48,23 @@ class ProfiledSet(ConfidenceSet):
         return math.inf if self.n <= self.region.geometry.rank else super().radius
 
 
-def likelihood_set(
-    geometry: Geometry,
-    family: Family,
-    n: int,
-    certificate: Certificate,
-    delta: float,
-    norm_bound: float | None,
-    names: tuple[str, ...],
-) -> ConfidenceSet:
-    """{θ : L_n(θ) ≤ the certified loss + log(1/δ)}, for the loss of `geometry` on n rows."""
-    threshold = certificate.threshold(delta)
-    guarantee = anytime_guarantee(family, delta, norm_bound)
+def likelihood_set(seen: Observed, certificate: Certificate, budget: ErrorBudget) -> ConfidenceSet:
+    """{θ : L_n(θ) ≤ the certified loss + log(1/δ)}."""
+    family, geometry, n, norm_bound = seen.family, seen.geometry, seen.rows.n, seen.norm_bound
+    threshold = budget.threshold(certificate)
+    guarantee = anytime_guarantee(family, budget.delta, norm_bound)
     guarantee += f" The threshold comes from {certificate.source}."
     if not family.free_scale or n == 0:
         region = Region(geometry, geometry.whitened, threshold, norm_bound)
-        return ConfidenceSet(region, threshold, guarantee, names)
-    # Here the geometry's loss is RSS/2.
-    # It is rescaled by the largest RSS/n in the set, so that the outcome's units do not matter.
+        return (ConfidenceSet if seen.names else UnsizedSet)(
+            region, threshold, guarantee, seen.names
+        )
+    # RSS/2 is rescaled by the largest RSS/n in the set, so that the outcome's units do not matter.
     variance = math.exp(min(2 * threshold / n - 1 - LOG_2PI, 600.0))
-    squares: Any = geometry.loss
+    squares = GLM.compact(family, seen.rows)
     scaled = Geometry(replace(squares, weight=squares.weight / variance))
     region = Region(scaled, scaled.whitened, n / 2, norm_bound)
-    return ProfiledSet(region, threshold, guarantee, names, n)
+    return ProfiledSet(region, threshold, guarantee, seen.names, n)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

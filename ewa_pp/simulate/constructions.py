@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from ewa_pp.core.linalg import Array, psd_solve
 from ewa_pp.data import Rows
-from ewa_pp.evidence import Method
+from ewa_pp.evidence import Estimator
 from ewa_pp.families import Family
 from ewa_pp.priors import Prior
 from ewa_pp.sequences.bayes import ConfidenceSequence
@@ -43,7 +43,7 @@ class Replication:
     theta: Array
     prior: Prior | None
     delta: float
-    method: Method
+    method: Estimator
     seed: int
     n: int = 0
 
@@ -85,7 +85,7 @@ class Replication:
 
     def wald(self) -> Interval:
         """The textbook interval, which is the whole line where the MLE does not exist."""
-        geometry, axis = self.sequence().snapshot.geometry, np.eye(self.rows.d)[-1]
+        geometry, axis = self.sequence().snapshot.observed.geometry, np.eye(self.rows.d)[-1]
         estimate, slope = geometry.estimate(axis), geometry.moving_basis[-1]
         variance = float(slope @ psd_solve(geometry.minimum.hessian, slope))
         if self.family.free_scale:

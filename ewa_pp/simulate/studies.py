@@ -16,7 +16,7 @@ from scipy.stats import binomtest
 from ewa_pp import progress as progress_of
 from ewa_pp.core.errors import AssumptionError, InputError, check_integer
 from ewa_pp.core.linalg import Array
-from ewa_pp.evidence import Method
+from ewa_pp.evidence import Estimator
 from ewa_pp.families import Family, as_family
 from ewa_pp.priors import Prior
 from ewa_pp.sequences.bayes import ConfidenceSequence
@@ -91,7 +91,7 @@ def study(
     replications: int = 200,
     prior: Prior | None = None,
     delta: float = 0.05,
-    method: str | Method = "auto",
+    method: str | Estimator = "auto",
     seed: int = 0,
     n_jobs: int | None = None,
     progress: bool = False,

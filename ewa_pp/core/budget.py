@@ -1,0 +1,52 @@
+"""The one place where δ is split, and the numbers that may set a threshold."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+from typing import NamedTuple
+
+from ewa_pp.core.errors import check_delta
+
+MONTE_CARLO_SHARE = 0.01  # of δ, set aside for the chance that a Monte Carlo bound ever fails
+
+
+class Basis(Enum):
+    """Why a number may stand for a forecaster's total log loss."""
+
+    FORECAST = "it is what a forecaster paid"
+    BOUND = "it is surely no less than −log Z"
+    MONTE_CARLO = "it is less than −log Z only with the probability of `ErrorBudget.risk`"
+
+
+class Certificate(NamedTuple):
+    """A total `loss` that may set a threshold, its `basis`, and its `source` in words."""
+
+    loss: float
+    basis: Basis
+    source: str
+
+
+@dataclass(frozen=True)
+class ErrorBudget:
+    """The probability `delta` that anything claimed, at any time, is wrong."""
+
+    delta: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "delta", check_delta(self.delta))
+
+    def risk(self, n: int, among: int = 1) -> float:
+        """log(1/α) for each of `among` Monte Carlo bounds after n rows.
+
+        By the union bound, all of them at all n ≥ 1 fail with probability at most δ/100.
+        """
+        return math.log(among * n * (n + 1) / MONTE_CARLO_SHARE) - math.log(self.delta)
+
+    def level(self, basis: Basis, among: int) -> float:
+        """log(1/α) in Ville's inequality, for each of `among` martingales on one certificate."""
+        share = 1 - MONTE_CARLO_SHARE if basis is Basis.MONTE_CARLO else 1.0
+        return math.log(among / share) - math.log(self.delta)
+
+    def threshold(self, certificate: Certificate) -> float:
+        """The largest total loss that the joint confidence sequence keeps."""
+        return certificate.loss + self.level(certificate.basis, among=1)
