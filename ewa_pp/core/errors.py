@@ -12,6 +12,10 @@ class AssumptionError(InputError):
     """A construction was asked for where its assumptions do not hold."""
 
 
+class PrecisionError(InputError):
+    """Floating point cannot resolve these rows, so no set is given."""
+
+
 class ReliabilityWarning(UserWarning):
     """A Monte Carlo estimate failed a diagnostic. Confidence sets remain valid."""
 

@@ -8,10 +8,13 @@ import numpy as np
 from scipy.special import betaln, gammaln
 
 from ewa_pp.core import compat
-from ewa_pp.core.errors import check_positive
+from ewa_pp.core.errors import InputError, check_positive
 from ewa_pp.core.linalg import Array
 from ewa_pp.families.base import COUNT, Family, Terms, Variance, is_count
-from ewa_pp.families.partitions import EXP, SOFTPLUS, LogPartition
+from ewa_pp.families.partitions import DEEP_SOFTPLUS, EXP, SOFTPLUS, LogPartition
+
+MAX_DISPERSION = 1e100
+_SHALLOW = 1e6  # the dispersion multiplies ψ; up to here, SOFTPLUS's floor of e^−40 stays unseen
 
 
 class _Counts(Family):
@@ -61,10 +64,12 @@ class NegativeBinomial(_Counts):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "dispersion", check_positive("dispersion", self.dispersion))
+        if self.dispersion > MAX_DISPERSION:
+            raise InputError(f"for a dispersion above {MAX_DISPERSION:g}, use the Poisson family")
 
     @property
     def psi(self) -> LogPartition:
-        return SOFTPLUS
+        return SOFTPLUS if self.dispersion <= _SHALLOW else DEEP_SOFTPLUS
 
     def terms(self, y: Array, trials: Array) -> Terms:
         r = self.dispersion

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,12 @@ SOFTPLUS = LogPartition(
     self_concordance=1.0,
     hermite_remainder=_softplus_remainder,
     vetted=True,
+)
+DEEP_SOFTPLUS = replace(
+    SOFTPLUS,
+    value=partial(polynomials.softplus, decay=polynomials.deep_decay),
+    slopes=partial(polynomials.softplus_slopes, decay=polynomials.deep_decay),
+    total=None,
 )
 EXP = LogPartition(polynomials.exp, _exp_slopes, None, 1.0, _lognormal_mean, vetted=True)
 HALF_SQUARE = LogPartition(_half_square, None, None, 0.0, _second_moment, vetted=True)

@@ -5,7 +5,7 @@ as much. Truncation errors here are below the rounding errors.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,12 @@ def positive_part(eta: Any) -> Any:
     return compat.tensor().switch(eta > 0, eta, 0.0)
 
 
-def softplus(eta: Any) -> Any:
+def deep_decay(eta: Any) -> Any:
+    """e^−|η| down to e^−500: slower than `decay`, for weights that would magnify its floor."""
+    return exp(-abs(eta))
+
+
+def softplus(eta: Any, decay: Callable[[Any], Any] = decay) -> Any:
     """log(1 + e^η), by the series log(1 + u) = 2 artanh(u / (2 + u))."""
     u = decay(eta)
     z = u / (2 + u)
@@ -49,7 +54,7 @@ def softplus_total(eta: Any) -> Any:
     return compat.tensor().log((1 + decay(eta)).prod(axis=0)) + positive_part(eta).sum(axis=0)
 
 
-def softplus_slopes(eta: Any) -> tuple[Any, Any]:
+def softplus_slopes(eta: Any, decay: Callable[[Any], Any] = decay) -> tuple[Any, Any]:
     """The first and second derivatives of softplus."""
     u = decay(eta)
     large = 1 / (1 + u)

@@ -70,6 +70,10 @@ class Likelihood(ABC):
     def rounding(self, theta: Array) -> float:
         """A generous allowance for floating-point error in L near θ (p,)."""
 
+    @abstractmethod
+    def cancellation(self, theta: Array, spread: Array) -> float:
+        """The part of that error which comes from large terms that cancel, within θ ± `spread`."""
+
     def batch(self, thetas: Array) -> Array:
         """L at each of `thetas` (k, p), shape (k,); never NaN."""
         return np.nan_to_num(-self.pointwise(thetas).sum(axis=0), nan=np.inf)
@@ -142,3 +146,6 @@ class Chunked(Likelihood):
 
     def rounding(self, theta: Array) -> float:
         return sum(c.rounding(theta) for c in self.chunks)
+
+    def cancellation(self, theta: Array, spread: Array) -> float:
+        return sum(c.cancellation(theta, spread) for c in self.chunks)

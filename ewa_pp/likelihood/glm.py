@@ -177,7 +177,15 @@ class GLM(Likelihood):
     def rounding(self, theta: Array) -> float:
         eta = self.predictor(theta)
         size = self.weight @ np.abs(self.kernel.values(eta)) + np.abs(self.target) @ np.abs(eta)
-        return 1e-8 + 1e-13 * (float(size) + abs(self._constant))
+        size += abs(self._constant)
+        return 1e-8 + 1e-13 * float(size) + self.cancellation(theta, 0 * theta)
+
+    def cancellation(self, theta: Array, spread: Array) -> float:
+        """By Cauchy-Schwarz: the loss's slopes in η, times the rounding in η's largest terms."""
+        slope = np.abs(self.kernel.derivatives(self.predictor(theta))[1])
+        slopes = np.linalg.norm(self.weight * slope + np.abs(self.target))
+        terms = np.sqrt(np.einsum("ij,ij->j", self.X, self.X)) @ (np.abs(theta) + spread)
+        return float(1e-15 * slopes * (terms + np.linalg.norm(self.shift)))
 
     @property
     def roughness(self) -> float:  # type: ignore[override]

@@ -5,11 +5,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array
+from ewa_pp.core.linalg import Array, triangle
 from ewa_pp.likelihood import Likelihood
 from ewa_pp.optimize.newton import Minimum, minimise
 
 _RANK = 2e-14  # singular values below this share of the largest are rounding
+_GAP = 1e-10  # a drop between singular values that only an exact dependence explains
+_SHARE = 1e-3  # of a direction, from which a column counts as part of it
+_SPREAD = 10.0  # about how far a set reaches in u
 _ANGLE = 1e-8  # directions closer than this to a subspace or a cone lie in it
 
 
@@ -51,10 +54,10 @@ class Geometry:
         self._units = np.where(norms > 0, norms, 1.0)
         _, singular, axes = np.linalg.svd(R / self._units)
         self.rank = int((singular > _RANK * max(1.0, loss.size / 10) * singular[0]).sum())
-        self._null = axes[self.rank :]
-        # The null space is known to about the size of the rounding over the gap that sets it apart.
+        self._null, self._weakest = axes[self.rank :], axes[min(self.rank, loss.size - 1) :]
+        # Along each other axis, the null space is known to about the rounding over that axis's gap.
         noise = max(singular[self.rank :].max(initial=0.0), 1e-15 * singular[0])
-        self._blur = min(10 * noise / singular[self.rank - 1], _ANGLE) if self.rank else 0.0
+        self._blur = 10 * noise * axes[: self.rank] / singular[: self.rank, None]
         singular[self.rank :] = 1.0
         self.basis: Array = axes.T / singular / self._units[:, None]
         self.whitened = loss.rebased(self.moving_basis)
@@ -67,7 +70,39 @@ class Geometry:
     @cached_property
     def minimum(self) -> Minimum:
         """The MLE in u; under separation, a point whose loss is within rounding of the infimum."""
-        return minimise(self.whitened, np.zeros(self.loss.size), tolerance=1e-14)
+        # A quadratic takes exact steps: with unknown variance it has no unit for a tolerance.
+        stop = (0.0, 3) if self.loss.roughness == 0 else (1e-14, 300)
+        return minimise(self.whitened, np.zeros(self.loss.size), *stop)
+
+    @cached_property
+    def slack(self) -> float:
+        """By how much the loss near its minimum may be out, through columns that nearly cancel."""
+        basis = self.moving_basis
+        spread = _SPREAD * np.linalg.norm(basis, axis=1)
+        return self.loss.cancellation(basis @ self.minimum.point, spread)
+
+    @property
+    def weakest(self) -> np.ndarray:
+        """The positions of the columns that are closest to collinear."""
+        return np.flatnonzero(np.linalg.norm(self._weakest, axis=0) > _SHARE)
+
+    def resolves(self, X: Array) -> bool:
+        """Whether the dropped directions are truly flat in the rows X (n, d), not merely faint.
+
+        A large common part, as in a timestamp, hides what a column does. Differences from the
+        first row lose it exactly, and their null space is that of X, or one dimension larger.
+        """
+        if not len(self._null) or not len(X):
+            return True
+        blur = np.minimum(np.linalg.norm(self._blur, axis=0), _SHARE)
+        involved = np.linalg.norm(self._null, axis=0) > blur
+        R = triangle(X[:, involved] - X[0, involved])
+        units = np.where(R.any(axis=0), np.linalg.norm(R, axis=0), 1.0)
+        _, singular, axes = np.linalg.svd(R / units)
+        flat = axes[np.maximum.accumulate(singular <= _GAP * np.append(1.0, singular[:-1]))]
+        terms = np.where(np.abs(flat) > _GAP, flat, 0.0) * X[0, involved] / units
+        level = (np.abs(terms.sum(axis=1)) > _GAP * np.abs(terms).sum(axis=1)).any()
+        return len(flat) - level >= len(self._null) or len(np.unique(X, axis=0)) <= self.rank
 
     @cached_property
     def separation(self) -> Cone | None:
@@ -94,7 +129,8 @@ class Geometry:
         if self.rank == self.loss.size:
             return True
         scaled = direction / self._units
-        return bool(np.linalg.norm(self._null @ scaled) <= self._blur * np.linalg.norm(scaled))
+        blur = np.fmin(np.linalg.norm(self._blur @ scaled), _ANGLE * np.linalg.norm(scaled))
+        return bool(np.linalg.norm(self._null @ scaled) <= blur)
 
     def unbounded(self, direction: Array) -> bool:
         """Whether ⟨direction, θ⟩ has no upper bound on the loss's non-empty sublevel sets."""

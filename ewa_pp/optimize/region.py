@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ewa_pp.core.errors import PrecisionError
 from ewa_pp.core.linalg import Array
 from ewa_pp.optimize.geometry import Geometry
 from ewa_pp.optimize.newton import Convex, Minimum, Penalised, Restricted, minimise
@@ -55,6 +56,8 @@ class Region:
     bounded : bool
         True if the function grows in every direction. Otherwise it must be flat where the loss is
         flat, and the set is reported as unbounded wherever the loss's sublevel sets are.
+    fault : str
+        If given, the level is known to lie above the minimum, and this is the refusal if it is not.
     """
 
     geometry: Geometry
@@ -62,6 +65,7 @@ class Region:
     level: float
     norm_bound: float | None = None
     bounded: bool = False
+    fault: str = ""
 
     @cached_property
     def _ball(self) -> Ball | None:
@@ -75,6 +79,8 @@ class Region:
     def minimum(self) -> Minimum:
         """The function's minimum, in u, ignoring the norm bound."""
         if self.function is self.geometry.whitened:
+            if self.fault and not self.geometry.minimum.value <= self.level:
+                raise PrecisionError(self.fault)
             return self.geometry.minimum
         start = self.geometry.minimum.point
         if self.geometry.separation is not None:
@@ -93,12 +99,13 @@ class Region:
     @property
     def is_empty(self) -> bool:
         """True only if the set provably holds no point."""
-        return self._lowest.value - self._lowest.gap - 1e-9 > self.level
+        return self._lowest.value - self._lowest.gap - 1e-9 > self.level + self.geometry.slack
 
     @cached_property
     def _level(self) -> float:
-        """The level, raised if need be so that the solvers have an interior to work in."""
-        return max(self.level, self._lowest.value + 1e-9 + 1e-14 * abs(self.level))
+        """The level, raised for rounding, and so that the solvers have an interior to work in."""
+        least = self._lowest.value + 1e-9 + 1e-14 * abs(self.level)
+        return max(self.level + self.geometry.slack, least)
 
     @cached_property
     def _interior(self) -> Array:
@@ -134,7 +141,9 @@ class Region:
     def contains(self, theta: Array) -> bool:
         """Whether θ (d,) lies in the set."""
         within = self.norm_bound is None or np.linalg.norm(theta) <= self.norm_bound * (1 + 1e-12)
-        return bool(within and self.value(theta) <= self.level)
+        if not within or (value := self.value(theta)) <= self.level:
+            return bool(within)
+        return not self.is_empty and value <= self.level + self.geometry.slack
 
     def support(self, direction: Array) -> float:
         """An upper bound on max ⟨direction, θ⟩ over the set, tight to about 1e-6 of its width."""
@@ -156,7 +165,7 @@ class Region:
                 return math.inf
             slope = direction @ geometry.moving_basis
         problem = (self.function, self._level, ball, slope, self._interior)
-        found = None if self._runs_off and ball is None else by_newton(*problem)
+        found = None if self._runs_off and ball is None else by_newton(*problem, geometry.slack)
         return size * min(by_barrier(*problem) if found is None else found, ceiling)
 
     def profile(self, direction: Array, value: float) -> float:
@@ -165,7 +174,7 @@ class Region:
         slope = direction @ geometry.basis
         flat = ball is None and not self.bounded
         if flat and not geometry.estimable(direction):
-            return self.minimum.value - self.minimum.gap
+            return self.minimum.value - self.minimum.gap - geometry.slack
         free = geometry.rank if flat else len(slope)
         span = np.zeros((len(slope), free - 1))
         span[:free] = np.linalg.svd(slope[None, :free])[2][1:].T
@@ -180,4 +189,4 @@ class Region:
         else:
             matrix, centre = ball.basis @ span, -ball.basis @ origin
             found = minimise_in_ball(restricted, np.zeros(free - 1), matrix, centre, ball.radius)
-        return max(found.value - found.gap, self.minimum.value - self.minimum.gap)
+        return max(found.value - found.gap, self.minimum.value - self.minimum.gap) - geometry.slack

@@ -13,6 +13,8 @@ import numpy as np
 from ewa_pp.core.linalg import Array, psd_solve
 from ewa_pp.optimize.newton import Convex, minimise
 
+_OVERSHOOT = 2.0  # nats
+
 
 @dataclass(frozen=True, eq=False)
 class Ball:
@@ -66,16 +68,29 @@ def _with_ball(
     return merged(high if overshoot(high) >= 0 else brentq(overshoot, low, high, xtol=1e-7))
 
 
+def _shortened(function: Convex, point: Array, step: Array, value: float, ceiling: float) -> Array:
+    """A part of `step` that keeps the function under `ceiling`, from `value` at `point`."""
+    for _ in range(30):
+        if (rise := function.value(point + step) - value) <= ceiling - value:
+            break
+        step = step * np.fmax(0.9 * math.sqrt((ceiling - value) / rise), 0.01)
+    return step
+
+
 def by_newton(
-    function: Convex, level: float, ball: Ball | None, slope: Array, start: Array
+    function: Convex, level: float, ball: Ball | None, slope: Array, start: Array, noise: float
 ) -> float | None:
-    """Solve the problem's quadratic model again and again. Fast, but None if it does not settle."""
-    point, previous = start, math.inf
+    """Solve the problem's quadratic model again and again. Fast, but None if it does not settle.
+
+    A step that lands far outside is cut back, because a mixture's curvature there says little
+    about its edge. `noise` is the rounding in the function, which no step can get under.
+    """
+    point = start
     with np.errstate(over="ignore", invalid="ignore"):
-        for _ in range(25):
-            value, gradient, hessian = function.derivatives(point)
+        value, gradient, hessian = function.derivatives(point)
+        for _ in range(40):
             excess = value - level
-            if not excess < 1e6 or not np.isfinite(hessian).all():
+            if not np.isfinite(hessian).all():
                 return None
             if ball is not None:
                 excess, gradient, hessian = _with_ball(
@@ -83,11 +98,13 @@ def by_newton(
                 )
             step, multiplier = _model_step(excess, gradient, hessian, slope)
             gap = float((multiplier * slope - gradient) @ step)
-            if multiplier > 0 and abs(gap) < 1e-7:
+            if multiplier > 0 and abs(gap) < 1e-7 + min(noise, 1e-2):
                 return float(slope @ point) + (2 * abs(gap) + 1e-9 - excess) / multiplier
-            if not gap < 100 * previous:
-                return None
-            point, previous = point + step, gap
+            ceiling = max(value, level) + _OVERSHOOT
+            if not (local := function.derivatives(point + step))[0] <= ceiling:
+                step = _shortened(function, point, step, value, ceiling)
+                local = function.derivatives(point + step)
+            point, (value, gradient, hessian) = point + step, local
     return None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa_pp import progress
-from ewa_pp.core.errors import InputError
+from ewa_pp.core.errors import InputError, PrecisionError
 from ewa_pp.core.linalg import Array, as_floats
 from ewa_pp.core.threads import serial_blas
 from ewa_pp.data import Rows
@@ -63,6 +63,15 @@ def default_names(d: int) -> tuple[str, ...]:
     return tuple(f"x{j}" for j in range(d))
 
 
+def too_close(geometry: Geometry, names: Sequence[str]) -> str:
+    """The columns that rounding blurs, and what to do about them."""
+    return (
+        f"the columns {', '.join(names[j] for j in geometry.weakest)} are so nearly collinear that "
+        "rounding hides what tells them apart. Centre and rescale them by fixed numbers, before "
+        "any power or product is taken: for a timestamp, subtract the start and count in days"
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Observed:
     """What every set is made from, besides a certificate and a budget: rows, and their loss."""
@@ -75,7 +84,11 @@ class Observed:
 
     @cached_property
     def geometry(self) -> Geometry:
-        return Geometry(self.loss)
+        """Refused where dropping a direction would leave the other coefficients unadjusted."""
+        found, X, used = Geometry(self.loss), self.rows.X, self.rows.trials > 0
+        if found.rank < self.loss.size and not found.resolves(X[used]):
+            raise PrecisionError(f"no set can be computed: {too_close(found, self.names)}")
+        return found
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -184,9 +197,11 @@ class ConfidenceSet:
                 "The confidence set is empty: the model does not fit, the data drift, or the norm "
                 "bound is too small.",
             )
-        if self.region.bounded or self.region.norm_bound is not None:
-            return ()
         geometry, collinear, separated = self.region.geometry, [], []
+        cost = f"The set is {geometry.slack:.2g} nats wider than it could be: "
+        blurred = (f"{cost}{too_close(geometry, self.names)}.",) if geometry.slack > 1 else ()
+        if self.region.bounded or self.region.norm_bound is not None:
+            return blurred
         for name, axis in zip(self.names, np.eye(len(self.names)), strict=True):
             if not geometry.estimable(axis):
                 collinear.append(name)
@@ -196,7 +211,7 @@ class ConfidenceSet:
             "their columns are collinear in the rows so far": collinear,
             "the outcomes are separated, as when a group has no events": separated,
         }
-        return tuple(
+        return blurred + tuple(
             f"Unbounded intervals for {', '.join(found)}: {cause}."
             for cause, found in causes.items()
             if found

@@ -17,7 +17,7 @@ from ewa_pp.graphs import check_family, kernel_of
 from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, Region, minimise, variational
 from ewa_pp.regret.bounds import fixed_design_radius
-from ewa_pp.sets.base import ConfidenceSet, default_names
+from ewa_pp.sets.base import ConfidenceSet, Observed, default_names
 from ewa_pp.sets.membership import MembershipSet
 from ewa_pp.sets.shtarkov import log_shtarkov_sum
 
@@ -40,7 +40,8 @@ def _convex(geometry: Geometry, threshold: float, guarantee: str) -> ConfidenceS
 def _design_basis(family: Family, rows: Rows) -> Array:
     """Coordinates (d, rank) in which Λ_n is the identity. No outcome is read."""
     zeros = np.zeros(rows.n)
-    geometry = Geometry(GLM(kernel_of(family.psi), rows.X, zeros, rows.trials, zeros, zeros))
+    blind = GLM(kernel_of(family.psi), rows.X, zeros, rows.trials, zeros, zeros)
+    geometry = Observed(family, rows, blind, default_names(rows.d)).geometry
     return geometry.basis[:, : geometry.rank]
 
 

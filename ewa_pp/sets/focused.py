@@ -78,7 +78,8 @@ def sequential_t(seen: Observed, j: int, precision: float, level: float) -> Sequ
         return SequentialT(0.0, 1.0, 1.0, 1.0, level, bound)  # a ratio of 1 rejects nothing
     variance = float(np.sum(geometry.moving_basis[j] ** 2))
     scaled = precision * variance / family.unit**2
-    se = math.sqrt(noise * variance)
+    se, fit = math.sqrt(noise * variance), geometry.moving_basis @ geometry.minimum.point
+    level += geometry.loss.cancellation(fit, 0 * fit) / noise
     return SequentialT(geometry.estimate(axis), se, freedom, scaled / (1 + scaled), level, bound)
 
 

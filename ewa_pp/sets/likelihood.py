@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core.budget import Certificate, ErrorBudget
+from ewa_pp.core.budget import Basis, Certificate, ErrorBudget
 from ewa_pp.core.linalg import LOG_2PI, Array, as_floats
 from ewa_pp.families import Family
 from ewa_pp.likelihood import GLM
 from ewa_pp.optimize import Geometry, Region
-from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, as_vectors
+from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, as_vectors, too_close
 
 
 def assumptions(family: Family, norm_bound: float | None = None) -> str:
@@ -51,19 +51,21 @@ class ProfiledSet(ConfidenceSet):
 def likelihood_set(seen: Observed, certificate: Certificate, budget: ErrorBudget) -> ConfidenceSet:
     """{θ : L_n(θ) ≤ the certified loss + log(1/δ)}."""
     family, geometry, n, norm_bound = seen.family, seen.geometry, seen.rows.n, seen.norm_bound
-    threshold = budget.threshold(certificate)
+    threshold, names = budget.threshold(certificate), seen.names
     guarantee = anytime_guarantee(family, budget.delta, norm_bound)
     guarantee += f" The threshold comes from {certificate.source}."
+    # No average of likelihoods beats the best one. A forecaster can, if the data drift.
+    fault = ""
+    if n and certificate.basis is not Basis.FORECAST:
+        fault = f"a numerical fault made the radius negative; perhaps {too_close(geometry, names)}"
     if not family.free_scale or n == 0:
-        region = Region(geometry, geometry.whitened, threshold, norm_bound)
-        return (ConfidenceSet if seen.names else UnsizedSet)(
-            region, threshold, guarantee, seen.names
-        )
+        region = Region(geometry, geometry.whitened, threshold, norm_bound, fault=fault)
+        return (ConfidenceSet if names else UnsizedSet)(region, threshold, guarantee, names)
     # RSS/2 is rescaled by the largest RSS/n in the set, so that the outcome's units do not matter.
     variance = math.exp(min(2 * threshold / n - 1 - LOG_2PI, 600.0))
     squares = GLM.compact(family, seen.rows)
     scaled = Geometry(replace(squares, weight=squares.weight / variance))
-    region = Region(scaled, scaled.whitened, n / 2, norm_bound)
+    region = Region(scaled, scaled.whitened, n / 2, norm_bound, fault=fault)
     return ProfiledSet(region, threshold, guarantee, seen.names, n)
 
 
