@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from ewa_pp.core.errors import InputError
 from ewa_pp.core.linalg import Array, as_floats
-from ewa_pp.core.threads import serial_blas
+from ewa_pp.core.threads import exclusive, serial_blas
 from ewa_pp.evidence.posterior import Tracked
 from ewa_pp.families import Family
 from ewa_pp.optimize.elimination import undominated
@@ -60,6 +60,7 @@ class OptimisticPolicy:
         self._bound = bound
         self._known: Tracked | None = None
 
+    @exclusive
     def update(
         self,
         arm: ArrayLike,
@@ -70,6 +71,7 @@ class OptimisticPolicy:
         """Record the reward of an arm (d,), or the rewards (k,) of several (k, d)."""
         self.sequence.update(arm, reward, offset, trials)
 
+    @exclusive
     def _tracked(self) -> Tracked:
         snapshot, n, known = self.sequence.snapshot, self.sequence.n, self._known
         if self._bound == "exact" and n and not (known and known.n == n):
@@ -91,6 +93,7 @@ class OptimisticPolicy:
             snapshot.observed, self._tracked().certificate, snapshot.problem.budget
         )
 
+    @exclusive
     def choose(self, arms: ArrayLike) -> int:
         """The index of the row of `arms` (k, d) whose linear predictor can be largest in the set.
 

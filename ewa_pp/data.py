@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ewa_pp.core.errors import InputError
 from ewa_pp.core.linalg import Array, as_floats, triangle
+from ewa_pp.core.threads import APPENDING
 from ewa_pp.families.base import COUNT, Family, is_count
 
 MAX_COLUMNS = 1000
@@ -85,12 +86,12 @@ class Rows:
         if self.n == 0:
             return more
         store, n = self._store, self.n + more.n
-        if store.used != self.n or n > len(store.X):
-            store = _Store(max(n, 2 * self.n), self.d)
-            store.write(self.X, self.y, self.offset, self.trials)
-            if self._store.folded[0] <= self.n:
-                store.folded = self._store.folded
-        store.write(more.X, more.y, more.offset, more.trials)
+        with APPENDING:
+            if store.used != self.n or n > len(store.X):
+                folded, store = store.folded, _Store(max(n, 2 * self.n), self.d)
+                store.write(self.X, self.y, self.offset, self.trials)
+                store.folded = folded if folded[0] <= self.n else store.folded
+            store.write(more.X, more.y, more.offset, more.trials)
         return Rows(store, n)
 
     def augmented(self, rows: slice) -> Array:

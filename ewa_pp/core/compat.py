@@ -1,14 +1,17 @@
 """Every difference between ArviZ 0.23 (with PyMC 5) and ArviZ 1 (with PyMC 6)."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
 from importlib.metadata import version
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from ewa_pp.core.linalg import Array
+from ewa_pp.core.threads import PROCESS_STATE
 
 
 @cache
@@ -20,7 +23,7 @@ def old_arviz() -> bool:
 @cache
 def arviz() -> Any:
     """Import ArviZ without its daily notice."""
-    with warnings.catch_warnings():
+    with PROCESS_STATE, warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         try:
             return import_module("arviz")
@@ -28,6 +31,13 @@ def arviz() -> Any:
             # ArviZ 0.23 dates that notice through one temporary file, which processes starting
             # together take from each other. The winner has written the date by now.
             return import_module("arviz")
+
+
+@contextmanager
+def building() -> Iterator[None]:
+    """Within the block, one thread makes graphs, in float64 whatever floatX says."""
+    with PROCESS_STATE, import_module("pytensor").config.change_flags(floatX="float64"):
+        yield
 
 
 def pymc() -> Any:
@@ -53,22 +63,22 @@ def _statistics() -> Any:
     return arviz() if old_arviz() else import_module("arviz_stats.base").array_stats
 
 
-def rhat(chains: NDArray[np.float64]) -> float:
+def rhat(chains: Array) -> float:
     """ArviZ's rank-normalised split R-hat of draws (chains, draws)."""
     with np.errstate(all="ignore"):
         return float(_statistics().rhat(chains))
 
 
-def ess(chains: NDArray[np.float64], method: str = "bulk") -> float:
+def ess(chains: Array, method: str = "bulk") -> float:
     """ArviZ's effective sample size of draws (chains, draws)."""
     with np.errstate(all="ignore"):
         return float(_statistics().ess(chains, method=method))
 
 
-def pareto_k(log_weights: NDArray[np.float64]) -> float:
+def pareto_k(log_weights: Array) -> float:
     """ArviZ's Pareto shape of the upper tail of importance weights, from their logs (draws,)."""
     centred = np.maximum(log_weights - log_weights.max(), -700.0)
-    with np.errstate(all="ignore"), warnings.catch_warnings():
+    with np.errstate(all="ignore"), PROCESS_STATE, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # ArviZ 1 takes the pointwise log likelihood, which is minus the log weight.
         return float(_statistics().psislw(centred if old_arviz() else -centred)[1])

@@ -1,17 +1,25 @@
-"""How many threads the kernels use."""
+"""How many threads the kernels use, and how users' threads are kept apart."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
-from typing import Any, TypeVar
+from functools import cache, wraps
+from threading import Lock, RLock
+from typing import Any, TypeVar, cast
+from weakref import WeakKeyDictionary
 
 from threadpoolctl import ThreadpoolController
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+# For what other libraries keep for the whole process: PyTensor's settings and the storage of its
+# functions, warning filters, and Matplotlib's settings. Under it, compute no `cached_property`:
+# on Python 3.11 those have locks of their own.
+PROCESS_STATE = RLock()
+APPENDING = Lock()  # to storage that the copies of a stream share
+_limited = Lock()
+_locks: WeakKeyDictionary[object, RLock] = WeakKeyDictionary()
 
 
 @cache
@@ -31,39 +39,39 @@ def available() -> int:
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread: tiles are too small to gain from more."""
-    with _blas().limit(limits=1):
+    """Hold BLAS to one thread: tiles are too small to gain from more.
+
+    The limit is the whole process's. A second holder would save the first one's 1, and restore it.
+    """
+    if not _limited.acquire(blocking=False):
         yield
+        return
+    try:
+        with _blas().limit(limits=1):
+            yield
+    finally:
+        _limited.release()
 
 
 @cache
-def _pool(process: int) -> ThreadPoolExecutor:
+def _pool(process: int, threads: int) -> ThreadPoolExecutor:
     """Threads that last, and so keep their memory warm. A forked `process` gets its own."""
-    return ThreadPoolExecutor(os.cpu_count())
+    return ThreadPoolExecutor(threads)
 
 
-def run_tasks(
-    work: Callable[[Task], Result], tasks: Sequence[Task], serial: bool = False
-) -> list[Result]:
+def run_tasks(work: Callable[[Any], Any], tasks: Sequence[Any], serial: bool = False) -> list[Any]:
     """Apply `work` to each task, on as many threads as are available, keeping the order."""
-    threads = 1 if serial else min(available(), len(tasks))
-    results: dict[int, Result] = {}
-    waiting = deque(enumerate(tasks))
-
-    def drain() -> None:
-        while True:
-            try:
-                position, task = waiting.popleft()
-            except IndexError:
-                return
-            results[position] = work(task)
-
+    threads = 1 if serial or len(tasks) < 2 else available()
     with serial_blas():
-        helpers = [_pool(os.getpid()).submit(drain) for _ in range(threads - 1)]
-        try:
-            drain()
-        finally:
-            waiting.clear()
-        for helper in helpers:
-            helper.result()
-    return [results[position] for position in range(len(tasks))]
+        return list((_pool(os.getpid(), threads).map if threads > 1 else map)(work, tasks))
+
+
+def exclusive(method: Method) -> Method:
+    """Let one thread at a time into an object's `exclusive` methods. The object holds no lock."""
+
+    @wraps(method)
+    def locked(self: object, *args: Any, **kwargs: Any) -> Any:
+        with _locks.setdefault(self, RLock()):
+            return method(self, *args, **kwargs)
+
+    return cast(Method, locked)

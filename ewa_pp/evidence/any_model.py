@@ -4,19 +4,23 @@ import hashlib
 import math
 import warnings
 from dataclasses import replace
+from functools import cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.random import Generator
 
 from ewa_pp.core import compat
 from ewa_pp.core.budget import MONTE_CARLO_SHARE
 from ewa_pp.core.errors import AssumptionError, InputError, ReliabilityWarning, check_integer
 from ewa_pp.core.linalg import Array
 from ewa_pp.evidence.estimators import SMC, Estimator, Explore, as_method
-from ewa_pp.evidence.prior_mass import log_prior_mass
-from ewa_pp.graphs.batched import BatchedModel, shared_inputs
+from ewa_pp.evidence.prior_mass import Mass, measure
+from ewa_pp.graphs.batched import BatchedModel
+from ewa_pp.graphs.rewrites import shared_inputs
 from ewa_pp.sampling import annealing
+from ewa_pp.sampling.annealing import Annealer
 from ewa_pp.sampling.mixture import StudentMixture
 from ewa_pp.sampling.population import PARTICLES
 from ewa_pp.sampling.proposal import Sample, Target
@@ -61,10 +65,8 @@ def _given_points(model: BatchedModel, idata: Any) -> Array:
     return points if chains > 1 else points[0, draws % 2 :].reshape(2, draws // 2, -1)
 
 
-def _with_chains(
-    model: BatchedModel, points: Array, effort: Effort, explore: Explore, rng: np.random.Generator
-) -> Evidence:
-    """The bridge from the second halves of the chains to a mixture fitted to the first."""
+def _halves(model: BatchedModel, points: Array, rng: Generator) -> tuple[Annealer, Draws]:
+    """A sampler fitted to the first halves of the chains, and their second halves."""
     densities = model.log_joint(points.reshape(-1, model.size)).reshape(points.shape[:2])
     if not np.isfinite(densities).all():
         raise InputError("some draws in idata are impossible under this model: are they its own?")
@@ -72,22 +74,36 @@ def _with_chains(
     first, moved = points[:, :half].reshape(-1, model.size), np.diff(densities)[:, half - 1 :] != 0
     mixture, draws = StudentMixture.first(first).refitted(first), densities[:, half:]
     pilot = Sample(first, densities[:, :half].ravel(), mixture.log_density(first))
-    sampler = annealing.Annealer(Target(model.log_joint), mixture, pilot).piloted(1024, rng)
+    sampler = Annealer(Target(model.log_joint), mixture, pilot).piloted(1024, rng)
+    return sampler, Draws(points[:, half:], draws, 1.0 * moved)
+
+
+def _bridged(
+    sampler: Annealer, draws: Draws, effort: Effort, explore: Explore, rng: Generator
+) -> Evidence:
     try:  # chains that all missed a mode look healthy, so a run from the prior checks them
         own = SMC(min(effort.max_draws, PARTICLES)).integrate(explore, _RISK, rng)
         lower, extra = own.lower, {"own_estimate": own.estimate, "own_se": own.se}
         extra = extra if own.reliable else {}
     except AssumptionError:
         lower, extra = sampler.certified(_RISK, effort.max_draws, rng)[0], {}
-    return sampler.bridged(Draws(points[:, half:], draws, 1.0 * moved), lower, effort, rng, **extra)
+    return sampler.bridged(draws, lower, effort, rng, **extra)
+
+
+def _charged(found: Evidence, mass: Mass, run: Annealer, draws: int, rng: Generator) -> Evidence:
+    risk = _RISK + math.log(2)  # shared with the bound on the mass
+    lower = mass.charged(run, risk).certified(risk, draws, rng)[0]
+    found = replace(found, estimate=found.estimate - mass.excess, se=math.hypot(found.se, mass.se))
+    return replace(found, lower=lower, diagnostics={**found.diagnostics, **mass.diagnostics})
 
 
 def model_evidence(
     model: Any, method: str | Estimator = "smc", idata: Any = None, seed: int = 0
 ) -> Evidence:
-    """The log evidence of a PyMC model: the log integral of its joint density, as PyMC writes it.
+    """The log evidence of a PyMC model: the log integral of its joint density.
 
-    Potentials count as likelihood. Flat priors and discrete latent variables are refused. The
+    Potentials count as likelihood. Flat priors and discrete latent variables are refused. A
+    prior that is not known to be normalised has its mass measured, and any excess taken off. The
     model is left as it is, and its compiled graphs are kept for the next call.
 
     Parameters
@@ -112,21 +128,34 @@ def model_evidence(
         raise InputError(f"model must be a pm.Model, not a {type(model).__name__}")
     batched = _batched(model)
 
-    def explore(most: int) -> annealing.Annealer:
+    @cache
+    def explore(most: int) -> Annealer:
         size = annealing.explorers(most, batched.observations, batched.size)
         path = Path(batched.log_prior, Target(batched.log_joint))
         return annealing.explore(path, batched.prior_points(size, rng), rng)
 
+    effort, fitted = settings.effort, None
     if idata is None:
         found = settings.integrate(explore, _RISK, rng)
     else:
-        found = _with_chains(batched, _given_points(batched, idata), settings.effort, explore, rng)
+        fitted, draws = _halves(batched, _given_points(batched, idata), rng)
+        found = _bridged(fitted, draws, effort, explore, rng)
+    if batched.ordered or batched.unvetted:
+        try:
+            mass = measure(batched, batched.prior_points(1024, rng), rng)
+        except AssumptionError:  # a prior that cannot be sampled is reached from the posterior
+            if fitted is None:
+                raise
+            mass = measure(batched, fitted.draw(1024, rng).points, rng, fitted.proposal.log_density)
+    if batched.unvetted:
+        sampler = fitted or explore(min(effort.max_draws, PARTICLES))
+        found = _charged(found, mass, sampler, effort.max_draws, rng)
     if batched.ordered:
-        mass = log_prior_mass(batched, batched.prior_points(1024, rng), rng)
-        found = replace(found, diagnostics={**found.diagnostics, "log_prior_mass": mass})
+        cut = min(mass.estimate, 0.0)
+        found = replace(found, diagnostics={**found.diagnostics, "log_prior_mass": cut})
         warnings.warn(
             f"PyMC does not renormalise the ordered prior of {', '.join(batched.ordered)}. For a "
-            f"Bayes factor, subtract diagnostics['log_prior_mass'] = {mass:.3f} from the estimate.",
+            f"Bayes factor, subtract diagnostics['log_prior_mass'] = {cut:.3f} from the estimate.",
             stacklevel=2,
         )
     for message in found.warnings:

@@ -9,11 +9,12 @@ from ewa_pp.core.budget import Basis, Certificate
 from ewa_pp.core.errors import InputError
 from ewa_pp.core.linalg import Array
 from ewa_pp.evidence.posterior import Posterior, posterior_under
-from ewa_pp.evidence.prior_mass import log_prior_mass
+from ewa_pp.evidence.prior_mass import Mass, check_constants, measure
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.graphs.batched import BatchedModel
 from ewa_pp.priors.from_pymc import PyMCPrior
 from ewa_pp.sampling import annealing
+from ewa_pp.sampling.annealing import Annealer
 from ewa_pp.sampling.mixture import StudentMixture
 from ewa_pp.sampling.population import (
     LEAST_BATCH,
@@ -27,13 +28,14 @@ from ewa_pp.sampling.tempering import Path, next_step, temper
 
 
 @lru_cache(maxsize=32)
-def _compiled(prior: PyMCPrior, d: int) -> tuple[BatchedModel, float]:
-    """The prior's graphs and its log mass, once it is checked to be a prior for d coefficients."""
+def _compiled(prior: PyMCPrior, d: int) -> tuple[BatchedModel, Mass]:
+    """The prior's graphs and its mass, once it is checked to be a prior for d coefficients."""
     model, rng = BatchedModel(*prior.alone(d)), np.random.default_rng(0)
     points = model.prior_points(1024, rng)
     if (shape := model.evaluate(points)[1].shape[1:]) != (d,):
         raise InputError(f"build({d}) must return {d} coefficients, but gave the shape {shape}")
-    return model, log_prior_mass(model, points, rng)
+    check_constants(model, mass := measure(model, points, rng))
+    return model, mass
 
 
 class ExploredPosterior(Posterior):
@@ -50,8 +52,12 @@ class ExploredPosterior(Posterior):
         return _compiled(self._prior, self.problem.rows.d)[0]
 
     @property
-    def log_prior_mass(self) -> float:
+    def _mass(self) -> Mass:
         return _compiled(self._prior, self.problem.rows.d)[1]
+
+    @property
+    def log_prior_mass(self) -> float:
+        return min(self._mass.estimate, 0.0) if self._model.ordered else 0.0
 
     def coefficients(self, points: Array) -> Array:
         return np.clip(np.nan_to_num(self._model.evaluate(points)[1]), -1e100, 1e100)
@@ -65,7 +71,7 @@ class ExploredPosterior(Posterior):
         # Past this size the loss is rounding error, which must never raise the evidence.
         sane = np.abs(thetas).max(axis=1) < self.problem.loss.reach
         loss = self.problem.loss.batch(np.where(sane[:, None], thetas, 0.0))
-        return np.where(sane, log_prior - loss, -np.inf)
+        return np.where(sane, log_prior - self._mass.excess - loss, -np.inf)
 
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
         return self._model.prior_points(size, rng)
@@ -75,7 +81,7 @@ class ExploredPosterior(Posterior):
         return Path(self._model.log_prior, Target(self.log_density))
 
     @cached_property
-    def sampler(self) -> annealing.Annealer:
+    def sampler(self) -> Annealer:
         rng, most = self.problem.generator(Stream.PILOT), min(self.effort.max_draws, PARTICLES)
         size = annealing.explorers(most, self.problem.loss.terms, self._model.size)
         return annealing.explore(self._path, self.prior_points(size, rng), rng)
@@ -92,12 +98,13 @@ class ExploredPosterior(Posterior):
 
     @cached_property
     def certificate(self) -> Certificate:
-        loss = self.sampled_bound(self.sampler, self.problem.budget.risk(self.problem.rows.n))
+        risk = self.problem.budget.risk(self.problem.rows.n, 2 if self._model.unvetted else 1)
+        loss = self.sampled_bound(self._mass.charged(self.sampler, risk), risk) - self._mass.excess
         source = "a certified Monte Carlo lower bound on the evidence"
         return Certificate(loss, Basis.MONTE_CARLO, source)
 
     def diagnostics(self) -> dict[str, float]:
-        return {"log_prior_mass": self.log_prior_mass}
+        return {"log_prior_mass": self.log_prior_mass} | self._mass.diagnostics
 
     def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
         """Start again from a mixture fitted to the old particles, which anchors log Z anew."""

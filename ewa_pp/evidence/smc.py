@@ -15,7 +15,7 @@ import numpy as np
 from ewa_pp import progress
 from ewa_pp.core.budget import Basis, Certificate
 from ewa_pp.core.linalg import Array, qr_triangle
-from ewa_pp.core.threads import serial_blas
+from ewa_pp.core.threads import APPENDING, serial_blas
 from ewa_pp.evidence.posterior import posterior_of
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.families.partitions import EXP
@@ -181,8 +181,8 @@ def advance(state: Particles, problem: Problem) -> Particles:
         parts.append(records)
         total += float(records["forecaster_loss"].sum())
         progress.report("forecasting rows", state.n, n)
-    history = state.history
-    if len(history) != state.entries:
-        history = history[: state.entries]
-    history.extend(parts)
-    return replace(state, total=total, history=history, entries=len(history))
+    with APPENDING:
+        kept = state.history
+        history = kept if len(kept) == state.entries else kept[: state.entries]
+        history.extend(parts)
+    return replace(state, total=total, history=history, entries=state.entries + len(parts))

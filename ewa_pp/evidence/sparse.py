@@ -11,7 +11,7 @@ from ewa_pp.core.linalg import Array, MultivariateNormal
 from ewa_pp.data import Rows
 from ewa_pp.evidence.posterior import Posterior, posterior_under
 from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.evidence.supports import Submodel, search, submodel
+from ewa_pp.evidence.supports import ENOUGH, Submodel, search, submodel
 from ewa_pp.optimize import variational
 from ewa_pp.priors import SpikeSlab
 from ewa_pp.sampling.bridge import independence_chains
@@ -19,9 +19,10 @@ from ewa_pp.sampling.diagnostics import diagnosed
 from ewa_pp.sampling.population import LEAST_BATCH, Population, resampled_population
 from ewa_pp.sampling.proposal import Sample, StudentT
 from ewa_pp.sampling.results import Draws, Evidence
+from ewa_pp.sampling.sampler import Effort
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 
-_DRAWS = 8192
+_DRAWS = 8192  # at the default `target_se`
 _REFRESH_SUPPORTS = 100
 
 
@@ -34,10 +35,13 @@ class SparsePosterior(Posterior):
         super().__init__(problem)
         self._prior = prior
         self._by_size = prior.log_probabilities(problem.rows.d)
+        self._precision = self.effort.target_se / Effort.target_se
+        wanted = _DRAWS / np.clip(self._precision, 1e-6, 4.0) ** 2
+        self._draws = min(round(wanted), self.effort.max_draws)
 
     @cached_property
     def _search(self) -> tuple[list[Submodel], float]:
-        return search(self.problem.loss, self._prior)
+        return search(self.problem.loss, self._prior, enough=ENOUGH * min(self._precision, 1.0))
 
     def _lower(self, model: Submodel) -> float:
         """A certified lower bound on log π(S) + log Z_S."""
@@ -83,12 +87,13 @@ class SparsePosterior(Posterior):
     @cached_property
     def evidence(self) -> Evidence:
         (models, left), lower = self._search, -self.certificate.loss
-        logs = self._sample(models, _DRAWS, self.problem.generator(Stream.BRIDGE)).log_weights
+        logs = self._sample(models, self._draws, self.problem.generator(Stream.BRIDGE)).log_weights
         # The mass on the frontier is only a guess, so all of it counts as error too.
         unseen = math.log1p(left)
         diagnostics = {
             "supports": float(len(models)),
             "unseen": unseen,
+            "draws": float(self._draws),
             "ess": effective_size(logs),
         }
         se = math.hypot(standard_error(logs), unseen)
@@ -121,7 +126,10 @@ class SparsePosterior(Posterior):
     @cached_property
     def draws(self) -> Draws:
         rng, models = self.problem.generator(Stream.CHAINS), self._search[0]
-        pilot, offers = (self._sample(models, size, rng) for size in (LEAST_BATCH, _DRAWS))
+        pilot, offers = (
+            self._sample(models, size, rng)
+            for size in (LEAST_BATCH, min(_DRAWS, self.effort.max_draws))
+        )
         return independence_chains(offers, pilot, rng).thinned()
 
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:

@@ -19,7 +19,7 @@ from ewa_pp.priors import SpikeSlab
 Support = tuple[int, ...]
 
 _LEAST, _MOST = 32, 600  # supports fitted
-_ENOUGH = 0.005  # the share of the mass that may be left on the frontier
+ENOUGH = 0.005  # the share of the mass that may be left on the frontier
 _SEEDS = 12
 
 
@@ -66,7 +66,9 @@ def _neighbours(
         yield base + by_size[k + 1] + changes[j], tuple(sorted((*support, j)))
 
 
-def search(loss: Likelihood, prior: SpikeSlab, most: int = _MOST) -> tuple[list[Submodel], float]:
+def search(
+    loss: Likelihood, prior: SpikeSlab, most: int = _MOST, enough: float = ENOUGH
+) -> tuple[list[Submodel], float]:
     """The supports found, best first, and the mass guessed to be left over as a share of theirs.
 
     The first tried are the strongest coefficients of the full model: they catch columns that
@@ -79,7 +81,7 @@ def search(loss: Likelihood, prior: SpikeSlab, most: int = _MOST) -> tuple[list[
     guesses: dict[Support, float] = {}
     queue: list[tuple[float, Support]] = []
     total, left = -math.inf, math.inf
-    while len(found) < most and (seeds or guesses) and (len(found) < _LEAST or left > _ENOUGH):
+    while len(found) < most and (seeds or guesses) and (len(found) < _LEAST or left > enough):
         support = seeds.pop() if seeds else heapq.heappop(queue)[1]
         if support in found:
             continue

@@ -11,103 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from ewa_pp.core import compat
 from ewa_pp.core.errors import AssumptionError, InputError
 from ewa_pp.core.linalg import Array, tiles
 from ewa_pp.core.threads import run_tasks
 from ewa_pp.graphs.compile import Compiled, compile_graph, interpret_graph
+from ewa_pp.graphs.rewrites import batched, detached, guarded, in_float64, shared_inputs
+from ewa_pp.graphs.vetting import check_model, has_own_logp, is_normalised, steps
 
 MAX_LATENTS = 1000
 _TILE = 65536  # observations × particles in one call
-
-
-def _steps(transform: Any) -> list[str]:
-    """The class names of a transform, or of each link of a chain of them."""
-    return [type(link).__name__ for link in getattr(transform, "transform_list", [transform])]
-
-
-def _has_own_logp(op: Any) -> bool:
-    from pymc.logprob.abstract import _logprob
-
-    return type(op).__name__.startswith("Custom") and type(op) in _logprob.registry
-
-
-def _check(model: Any) -> None:
-    if not model.free_RVs:
-        raise InputError("the model has no latent variables")
-    for variable in model.basic_RVs:
-        if hasattr(variable.type, "dims"):
-            cause = "comes from pymc.dims, which is not supported; write it with pymc itself"
-        elif variable not in model.free_RVs:
-            continue
-        elif not variable.dtype.startswith("float"):
-            cause = "is discrete; sum it out, as with pm.Mixture"
-        elif getattr(variable.owner.op, "name", None) in ("flat", "half_flat"):
-            cause = "has a flat prior, under which there is no evidence; give it a proper prior"
-        elif "SumTo1" in _steps(model.rvs_to_transforms.get(variable)):
-            cause = "has the sum_to_1 transform, which leaves no proper density; use a Dirichlet"
-        else:
-            continue
-        raise AssumptionError(f"the variable {variable.name!r} {cause}")
-
-
-def shared_inputs(graphs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-    """The shared variables under some graphs: those that hold data, and the random generators."""
-    from pytensor.compile import SharedVariable
-    from pytensor.graph.traversal import graph_inputs
-
-    shared = [leaf for leaf in graph_inputs(graphs) if isinstance(leaf, SharedVariable)]
-    data = [leaf for leaf in shared if hasattr(leaf, "ndim")]
-    return data, [leaf for leaf in shared if leaf not in data]
-
-
-def _detached(graphs: Sequence[Any]) -> list[Any]:
-    """Copies in which the data are constants, and the generators are their own."""
-    import pytensor
-    import pytensor.tensor as pt
-    from pytensor.graph import clone_replace
-
-    data, generators = shared_inputs(graphs)
-    copies = {leaf: pt.constant(leaf.get_value()) for leaf in data}
-    copies |= {leaf: pytensor.shared(np.random.default_rng(0)) for leaf in generators}
-    return clone_replace(list(graphs), copies, rebuild_strict=False)
-
-
-def _simplified(graphs: Sequence[Any]) -> list[Any]:
-    """Detached copies in which a failed parameter check gives −inf, and so costs one particle."""
-    from pytensor.graph import rewrite_graph
-
-    rewrites = "canonicalize", "stabilize", "local_check_parameter_to_ninf_switch"
-    return rewrite_graph(_detached(graphs), include=rewrites)
-
-
-def _guarded(log_density: Any, observations: int) -> Any:
-    """The same graph, but −inf where log-gamma terms are so large that only rounding is left.
-
-    Particles would seek out the points where that rounding is positive, and raise the evidence.
-    """
-    import pytensor.tensor as pt
-    from pytensor.graph.traversal import ancestors
-
-    (graph,), limit = _simplified([log_density]), 1e12 / max(observations, 100)
-    for variable in list(ancestors([graph])):
-        op = getattr(variable.owner, "op", None)
-        if type(getattr(op, "scalar_op", op)).__name__ in ("GammaLn", "BetaLn"):
-            for argument in variable.owner.inputs:
-                graph = pt.switch(pt.any(argument > limit), -np.inf, graph)
-    return graph
-
-
-def _batched(
-    graphs: Sequence[Any], parts: Sequence[Any], shapes: Sequence[Any], points: Any
-) -> Any:
-    """The graphs with a leading axis for a matrix of `points`, in place of their `parts`."""
-    from pytensor.graph import vectorize_graph
-
-    graphs, columns, start = _simplified(graphs), {}, 0
-    for part, shape in zip(parts, shapes, strict=True):
-        block = points[:, start : (start := start + math.prod(shape))]
-        columns[part] = block.reshape((points.shape[0], *shape)).astype(part.dtype)
-    return vectorize_graph(graphs, columns)
 
 
 class BatchedModel:
@@ -123,25 +36,27 @@ class BatchedModel:
         The number of observed values, as a measure of the density's cost.
     ordered : list of str
         The variables under an ordered transform, which cuts away part of the prior.
-    custom : list of str
-        The variables whose log density the user wrote.
+    custom, unvetted : lists of str
+        The variables whose log density the user wrote, and all not known to be normalised.
     """
 
+    @compat.building()
     def __init__(self, model: Any, vector: Any = None) -> None:
         """`vector`, a graph of the model's variables, is computed along with the density."""
         import pytensor.tensor as pt
+        from pymc.pytensorf import constant_fold
         from pytensor.graph import clone_replace
 
-        _check(model)
+        check_model(model)
         latents = model.free_RVs
-        self._values = [model.rvs_to_values[variable] for variable in latents]
+        values = [model.rvs_to_values[variable] for variable in latents]
         transforms = [model.rvs_to_transforms.get(variable) for variable in latents]
         self.ordered = [
             variable.name
             for variable, transform in zip(latents, transforms, strict=True)
-            if "Ordered" in _steps(transform)
+            if "Ordered" in steps(transform)
         ]
-        self._latents = _detached(latents)
+        self._latents = detached(latents)
 
         # Stand-ins for the latent variables on their own scale, and their images on the real line.
         stand_ins = [variable.type() for variable in latents]
@@ -150,10 +65,11 @@ class BatchedModel:
             for own, variable, transform in zip(stand_ins, latents, transforms, strict=True)
         ]
         images = clone_replace(images, dict(zip(latents, stand_ins, strict=True)))
-        measured = interpret_graph(lambda: _detached([v.shape for v in model.basic_RVs]))()
+        sizes = constant_fold(detached([v.shape for v in model.basic_RVs]), False)
+        measured = interpret_graph(lambda: [pt.as_tensor(size) for size in sizes])()
         self.shapes = {v.name: tuple(map(int, s)) for v, s in zip(latents, measured, strict=False)}
         self.observations = int(sum(np.prod(shape) for shape in measured[len(latents) :]))
-        build = partial(_batched, images, stand_ins, list(self.shapes.values()))
+        build = partial(batched, images, stand_ins, list(self.shapes.values()))
         self._forward = interpret_graph(build, 2)
         with np.errstate(all="ignore"):
             found = self._forward(np.ones((1, sum(map(math.prod, self.shapes.values())))))
@@ -165,25 +81,29 @@ class BatchedModel:
             )
 
         prior = model.logp(vars=latents, jacobian=True)
-        for value, transform in zip(self._values, transforms, strict=True):
-            if "CircularTransform" in _steps(transform):  # count one turn of the circle only
+        for value, transform in zip(values, transforms, strict=True):
+            if "CircularTransform" in steps(transform):  # count one turn of the circle only
                 prior += pt.switch(pt.any(pt.abs(value) > np.pi), -np.inf, 0.0)
         if vector is not None:
             other = model.replace_rvs_by_values([vector])[0]
         else:
             terms = model.observed_RVs + model.potentials
             other = model.logp(vars=terms) if terms else pt.zeros(())
-            other = _guarded(other, self.observations)
-        self._graphs = [_guarded(prior, self.size), other]
-        self._backward = model.replace_rvs_by_values(latents)
-        self.custom = [variable.name for variable in latents if _has_own_logp(variable.owner.op)]
+        graphs = [prior, other, *values, *model.replace_rvs_by_values(latents)]
+        narrow = any(value.dtype != "float64" for value in values)
+        prior, other, *rest = in_float64(graphs) if narrow else graphs
+        self._values, self._backward = rest[: len(values)], rest[len(values) :]
+        other = guarded(other, self.observations) if vector is None else other
+        self._graphs = [guarded(prior, self.size), other]
+        self.unvetted = [v.name for v in latents if not is_normalised(model, v)]
+        self.custom = [variable.name for variable in latents if has_own_logp(variable.owner.op)]
         if shared_inputs(self._graphs)[1]:
             raise AssumptionError(
                 "the model's density is itself random, as with a Minibatch or a Simulator"
             )
 
     def _compiled(self, graphs: Sequence[Any]) -> Compiled:
-        return compile_graph(partial(_batched, graphs, self._values, self._image_shapes), 2)
+        return compile_graph(partial(batched, graphs, self._values, self._image_shapes), 2)
 
     @cached_property
     def _both(self) -> Compiled:
@@ -219,11 +139,11 @@ class BatchedModel:
         joined = np.column_stack([np.reshape(part, (len(part), -1)) for part in variables])
         with np.errstate(all="ignore"):
             images = self._forward(joined.astype(float))
-        return np.column_stack([image.reshape(len(joined), -1) for image in images])
+        return np.column_stack([image.reshape(len(joined), -1) for image in images]).astype(float)
 
     def variables_at(self, points: Array) -> dict[str, Array]:
         """The inverse of `points_of`, by name."""
-        build = partial(_batched, self._backward, self._values, self._image_shapes)
+        build = partial(batched, self._backward, self._values, self._image_shapes)
         with np.errstate(all="ignore"):
             return dict(zip(self.shapes, interpret_graph(build, 2)(points), strict=True))
 
@@ -237,11 +157,11 @@ class BatchedModel:
         Ordered variables are sorted, and a draw that overflows gives way to another.
         """
         draw, generators = self._draw, shared_inputs(self._latents)[1]
-        for generator, fresh in zip(generators, rng.spawn(len(generators)), strict=True):
-            generator.set_value(fresh, borrow=True)
         try:
-            with np.errstate(all="ignore"):
-                columns = zip(*(draw() for _ in range(size)), strict=True)
+            with compat.building(), np.errstate(all="ignore"):
+                for generator, fresh in zip(generators, rng.spawn(len(generators)), strict=True):
+                    generator.set_value(fresh, borrow=True)
+                columns = zip(*[draw() for _ in range(size)], strict=True)
         except NotImplementedError as error:
             raise AssumptionError(f"the prior cannot be sampled: {error}") from None
         points = self.points_of(

@@ -14,6 +14,7 @@ def _graph(build: Callable[..., Sequence[Any]], ranks: Sequence[int]) -> tuple[l
     return inputs, list(build(*inputs))
 
 
+@compat.building()
 def compile_graph(build: Callable[..., Sequence[Any]], *ranks: int) -> Compiled:
     """Compile through Numba the outputs that `build` makes from inputs of these `ranks`.
 
@@ -32,8 +33,10 @@ def compile_graph(build: Callable[..., Sequence[Any]], *ranks: int) -> Compiled:
     return jitted
 
 
+@compat.building()
 def interpret_graph(build: Callable[..., Sequence[Any]], *ranks: int) -> Compiled:
     """A graph that NumPy evaluates node by node: for light work, where compiling would not pay."""
     from pymc.pytensorf import compile
 
-    return compile(*_graph(build, ranks), mode="FAST_COMPILE", on_unused_input="ignore")
+    function = compile(*_graph(build, ranks), mode="FAST_COMPILE", on_unused_input="ignore")
+    return compat.building()(lambda *inputs: function(*inputs))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ewa_pp.core import compat
+from ewa_pp.core.threads import PROCESS_STATE
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.priors import Prior
@@ -15,7 +16,7 @@ def build_model(family: Family, prior: Prior, rows: Rows, names: Sequence[str]) 
     """A `pm.Model` with coefficients "theta" (coefficient,) and outcomes "y" (row,)."""
     pm = compat.pymc()
     coords = {"coefficient": list(names), "row": np.arange(rows.n)}
-    with pm.Model(coords=coords, model=None) as model:
+    with PROCESS_STATE, pm.Model(coords=coords, model=None) as model:
         theta, sigma = prior.variables(family, rows)
         if rows.n:
             X = pm.Data("X", rows.X.copy(), dims=("row", "coefficient"))

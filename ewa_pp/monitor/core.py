@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from ewa_pp.core.errors import InputError, check_integer
+from ewa_pp.core.threads import exclusive
 from ewa_pp.evidence import Estimator
 from ewa_pp.families import Family
 from ewa_pp.monitor import checks, findings, repeats, state, wording
@@ -137,10 +138,11 @@ class Monitor:
         more_blanks = checks.blank_rows(record) > checks.blank_rows(self._record)
         told = self._told - {"blanks"} if more_blanks else self._told
         for text in (*messages, *(notice.text for notice in notices if notice.kind not in told)):
-            python_warnings.warn(text, checks.MonitorWarning, stacklevel=3)
+            python_warnings.warn(text, checks.MonitorWarning, stacklevel=4)
         self._record, self._told = record, frozenset(notice.kind for notice in notices)
         return self
 
+    @exclusive
     def update(self, frame: "pd.DataFrame", *, allow_repeat: bool = False) -> Self:
         """Add new rows, in the order in which they arrived, and take one look.
 
@@ -162,6 +164,7 @@ class Monitor:
             record.extended(design, table, stops, cells.places_in(frame)), *messages
         )
 
+    @exclusive
     def catch_up(self, frame: "pd.DataFrame", look_every: int | None = None) -> Self:
         """Take the whole table so far, and add only its new rows. Changed earlier rows are refused.
 

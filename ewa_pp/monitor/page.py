@@ -13,10 +13,12 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from ewa_pp import plots
+from ewa_pp.core.threads import PROCESS_STATE
 from ewa_pp.monitor import findings, wording
 from ewa_pp.monitor.record import Record
 from ewa_pp.tables.design import INTERCEPT
 
+_STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "ewa_pp"}  # the browser sets any script
 _MOST_CHARTS = 6
 _MOST_LOOKS = 40
 _DIAGNOSTICS = {
@@ -40,8 +42,7 @@ def _picture(draw: Callable[..., Any]) -> str:
     from matplotlib.figure import Figure
 
     figure, file = Figure(figsize=(7.6, 3.1), layout="constrained"), io.BytesIO()
-    # The browser sets the text, so that any script that it knows is shown.
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "ewa_pp"}), warnings.catch_warnings():
+    with PROCESS_STATE, rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         draw(ax=figure.subplots())
         figure.savefig(file, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Type")))

@@ -42,7 +42,7 @@ class PyMCPrior(Prior):
         """A new `pm.Model` of the prior alone, and its coefficient vector."""
         import pytensor.tensor as pt
 
-        with compat.pymc().Model(model=None) as model:
+        with compat.building(), compat.pymc().Model(model=None) as model:
             try:
                 theta = self.build(d)
             except KeyError as error:

@@ -18,6 +18,7 @@ from ewa_pp.core.errors import (
     check_integer,
     check_positive,
 )
+from ewa_pp.core.threads import exclusive
 from ewa_pp.data import Rows, validate
 from ewa_pp.evidence import Estimator, Evidence, Problem, as_method, posterior_of
 from ewa_pp.families import Family, as_family
@@ -151,6 +152,7 @@ class ConfidenceSequence:
         """The coefficients' names; none while their number is unknown."""
         return self._snapshot.names
 
+    @exclusive
     def update(
         self,
         X: ArrayLike,
@@ -262,6 +264,7 @@ class ConfidenceSequence:
         """In words, what the focused intervals promise and what they assume."""
         return focused_guarantee(self.family, self.delta, self.norm_bound, self._oblivious)
 
+    @exclusive
     def _focused_on(self, coefficient: int | str) -> Projection | SequentialT:
         j = as_index(coefficient, self.names) if self.names else coefficient
         if j not in (self.focus if self.names else self._focus):

@@ -13,6 +13,7 @@ from ewa_pp import progress
 from ewa_pp.core.budget import Basis, Certificate, ErrorBudget
 from ewa_pp.core.errors import InputError, check_delta, check_positive
 from ewa_pp.core.linalg import Array, as_floats
+from ewa_pp.core.threads import exclusive
 from ewa_pp.data import Rows, validate
 from ewa_pp.families import Family
 from ewa_pp.graphs import check_family
@@ -102,6 +103,7 @@ class ForecasterSequence:
         """The forecaster after those rows."""
         return self._played.forecaster
 
+    @exclusive
     def update(
         self,
         X: ArrayLike,

@@ -97,6 +97,9 @@ class Expression:
         if not self.uses:
             raise InputError(f"the formula's term {text!r} uses no column")
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return expression, (self.text,)  # another process reads the text again
+
     def _alias(self, match: re.Match[str]) -> str:
         if match[1]:
             return match[1]

@@ -1,0 +1,87 @@
+"""What can be told about a model's prior from its distributions and transforms alone."""
+
+from typing import Any
+
+from ewa_pp.core import compat
+from ewa_pp.core.errors import AssumptionError, InputError
+
+# Distributions whose density integrates to 1, if those that they are made from do.
+_NORMALISED = """
+    AsymmetricLaplace AutoRegressive Beta Cauchy EulerMaruyama ExGaussian Exponential GARCH11 Gamma
+    Gumbel HalfCauchy HalfNormal HalfStudentT InvGamma KroneckerNormal Kumaraswamy Laplace LogNormal
+    Logistic MatrixNormal Mixture Moyal MvNormal MvStudentT Normal Pareto RandomWalk Rice SkewNormal
+    SkewStudentT StudentT Triangular Truncated TruncatedNormal Uniform VonMises Wald WeibullBeta
+"""
+# Transforms that keep the mass of any density, or cut some away.
+_ELEMENTWISE = "NoneType LogTransform LogOddsTransform LogExpM1 Interval CircularTransform Ordered"
+# Distributions on a surface, with the one transform under which each is normalised.
+_SURFACES = {
+    "Dirichlet": "SimplexTransform",
+    "StickBreakingWeights": "SimplexTransform",
+    "ZeroSumNormal": "ZeroSumTransform",
+    "_LKJCholeskyCov": None if compat.old_arviz() else "CholeskyCovPacked",  # too large in PyMC 5
+}
+
+
+def _stock_name(value: object) -> str:
+    """The name of a value's class, if that class is not the user's."""
+    stock = type(value).__module__.split(".")[0] in ("pymc", "pytensor", "builtins")
+    return type(value).__name__.removesuffix("RV") if stock else "custom"
+
+
+def steps(transform: Any) -> list[str]:
+    """The names of a transform, or of each link of a chain of them."""
+    return [_stock_name(link) for link in getattr(transform, "transform_list", [transform])]
+
+
+def has_own_logp(op: Any) -> bool:
+    """Whether `op` is a CustomDist whose log density the user wrote."""
+    from pymc.logprob.abstract import _logprob
+
+    return type(op).__name__.startswith("Custom") and type(op) in _logprob.registry
+
+
+def _distributions(graphs: list[Any], parents: list[Any]) -> set[str]:
+    """The names of the distributions in some graphs, short of the variables `parents`."""
+    from pymc.logprob.abstract import MeasurableOp
+    from pytensor.graph.traversal import ancestors
+
+    found = set()
+    for variable in set(ancestors(graphs, parents)).difference(parents):
+        op: Any = getattr(variable.owner, "op", None)
+        if type(op).__name__.startswith("Custom") and not has_own_logp(op):
+            found |= _distributions(op.inner_outputs, [])
+        elif isinstance(op, MeasurableOp):
+            found |= {_stock_name(op), _stock_name(getattr(op, "base_rv_op", op))}
+    return found
+
+
+def is_normalised(model: Any, variable: Any) -> bool:
+    """Whether a latent variable's density, given its parents, is known to have mass at most 1."""
+    parents = [other for other in model.basic_RVs if other is not variable]
+    inner = _distributions(variable.owner.inputs, parents)
+    links = steps(model.rvs_to_transforms.get(variable))
+    if links == [_SURFACES.get(_stock_name(variable.owner.op))]:
+        return inner <= set(_NORMALISED.split())
+    kept = set(links) <= set(_ELEMENTWISE.split())
+    return kept and _distributions([variable], parents) <= set(_NORMALISED.split())
+
+
+def check_model(model: Any) -> None:
+    """Refuse a model whose latent variables have no density on the real line."""
+    if not model.free_RVs:
+        raise InputError("the model has no latent variables")
+    for variable in model.basic_RVs:
+        if hasattr(variable.type, "dims"):
+            cause = "comes from pymc.dims, which is not supported; write it with pymc itself"
+        elif variable not in model.free_RVs:
+            continue
+        elif not variable.dtype.startswith("float"):
+            cause = "is discrete; sum it out, as with pm.Mixture"
+        elif getattr(variable.owner.op, "name", None) in ("flat", "half_flat"):
+            cause = "has a flat prior, under which there is no evidence; give it a proper prior"
+        elif "SumTo1" in steps(model.rvs_to_transforms.get(variable)):
+            cause = "has the sum_to_1 transform, which leaves no proper density; use a Dirichlet"
+        else:
+            continue
+        raise AssumptionError(f"the variable {variable.name!r} {cause}")
