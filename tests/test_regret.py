@@ -1,6 +1,7 @@
 """The regret report, and the Bregman ball that follows from it."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import oracles
@@ -47,6 +48,28 @@ def test_a_broken_link_is_reported_unless_it_is_within_the_error():
     broken = ep.Regret(5.0, 0.01, 1.0, 4.0, 3.9, 6.0)
     assert not broken.holds
     assert broken.holds_by_bound == {"exact": True, "logdet": False, "worst_case": True}
+
+
+CASES = {
+    "bridge": ("poisson", ep.Normal(), "bridge"),
+    "smc": ("bernoulli", ep.Normal(), "smc"),
+    "variational": ("bernoulli", ep.Normal(), "variational"),
+    "sparse": ("bernoulli", ep.SpikeSlab(), "auto"),
+    "known variance": (ep.Gaussian(1.3), ep.Normal(0.4, 2.0), "auto"),
+    "unknown variance": ("gaussian", None, "auto"),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("n", [1, 5, 150])
+def test_an_evidence_that_is_wrong_breaks_the_first_link(case, n):
+    family, prior, method = CASES[case]
+    X, y, extra, _ = oracles.problem(getattr(family, "name", family), n, 3, n)
+    cs = ep.ConfidenceSequence(family, prior, method=method).update(X, y, **extra)
+    assert cs.regret().holds_by_bound["exact"]
+    evidence = cs.snapshot.evidence
+    vars(cs.snapshot)["evidence"] = replace(evidence, estimate=evidence.estimate + 1.0)
+    assert not cs.regret().holds_by_bound["exact"]
 
 
 def test_the_gaussian_ball_is_the_classical_ellipsoid():

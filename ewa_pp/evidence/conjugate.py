@@ -4,7 +4,7 @@ import math
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import gammaln, logsumexp
 
 from ewa_pp.core.budget import Basis, Certificate
 from ewa_pp.core.linalg import (
@@ -14,6 +14,7 @@ from ewa_pp.core.linalg import (
     invert_triangle,
     qr_triangle,
     tiles,
+    triangle,
 )
 from ewa_pp.evidence.posterior import Posterior
 from ewa_pp.evidence.problem import Problem, Stream
@@ -66,6 +67,20 @@ class ConjugatePosterior(Posterior):
     @property
     def certificate(self) -> Certificate:
         return Certificate(-self.evidence.lower, Basis.BOUND, "the closed-form evidence")
+
+    def second_estimate(self) -> tuple[float, float]:
+        """From the rows' own residuals, with an unknown variance summed over a grid of log σ²."""
+        rows, root, a, b = self.problem.rows, self._prior_rows[:, :-1], self._shape, self._rate
+        pull = root @ (self.mode - self._law.mean)
+        residual = np.append(rows.y - rows.offset - rows.X @ self.mode, pull)
+        volume = np.log(np.abs(triangle(rows.X, start=root).diagonal() / root.diagonal())).sum()
+        half, m = residual @ residual / 2, rows.n / 2
+        if self._sigma is not None:
+            return -volume - m * math.log(2 * math.pi * self._sigma**2) - half / self._sigma**2, 0.0
+        step = 0.05 / math.sqrt(a + m)
+        t = math.log((b + half) / (a + m)) + step * np.arange(-150, 600)
+        logs = a * (math.log(b) - t) - gammaln(a) - m * (LOG_2PI + t) - (b + half) * np.exp(-t)
+        return logsumexp(logs) + math.log(step) - volume, 0.0
 
     def exact_path(self) -> Array:
         rows = self.problem.rows

@@ -11,9 +11,13 @@ from ewa_pp.core.errors import AssumptionError
 from ewa_pp.core.linalg import Array, MultivariateNormal
 from ewa_pp.data import Rows
 from ewa_pp.evidence.problem import Problem, Stream
+from ewa_pp.sampling.diagnostics import MIN_ESS
 from ewa_pp.sampling.population import Population
 from ewa_pp.sampling.results import Draws, Evidence
 from ewa_pp.sampling.sampler import Sampler
+from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
+
+_SECOND_DRAWS = 1024
 
 
 class Tracked(NamedTuple):
@@ -69,6 +73,16 @@ class Posterior(ABC):
         draws = sampler.chains(sampler.draw_count(effort), generator(Stream.CHAINS))
         lower, extra = -self.certificate.loss, self.diagnostics()
         return sampler.bridged(draws, lower, effort, generator(Stream.BRIDGE), **extra)
+
+    def log_weights(self, size: int, rng: np.random.Generator) -> Array:
+        """The logs (size,) of independent estimates of Z_n."""
+        return self.sampler.runs(size, rng)
+
+    def second_estimate(self) -> tuple[float, float]:
+        """log Z_n by a route that shares no draw with `evidence`, and its standard error."""
+        logs = self.log_weights(_SECOND_DRAWS, self.problem.generator(Stream.SECOND_ESTIMATE))
+        se = standard_error(logs) if effective_size(logs) >= MIN_ESS else np.inf
+        return float(log_mean_exp(logs)), se
 
     def exact_path(self) -> Array | None:
         """log Z_t for t = 1 … n, shape (n,), where it has a closed form."""

@@ -26,6 +26,7 @@ class Stream(IntEnum):
     BRIDGE = 3
     PARTICLES = 4
     PRIOR = 5
+    SECOND_ESTIMATE = 6
 
 
 @dataclass(frozen=True, eq=False)

@@ -84,10 +84,13 @@ class SparsePosterior(Posterior):
             logs[1, own] += math.log(shares[index])
         return Sample(points, logs[0], logs[1])
 
+    def log_weights(self, size: int, rng: np.random.Generator) -> Array:
+        return self._sample(self._search[0], size, rng).log_weights
+
     @cached_property
     def evidence(self) -> Evidence:
         (models, left), lower = self._search, -self.certificate.loss
-        logs = self._sample(models, self._draws, self.problem.generator(Stream.BRIDGE)).log_weights
+        logs = self.log_weights(self._draws, self.problem.generator(Stream.BRIDGE))
         # The mass on the frontier is only a guess, so all of it counts as error too.
         unseen = math.log1p(left)
         diagnostics = {

@@ -1,7 +1,7 @@
 """The EWA forecaster's regret beside its bounds, and the thresholds that those bounds give."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, fields
 
 from ewa_pp.core.budget import Basis, Certificate
 from ewa_pp.core.errors import AssumptionError, InputError
@@ -52,6 +52,8 @@ class Regret:
         ρ at the comparator.
     gain : float
         The Bregman information gain γ_n.
+    second_gain, second_se : float
+        γ_n and its standard error by another route, which `gain` must agree with. NaN if none.
     """
 
     regret: float
@@ -60,6 +62,8 @@ class Regret:
     gain: float
     gain_logdet: float
     gain_worst_case: float
+    second_gain: float = field(default=math.nan, repr=False)
+    second_se: float = field(default=math.nan, repr=False)
 
     @property
     def slack(self) -> dict[str, float]:
@@ -69,11 +73,16 @@ class Regret:
 
     @property
     def holds_by_bound(self) -> dict[str, bool]:
-        """For each bound, whether its link of the chain holds, to within three standard errors."""
-        room = 1e-6 + (0.0 if math.isnan(self.se) else 3 * self.se)
+        """For each bound, whether its link of the chain holds, to within Monte Carlo error.
+
+        One evidence stands on both sides of the first link, so `second_gain` is asked as well.
+        """
+        gap, se = self.second_gain - self.gain, 0.0 if math.isnan(self.se) else self.se
+        gap = gap if math.isnan(self.se) else abs(gap)  # a variational gain is only an upper bound
+        agrees = not gap > 0.01 + 5 * math.hypot(se, self.second_se)
         return {
-            "exact": not self.regret > self.penalty + self.gain + 1e-6,  # their errors cancel
-            "logdet": not self.gain > self.gain_logdet + room,
+            "exact": agrees and not self.regret > self.penalty + self.gain + 1e-6,
+            "logdet": not self.gain > self.gain_logdet + 3 * se + 1e-6,
             "worst_case": not self.gain_logdet > self.gain_worst_case + 1e-6,
         }
 
@@ -85,19 +94,24 @@ class Regret:
     def _columns(self) -> dict[str, float]:
         slack = {f"slack_{bound}": value for bound, value in self.slack.items()}
         holds = {f"holds_{bound}": value for bound, value in self.holds_by_bound.items()}
-        return asdict(self) | slack | holds | {"holds": self.holds}
+        shown = {part.name: getattr(self, part.name) for part in fields(self) if part.repr}
+        return shown | slack | holds | {"holds": self.holds}
 
 
 def regret_at(posterior: Posterior, evidence: Evidence, comparator: Array | None) -> Regret:
     """The report against `comparator` (d,), or against the MAP for None."""
     theta = posterior.mode if comparator is None else comparator
     best = posterior.best_comparator(theta)
-    gain = -evidence.estimate - posterior.comparator_loss(best) - posterior.penalty(best)
+    least = posterior.comparator_loss(best) + posterior.penalty(best)
+    known = posterior.problem.rows.n and not math.isnan(least)
+    second, second_se = posterior.second_estimate() if known else (math.nan, math.nan)
     return Regret(
         regret=-evidence.estimate - posterior.comparator_loss(theta),
         se=evidence.se,
         penalty=posterior.penalty(theta),
-        gain=math.inf if math.isnan(gain) else gain,
+        gain=math.inf if math.isnan(least) else -evidence.estimate - least,
         gain_logdet=closed_form_gain(posterior, "logdet", theta),
         gain_worst_case=closed_form_gain(posterior, "worst_case", theta),
+        second_gain=float(-second - least),
+        second_se=second_se,
     )
