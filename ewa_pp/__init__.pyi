@@ -1,4 +1,4 @@
-from . import plots as plots, progress as progress, simulate as simulate
+from . import plots as plots, progress as progress, report as report, simulate as simulate
 from .bandit import OptimisticPolicy as OptimisticPolicy
 from .core.errors import (
     AssumptionError as AssumptionError,
@@ -15,7 +15,12 @@ from .families import (
     NegativeBinomial as NegativeBinomial,
     Poisson as Poisson,
 )
-from .monitor import Monitor as Monitor, MonitorWarning as MonitorWarning
+from .monitor import (
+    Effect as Effect,
+    Findings as Findings,
+    Monitor as Monitor,
+    MonitorWarning as MonitorWarning,
+)
 from .priors import (
     DefaultPrior as DefaultPrior,
     Normal as Normal,
@@ -33,5 +38,6 @@ from .sequences.forecasters import (
 )
 from .sets import ConfidenceSet as ConfidenceSet, MembershipSet as MembershipSet
 from .sets.fixed_design import fixed_design_set as fixed_design_set
+from .tables.reader import read_table as read_table
 
 __version__: str

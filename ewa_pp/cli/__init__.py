@@ -9,8 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-import ewa_pp
-from ewa_pp.core.errors import InputError
+import ewa_pp as ep
 
 app = typer.Typer(
     add_completion=False,
@@ -32,7 +31,7 @@ Report = Annotated[Path | None, _option("FILE.html", "Write a self-contained HTM
 
 def _version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"ewa-pp {ewa_pp.__version__}")
+        typer.echo(f"ewa-pp {ep.__version__}")
         raise typer.Exit
 
 
@@ -108,25 +107,18 @@ def run(
 ) -> None:
     """Print the evidence, the radii and anytime-valid intervals for a CSV file."""
     from ewa_pp.cli import job
-    from ewa_pp.monitor import Monitor
-    from ewa_pp.priors import Normal
 
-    monitor = Monitor(
-        formula,
-        job.family_of(family, dispersion, sigma),
-        None if prior_scale is None else Normal(scale=prior_scale),
-        delta,
-        focus,
-        method=method,
-        seed=seed,
-        trials=trials,
-        exposure=exposure,
-        success=success,
-        oblivious=oblivious,
-    )
+    model = job.family_of(family, dispersion, sigma)
+    prior = None if prior_scale is None else ep.Normal(scale=prior_scale)
+    given: Any = {"trials": trials, "exposure": exposure, "success": success, "seed": seed}
+    given |= {"method": method, "oblivious": oblivious}
+    monitor = ep.Monitor(formula, model, prior, delta, focus, **given)
     job.check_outputs(file, state, report)
-    reading = job.Reading(sep, decimal, encoding, skip_rows, missing or ())
-    job.run(monitor, file, reading, look_every, contrast or (), state, report, json)
+
+    def read(wanted: list[str] | None) -> Any:
+        return ep.read_table(file, wanted, sep, decimal, encoding, skip_rows, missing or ())
+
+    job.run(monitor, read, look_every, contrast or (), state, report, json)
 
 
 def main() -> None:
@@ -139,7 +131,7 @@ def main() -> None:
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
     try:
         app(prog_name="ewa-pp")
-    except (InputError, OSError) as error:
+    except (ep.InputError, OSError) as error:
         message = str(error)
         if isinstance(error, OSError) and error.strerror and error.filename:
             message = f"{os.fspath(error.filename)!r}: {error.strerror}"

@@ -1,36 +1,19 @@
 """`ewa-pp run`: from the parsed options to what is printed and written."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import ewa_pp as ep
+from ewa_pp import InputError
 from ewa_pp.cli import output
-from ewa_pp.core.errors import InputError
-from ewa_pp.families import Family, Gaussian, NegativeBinomial, as_family
-from ewa_pp.monitor import Monitor
-from ewa_pp.monitor.findings import findings
-from ewa_pp.monitor.observations import roles
-from ewa_pp.monitor.settings import changes
-from ewa_pp.monitor.wording import counted, level
-from ewa_pp.report import terminal
-from ewa_pp.tables.formula import uses_all_columns
-from ewa_pp.tables.reader import read_table
+from ewa_pp.report import counted, level, plain
 
 _FAMILIES = ("bernoulli", "binomial", "poisson", "negative_binomial", "gaussian")
 
 
-class Reading(NamedTuple):
-    """The options that go to the reader."""
-
-    sep: str
-    decimal: str
-    encoding: str
-    skip_rows: int
-    missing: Sequence[str]
-
-
-def family_of(name: str, dispersion: float | None, sigma: float | None) -> Family:
+def family_of(name: str, dispersion: float | None, sigma: float | None) -> Any:
     """The family that --family, --dispersion and --sigma describe."""
     name = name.lower().replace("-", "_")
     if name not in _FAMILIES:
@@ -40,8 +23,8 @@ def family_of(name: str, dispersion: float | None, sigma: float | None) -> Famil
     if sigma is not None and name != "gaussian":
         raise InputError("--sigma goes with --family gaussian")
     if dispersion is not None:
-        return NegativeBinomial(dispersion)
-    return as_family(name) if sigma is None else Gaussian(sigma)
+        return ep.NegativeBinomial(dispersion)
+    return name if sigma is None else ep.Gaussian(sigma)
 
 
 def check_outputs(file: Path | None, state: Path | None, report: Path | None) -> None:
@@ -56,32 +39,9 @@ def check_outputs(file: Path | None, state: Path | None, report: Path | None) ->
             )
 
 
-def _resumed(monitor: Monitor, state: Path | None) -> Monitor:
-    if state is None or not state.exists() or not state.stat().st_size:
-        return monitor
-    saved = Monitor.load(state)
-    if changed := changes(saved._record.settings, monitor._record.settings):
-        raise InputError(
-            f"the settings differ from those saved in {str(state)!r}: {'; '.join(changed)}. The "
-            "guarantee needs them fixed in advance, so repeat the original options"
-        )
-    return saved
-
-
-def conclude(monitor: Monitor, contrasts: Sequence[str], report: Path | None) -> dict[str, Any]:
-    """The findings, which are also written as a page if there is a path for one."""
-    found = findings(monitor._record, contrasts)
-    if report is not None:
-        from ewa_pp.monitor.page import page
-
-        report.write_text(page(monitor._record, found), encoding="utf-8")
-    return found
-
-
 def run(
-    monitor: Monitor,
-    file: Path,
-    reading: Reading,
+    monitor: ep.Monitor,
+    read: Callable[[list[str] | None], Any],
     look_every: int | None,
     contrasts: Sequence[str],
     state: Path | None,
@@ -90,31 +50,27 @@ def run(
 ) -> None:
     """Read the file, take the new looks, save, and print."""
     with output.working():
-        monitor = _resumed(monitor, state)
-        before = monitor._record
-        everything = not before.table and uses_all_columns(before.settings.formula)
-        columns = None if everything else roles(before.settings, before.design)
-        monitor.catch_up(read_table(file, columns, *reading), look_every)
-        found = conclude(monitor, contrasts, report)
-        found["rows"]["new"] = added = monitor._record.rows - before.rows
-        if state is not None and (added or not before.table):
+        monitor = monitor if state is None else monitor.resume(state)
+        before = monitor.rows_read
+        found = monitor.catch_up(read(monitor.columns), look_every).findings(contrasts)
+        added = monitor.rows_read - before
+        if report is not None:
+            monitor.report(report, contrasts)
+        if state is not None and (added or not before):
             monitor.save(state)
     if as_json:
-        output.print_json(found)
-        return
-    console = output.console()
-    console.print(terminal.display(found))
+        return output.print_json(found.as_dict() | {"rows": found.rows | {"new": added}})
     notes = []
-    if not found["guarantee_in_doubt"]:
+    if not found.guarantee_in_doubt:
         notes.append(
-            f"The {level(found['delta'])} holds over all looks and any stopping rule, if the model "
+            f"The {level(found.delta)} holds over all looks and any stopping rule, if the model "
             "is right and the options were fixed before the outcomes were seen."
         )
-    if len(found["coefficients"]) > 2 and not before.settings.focus:
+    if len(found.coefficients) > 2 and not found.joint:
         notes.append("For an effect that you choose in advance, --focus gives a narrower interval.")
     if state is not None:
         new = f"Added {counted(added, 'new row')} to" if added else "No new rows for"
-        notes.append(f"{new} {state}" + f", which had {before.rows:,}." * bool(before.rows))
+        notes.append(f"{new} {state}" + f", which had {before:,}." * bool(before))
     if report is not None:
         notes.append(f"Wrote {report}")
-    console.print("", *(terminal.plain(note, "dim") for note in notes), sep="\n")
+    output.show(found.summary, "", *(plain(note, "dim") for note in notes))

@@ -9,9 +9,7 @@ from typing import Any
 
 from rich.console import Console
 
-from ewa_pp import progress
-from ewa_pp.monitor import MonitorWarning
-from ewa_pp.monitor.findings import strict
+from ewa_pp import MonitorWarning, progress
 
 
 @contextmanager
@@ -23,11 +21,13 @@ def working() -> Iterator[None]:
         yield
 
 
-def console() -> Console:
-    """Standard output. In a file or a pipe, lines are left long enough for a table's row."""
-    return Console(width=None if sys.stdout.isatty() else 120, highlight=False)
+def show(*parts: Any) -> None:
+    """Print each part. In a file or a pipe, lines are left long enough for a table's row."""
+    console = Console(width=None if sys.stdout.isatty() else 120, highlight=False)
+    for part in parts:
+        console.print(part)
 
 
 def print_json(found: Mapping[str, Any]) -> None:
     """One strict JSON object."""
-    sys.stdout.write(json.dumps(strict(found), indent=2, allow_nan=False) + "\n")
+    sys.stdout.write(json.dumps(found, indent=2, allow_nan=False) + "\n")

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from ewa_pp import progress
+from ewa_pp import Monitor, progress
 from ewa_pp.cli import job, output
-from ewa_pp.monitor import Monitor, wording
-from ewa_pp.report import terminal
+from ewa_pp.report import estimate, interval, p_value, plain, table
 
 FORMULA = "recovered ~ treated + I((age - 60) / 10)"
 TRUTH = {"Intercept": -0.4, "treated": 0.5, "I((age - 60) / 10)": -0.3}
@@ -37,24 +36,20 @@ def run_demo(seed: int, report: Path | None, as_json: bool) -> None:
     job.check_outputs(None, None, report)
     with output.working():
         monitor, shares = simulate(seed)
-        found = job.conclude(monitor, (), report)
+        found = monitor.findings()
+        if report is not None:
+            monitor.report(report)
     history = monitor.history()
     truths = history["coefficient"].map(TRUTH)
     covered = bool(truths.between(history["lower"], history["upper"]).all())
     if as_json:
-        output.print_json(found | {"truth": TRUTH, "covered": covered})
-        return
-    looks = history[history["coefficient"] == "treated"].to_dict("records")
-    grid = [["patients", "chance of treatment", "estimate", "running 95%", "anytime p"]] + [
-        [
-            f"{look['n']:,}",
-            f"{share:.0%}",
-            wording.estimate(look),
-            wording.interval(look["running_lower"], look["running_upper"]),
-            wording.p_value(look["p_value"]),
-        ]
-        for look, share in zip(looks, shares, strict=True)
-    ]
+        return output.print_json(found.as_dict() | {"truth": TRUTH, "covered": covered})
+    grid = [["patients", "chance of treatment", "estimate", "running 95%", "anytime p"]]
+    looks = history[history["coefficient"] == "treated"].itertuples()
+    for at, share in zip(looks, shares, strict=True):
+        running = interval(at.running_lower, at.running_upper)
+        cells = estimate(at.estimate, at.lower, at.upper), running, p_value(at.p_value)
+        grid.append([f"{at.n:,}", f"{share:.0%}", *cells])
     opening = (
         f"A simulated trial. The treatment's true log odds ratio is {TRUTH['treated']}. After "
         f"every {BATCH} patients we look, send more patients to the arm that is ahead, and stop as "
@@ -65,9 +60,4 @@ def run_demo(seed: int, report: Path | None, as_json: bool) -> None:
         + ("was inside every interval at every look." if covered else "was missed, which is rare.")
         + " For your own file, see: ewa-pp run --help"
     )
-    parts = terminal.plain(opening), terminal.table(grid), terminal.display(found)
-    console = output.console()
-    for part in parts:
-        console.print(part)
-        console.print()
-    console.print(terminal.plain(closing))
+    output.show(plain(opening), "", table(grid), "", found.summary, "", plain(closing))

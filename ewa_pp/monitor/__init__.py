@@ -1,6 +1,5 @@
-"""Monitoring an experiment from tables: formulas, looks, checks, saved state and reports."""
+"""Monitoring an experiment: the analysis that stands between tables, storage and the report."""
 
 from ewa_pp.monitor.checks import MonitorWarning
 from ewa_pp.monitor.core import Monitor
-
-__all__ = ["Monitor", "MonitorWarning"]
+from ewa_pp.monitor.results import Effect, Findings

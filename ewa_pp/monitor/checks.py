@@ -32,6 +32,14 @@ class Notice(NamedTuple):
     serious: bool = False
 
 
+_DIVERGED = Notice(
+    "diverged",
+    "Rounding on this machine gave other particles than those of the stored looks. Each interval "
+    "holds, but running ones that combine old and new looks are sure only at twice δ. To avoid "
+    "that, go on where the file was written.",
+)
+
+
 class Dispersion(NamedTuple):
     """Pearson's ratio, whether it is beyond chance, and the negative binomial that would fit."""
 
@@ -170,6 +178,9 @@ def _table_notices(record: Record) -> Iterator[Notice]:
 
 def notices(record: Record) -> list[Notice]:
     """Every check that fails at the last look, the serious ones first."""
+    if record.refusal:
+        text = f"The stored intervals cannot be trusted, and {record.refusal}."
+        return [Notice("precision", text, serious=True)]
     sequence = record.sequence
     found = [*_overdispersion(sequence), *_contradictions(record), *_table_notices(record)]
-    return [*found, *_distant_prior(sequence)]
+    return [*found, *_distant_prior(sequence), *[_DIVERGED] * record.diverged]

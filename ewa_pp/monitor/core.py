@@ -11,12 +11,16 @@ from ewa_pp.core.errors import InputError, check_integer
 from ewa_pp.core.threads import exclusive
 from ewa_pp.evidence import Estimator
 from ewa_pp.families import Family
-from ewa_pp.monitor import checks, findings, repeats, state, wording
+from ewa_pp.monitor import checks, findings, repeats, wording
 from ewa_pp.monitor.observations import design_of, roles
 from ewa_pp.monitor.record import Record
+from ewa_pp.monitor.results import Findings
 from ewa_pp.monitor.settings import Settings
+from ewa_pp.monitor.state import STATE
 from ewa_pp.priors import Prior
+from ewa_pp.report import counted
 from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.storage.sealed import holds_state
 from ewa_pp.tables import cells
 from ewa_pp.tables.contrasts import Weights
 from ewa_pp.tables.design import Design
@@ -102,6 +106,18 @@ class Monitor:
         return self._record.n
 
     @property
+    def rows_read(self) -> int:
+        """The number of rows given so far, used or not."""
+        return self._record.rows
+
+    @property
+    def columns(self) -> list[str] | None:
+        """The columns that are read; None while a `.` in the formula waits for the first table."""
+        record = self._record
+        waiting = not record.table and uses_all_columns(record.settings.formula)
+        return None if waiting else list(roles(record.settings, record.design))
+
+    @property
     def sequence(self) -> ConfidenceSequence:
         """The confidence sequence at the last look. It is a copy: updating it changes nothing."""
         return copy.copy(self._record.sequence)
@@ -177,7 +193,7 @@ class Monitor:
         between = range((record.rows // step + 1) * step, len(frame), step)
         if len(between) >= MAX_LOOKS:
             raise InputError(
-                f"a look every {wording.counted(step, 'row')} makes {len(between) + 1:,} looks; "
+                f"a look every {counted(step, 'row')} makes {len(between) + 1:,} looks; "
                 f"the limit for one replay is {MAX_LOOKS:,}"
             )
         stops = [*between, len(frame)] if len(frame) > record.rows else []
@@ -195,7 +211,7 @@ class Monitor:
         import pandas as pd
 
         names = self._record.design.names
-        rows = [findings.coefficient_rows(self._record, name, joint)[-1] for name in names]
+        rows = [findings.effects(self._record, name, joint)[-1].as_dict() for name in names]
         return pd.DataFrame(rows, index=pd.Index(names, name="coefficient"))
 
     def history(self, joint: bool = False) -> "pd.DataFrame":
@@ -210,38 +226,50 @@ class Monitor:
         """
         import pandas as pd
 
-        return pd.Series(findings.contrast_row(self._record, weights), name=str(weights))
+        return pd.Series(findings.contrast(self._record, weights).as_dict(), name=str(weights))
 
+    def findings(self, contrasts: Sequence[str] = ()) -> Findings:
+        """Everything that is shown about the last look, with a row for each of `contrasts` too."""
+        return findings.findings(self._record, contrasts)
+
+    @exclusive
     def report(self, path: str | os.PathLike[str], contrasts: Sequence[str] = ()) -> None:
         """Write one self-contained HTML page, with a row for each of `contrasts` too."""
         from ewa_pp.monitor.page import page
 
-        found = findings.findings(self._record, contrasts)
-        Path(path).write_text(page(self._record, found), encoding="utf-8")
+        Path(path).write_text(page(self._record, self.findings(contrasts)), encoding="utf-8")
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state file, atomically. It holds the cells of the columns that are used.
 
         An existing file is replaced only if this monitor continues it.
         """
-        state.write(path, self._record)
+        STATE.write(path, self._record)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The monitor in a state file. It goes on exactly as if it had never stopped."""
         monitor = cls.__new__(cls)
-        monitor._record, monitor._told = state.read(path), frozenset()
+        monitor._record, monitor._told = STATE.read(path), frozenset()
         return monitor
+
+    def resume(self, path: str | os.PathLike[str]) -> Self:
+        """The monitor in a state file, which must have these settings; or with no file, this."""
+        saved = self.load(path) if holds_state(path) else self
+        if changed := self._record.settings.changes_from(saved._record.settings):
+            raise InputError(
+                f"the settings differ from those saved in {os.fspath(path)!r}: {changed}. The "
+                "guarantee needs them fixed in advance, so repeat the original options"
+            )
+        return saved
 
     def __repr__(self) -> str:
         return f"Monitor({self._record.settings.formula!r}, n={self.n})"
 
     def __str__(self) -> str:
-        from ewa_pp.report.terminal import as_text
-
-        return as_text(findings.findings(self._record))
+        return str(self.findings().summary)
 
     def _repr_html_(self) -> str:
-        from ewa_pp.monitor.page import fragment
+        from ewa_pp.report.html import render
 
-        return fragment(findings.findings(self._record))
+        return render("ewa_pp.monitor", "fragment.html", self.findings().summary)

@@ -21,7 +21,7 @@ class Look:
     """The results after `rows` rows of the table, of which `n` were used.
 
     `joint` and `focused` are keyed by coefficient. Like `radius`, they are empty at a look that
-    came before the design was frozen.
+    came before the design was frozen, or whose columns could not be told apart.
     """
 
     rows: int

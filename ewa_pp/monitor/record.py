@@ -2,14 +2,16 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from ewa_pp import progress
+from ewa_pp.core.errors import PrecisionError
 from ewa_pp.core.linalg import Array
-from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, take_look
+from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, read_contrast, take_look
 from ewa_pp.monitor.observations import Observations, observe, success_level
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.sequences.bayes import ConfidenceSequence
@@ -39,6 +41,7 @@ class Record:
     design: Design
     table: Table
     looks: tuple[Look, ...] = ()
+    _contrasts: dict[bytes, list[Reading]] = field(default_factory=dict, init=False)
 
     @property
     def rows(self) -> int:
@@ -86,6 +89,36 @@ class Record:
             last = sequence
         return last
 
+    @cached_property
+    def refusal(self) -> str:
+        """Why there is no set at the last look. Only rows from an older state file can cause it."""
+        try:
+            self.sequence.confidence_set().radius  # noqa: B018
+        except PrecisionError as error:
+            return str(error)
+        return ""
+
+    @property
+    def has_set(self) -> bool:
+        return bool(self.sequence.n) and not self.refusal
+
+    @cached_property
+    def diverged(self) -> bool:
+        """Whether replayed particles differ from those of the last look, through rounding."""
+        if not self.has_set or self.sequence.snapshot.state is None or not self.looks[-1].radius:
+            return False
+        return abs(self.sequence.confidence_set().radius - self.looks[-1].radius["exact"]) > 1e-4
+
+    def along(self, direction: Array) -> list[Reading]:
+        """The joint set's reading of a contrast (d,) at each look that has results."""
+        if (key := direction.tobytes()) not in self._contrasts:
+            readings = []
+            for sequence in self.replay():
+                readings.append(read_contrast(sequence.confidence_set(), direction, sequence.delta))
+                progress.report("looks", len(readings), len(self.looks))
+            self._contrasts[key] = readings
+        return self._contrasts[key]
+
     def readings(self, name: str, joint: bool = False) -> list[Reading]:
         """A coefficient's reading at each look: the focused one if it has one, unless `joint`."""
         focused = not joint and name in self.focus
@@ -113,12 +146,12 @@ class Record:
         X = design.matrix(fresh, lambda k: place(seen.positions[start + k]))
         for done, (stop, n) in enumerate(zip(stops, counts, strict=True)):
             progress.report("looks", done, len(stops))
+            looks.append(Look(stop, n))
             if design.columns and n:
                 sequence = _fed(sequence, seen, X, start, n)
-                looks.append(take_look(sequence, stop))
-            else:
-                looks.append(Look(stop, n))
+                with suppress(*[PrecisionError] * (stop < stops[-1])):  # later rows may settle it
+                    looks[-1] = take_look(sequence, stop)
         progress.report("looks", len(stops), len(stops))
         record = replace(self, design=design, table=table, looks=tuple(looks))
-        vars(record).update(sequence=sequence, observations=seen)  # spare it the replay
+        vars(record).update(sequence=sequence, observations=seen, diverged=self.diverged)
         return record

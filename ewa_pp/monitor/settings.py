@@ -1,14 +1,13 @@
-"""What a monitor fixes before it sees an outcome, and how that is written in a state file."""
+"""What a monitor fixes before it sees an outcome."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from ewa_pp import families, priors
 from ewa_pp.core.errors import InputError
-from ewa_pp.evidence import estimators as methods
+from ewa_pp.evidence import Estimator
 from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.storage.values import encode_setting
 from ewa_pp.tables.formula import spelling
 
 
@@ -21,7 +20,7 @@ class Settings:
     prior: priors.Prior
     delta: float
     focus: tuple[str, ...]
-    method: methods.Estimator
+    method: Estimator
     seed: int
     trials: str | None
     exposure: str | None
@@ -55,75 +54,21 @@ class Settings:
         common = self.family, self.prior, self.delta, self.method, self.norm_bound
         return ConfidenceSequence(*common, focus, self.seed, names=names, oblivious=self.oblivious)
 
+    def encoded(self) -> dict[str, Any]:
+        """As JSON values."""
+        return {key: encode_setting(key, value) for key, value in vars(self).items()}
 
-# The names in a state file, with the public class and the arguments that each stands for.
-_KINDS = {
-    "family": {
-        "bernoulli": ("Bernoulli", ()),
-        "binomial": ("Binomial", ()),
-        "poisson": ("Poisson", ()),
-        "negative_binomial": ("NegativeBinomial", ("dispersion",)),
-        "gaussian": ("Gaussian", ("sigma",)),
-    },
-    "prior": {
-        "default": ("DefaultPrior", ()),
-        "normal": ("Normal", ("mean", "scale", "cov")),
-        "normal_inverse_gamma": ("NormalInverseGamma", ("mean", "cov", "shape", "rate")),
-        "spike_slab": ("SpikeSlab", ("scale",)),
-    },
-    "method": {
-        "auto": ("Auto", ()),
-        "bridge": ("Bridge", ("target_se", "max_draws", "max_iterations")),
-        "smc": ("SMC", ("particles",)),
-        "variational": ("Variational", ()),
-    },
-}
+    def changes_from(self, saved: "Settings") -> str:
+        """Each difference, in words. Spaces in a formula do not count."""
+        before, after = saved.encoded(), self.encoded()
+        if spelling(saved.formula) == spelling(self.formula):
+            del before["formula"]
+        pairs = [(key, old, after[key]) for key, old in before.items() if old != after[key]]
+        return "; ".join(f"{k} was {_words(old)} and is now {_words(new)}" for k, old, new in pairs)
 
 
-def _class(name: str) -> type:
-    return next(getattr(home, name) for home in (families, priors, methods) if hasattr(home, name))
-
-
-def _encoded(setting: str, value: Any) -> dict[str, Any]:
-    for kind, (name, arguments) in _KINDS[setting].items():
-        if type(value) is _class(name) or (name == "Gaussian" and value == families.Gaussian()):
-            return {"name": kind} | {a: np.asarray(getattr(value, a)).tolist() for a in arguments}
-    raise InputError(
-        f"a monitor whose {setting} is a {type(value).__name__} cannot be saved: it holds your "
-        "own code, and a state file never does"
-    )
-
-
-def encode(settings: Settings) -> dict[str, Any]:
-    """The settings as JSON values."""
-    values = {field.name: getattr(settings, field.name) for field in fields(settings)}
-    objects = {setting: _encoded(setting, values[setting]) for setting in _KINDS}
-    return values | objects | {"focus": list(settings.focus)}
-
-
-def decode(values: dict[str, Any]) -> Settings:
-    """The inverse of `encode`."""
-    objects: dict[str, Any] = {"focus": tuple(values["focus"])}
-    for setting, kinds in _KINDS.items():
-        name, arguments = kinds[values[setting]["name"]]
-        objects[setting] = _class(name)(**{a: values[setting][a] for a in arguments})
-    return Settings(**values | objects)
-
-
-def changes(saved: Settings, now: Settings) -> list[str]:
-    """Each difference, in words. Spaces in a formula do not count."""
-
-    def words(value: Any) -> str:
-        if not isinstance(value, dict):
-            return "not set" if value in (None, []) else repr(value)
-        given = ", ".join(f"{k}={v}" for k, v in value.items() if k != "name" and v is not None)
-        return value["name"] + (f"({given})" if given else "")
-
-    before, after = encode(saved), encode(now)
-    if spelling(saved.formula) == spelling(now.formula):
-        del before["formula"]
-    return [
-        f"{key} was {words(value)} and is now {words(after[key])}"
-        for key, value in before.items()
-        if value != after[key]
-    ]
+def _words(value: Any) -> str:
+    if not isinstance(value, dict):
+        return "not set" if value in (None, []) else repr(value)
+    given = ", ".join(f"{k}={v}" for k, v in value.items() if k != "name" and v is not None)
+    return value["name"] + (f"({given})" if given else "")

@@ -4,7 +4,6 @@ It evaluates none of the user's text. What it decides is kept as plain strings, 
 monitor does not depend on it.
 """
 
-import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -126,9 +125,9 @@ def coding(terms: Sequence[Term], categorical: Collection[str]) -> list[list[tup
         for k, factor in enumerate(factors)
     }
     spec = [":".join(f"f{factors.index(factor)}" for factor in term) or "1" for term in terms]
-    names = Formula(spec).get_model_matrix(pd.DataFrame(stand_in), context={}).columns
+    coded = Formula(spec).get_model_matrix(pd.DataFrame(stand_in), context={}).model_spec
     return [
-        [(factors[int(k)], bool(reduced)) for k, reduced in re.findall(r"f(\d+)(\[T)?", name)]
-        for name in names
-        if "[1]" not in name
+        [(factors[int(part.factor.expr[1:])], part.reduced) for part in block.factors]
+        for term in coded.structure
+        for block in term.scoped_terms
     ]
