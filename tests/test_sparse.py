@@ -86,3 +86,12 @@ def test_the_pymc_model_has_the_same_prior():
     model = ep.ConfidenceSequence("poisson", ep.SpikeSlab(2.0), names=list("abc")).model
     logp = model.compile_logp(mode="FAST_COMPILE")({"included": [1, 0, 0], "slab": np.zeros(3)})
     assert logp == pytest.approx(math.log(0.5 / 3 / 1.875) + 3 * stats.norm.logpdf(0, scale=2))
+
+
+def test_the_bridge_settings_set_the_effort():
+    X, y, _, _ = oracles.problem("bernoulli", 200, 9, 0)
+    settings = ep.Bridge(), ep.Bridge(target_se=0.001), ep.Bridge(max_draws=500)
+    usual, finer, capped = (ep.log_evidence(X, y, "bernoulli", ep.SpikeSlab(), s) for s in settings)
+    assert [found.diagnostics["draws"] for found in (usual, finer, capped)] == [8192, 65536, 500]
+    assert finer.diagnostics["supports"] > usual.diagnostics["supports"]
+    assert finer.se < usual.se < capped.se

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -81,14 +81,13 @@ class Observed:
     loss: Likelihood
     names: tuple[str, ...]
     norm_bound: float | None = None
+    geometry: Geometry = field(init=False)
 
-    @cached_property
-    def geometry(self) -> Geometry:
-        """Refused where dropping a direction would leave the other coefficients unadjusted."""
-        found, X, used = Geometry(self.loss), self.rows.X, self.rows.trials > 0
-        if found.rank < self.loss.size and not found.resolves(X[used]):
+    def __post_init__(self) -> None:
+        """Refuse rows where dropping a direction would leave the other coefficients unadjusted."""
+        object.__setattr__(self, "geometry", found := Geometry(self.loss))
+        if found.rank < self.loss.size and not found.resolves(self.rows.X[self.rows.trials > 0]):
             raise PrecisionError(f"no set can be computed: {too_close(found, self.names)}")
-        return found
 
 
 @dataclass(frozen=True, eq=False, repr=False)
