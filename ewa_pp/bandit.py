@@ -5,16 +5,13 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core.errors import InputError
-from ewa_pp.core.linalg import Array, as_floats
-from ewa_pp.core.threads import exclusive, serial_blas
+from ewa_pp.core import Array, InputError, as_floats, exclusive, serial_blas
 from ewa_pp.evidence.posterior import Tracked
 from ewa_pp.families import Family
 from ewa_pp.optimize.elimination import undominated
 from ewa_pp.priors import Prior
 from ewa_pp.sequences.bayes import ConfidenceSequence
-from ewa_pp.sets.base import ConfidenceSet, as_vectors
-from ewa_pp.sets.likelihood import likelihood_set
+from ewa_pp.sets import ConfidenceSet, as_vectors, likelihood_set
 
 
 class OptimisticPolicy:

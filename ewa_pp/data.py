@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core.errors import InputError
-from ewa_pp.core.linalg import Array, as_floats, triangle
-from ewa_pp.core.threads import APPENDING
+from ewa_pp.core import APPENDING, Array, InputError, as_floats, triangle
 from ewa_pp.families.base import COUNT, Family, is_count
 
 MAX_COLUMNS = 1000

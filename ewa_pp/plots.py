@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from ewa_pp.core.errors import InputError
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, InputError
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets.base import ConfidenceSet, Contrast, as_direction, as_index
 

@@ -1,1 +1,25 @@
 """Errors, linear algebra, threads, the error budget, and the two stacks' differences."""
+
+from ewa_pp.core.budget import MONTE_CARLO_SHARE, Basis, Certificate, ErrorBudget
+from ewa_pp.core.errors import (
+    AssumptionError,
+    InputError,
+    PrecisionError,
+    check_integer,
+    check_positive,
+)
+from ewa_pp.core.linalg import (
+    LOG_2PI,
+    Array,
+    MultivariateNormal,
+    as_floats,
+    gram,
+    invert_triangle,
+    psd_root,
+    psd_solve,
+    qr_rows,
+    qr_triangle,
+    tiles,
+    triangle,
+)
+from ewa_pp.core.threads import APPENDING, PROCESS_STATE, exclusive, run_tasks, serial_blas

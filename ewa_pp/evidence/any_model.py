@@ -11,22 +11,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.random import Generator
 
-from ewa_pp.core import compat
-from ewa_pp.core.budget import MONTE_CARLO_SHARE
+from ewa_pp.core import MONTE_CARLO_SHARE, Array, compat
 from ewa_pp.core.errors import AssumptionError, InputError, ReliabilityWarning, check_integer
-from ewa_pp.core.linalg import Array
 from ewa_pp.evidence.estimators import SMC, Estimator, Explore, as_method
 from ewa_pp.evidence.prior_mass import Mass, measure
 from ewa_pp.graphs.batched import BatchedModel
 from ewa_pp.graphs.rewrites import shared_inputs
-from ewa_pp.sampling import annealing
-from ewa_pp.sampling.annealing import Annealer
-from ewa_pp.sampling.mixture import StudentMixture
-from ewa_pp.sampling.population import PARTICLES
+from ewa_pp.sampling import PARTICLES, Annealer, Effort, Path, StudentMixture, annealing
 from ewa_pp.sampling.proposal import Sample, Target
 from ewa_pp.sampling.results import Draws, Evidence
-from ewa_pp.sampling.sampler import Effort
-from ewa_pp.sampling.tempering import Path
 
 _RISK = -math.log(0.05 * MONTE_CARLO_SHARE)  # as for `log_evidence` at its default δ
 _compiled: WeakKeyDictionary[Any, tuple[Any, BatchedModel]] = WeakKeyDictionary()

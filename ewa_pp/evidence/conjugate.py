@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
-from ewa_pp.core.budget import Basis, Certificate
+from ewa_pp.core import Basis, Certificate
 from ewa_pp.core.linalg import (
     LOG_2PI,
     Array,
@@ -20,8 +20,7 @@ from ewa_pp.evidence.posterior import Posterior
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.families import Family
 from ewa_pp.priors import GaussianPrior
-from ewa_pp.sampling.bridge import CHAINS
-from ewa_pp.sampling.results import Draws, Evidence
+from ewa_pp.sampling import CHAINS, Draws, Evidence
 
 
 class ConjugatePosterior(Posterior):
@@ -135,18 +134,13 @@ class ConjugatePosterior(Posterior):
     @cached_property
     def draws(self) -> Draws:
         R, n, d = self._triangle, self.problem.rows.n, self.problem.rows.d
-        law, a, b = (
-            MultivariateNormal(self.mode, R[:-1, :-1]),
-            self._shape + n / 2,
-            self._rate + R[-1, -1] ** 2 / 2,
-        )
+        law = MultivariateNormal(self.mode, R[:-1, :-1])
+        a, b = self._shape + n / 2, self._rate + R[-1, -1] ** 2 / 2
         points = self._sample(law, a, b, CHAINS * 1000, self.problem.generator(Stream.CHAINS))
         variance = points[:, d] if self._sigma is None else self._sigma**2
         log_density = law.log_det - d / 2 * (LOG_2PI + np.log(variance))
         log_density = log_density - law.penalty(points[:, :d]) / variance + self.evidence.estimate
         if self._sigma is None:
             log_density += a * math.log(b) - gammaln(a) - (a + 1) * np.log(variance) - b / variance
-        grid = (CHAINS, -1)
-        return Draws(
-            points.reshape(CHAINS, 1000, -1), log_density.reshape(grid), np.ones((CHAINS, 1000))
-        )
+        grid = CHAINS, 1000
+        return Draws(points.reshape(*grid, -1), log_density.reshape(grid), np.ones(grid))

@@ -7,16 +7,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ewa_pp.core.budget import Certificate
-from ewa_pp.core.errors import AssumptionError, InputError, check_integer
+from ewa_pp.core import AssumptionError, Certificate, InputError, check_integer
 from ewa_pp.evidence import smc
 from ewa_pp.evidence.posterior import Posterior
 from ewa_pp.evidence.problem import Problem
-from ewa_pp.sampling.annealing import Annealer
-from ewa_pp.sampling.diagnostics import diagnosed, weight_diagnostics
-from ewa_pp.sampling.population import PARTICLES
-from ewa_pp.sampling.results import Evidence
-from ewa_pp.sampling.sampler import Effort
+from ewa_pp.sampling import PARTICLES, Annealer, Effort, Evidence, diagnosed, weight_diagnostics
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 
 Explore = Callable[[int], Annealer]  # from the most particles that may be used

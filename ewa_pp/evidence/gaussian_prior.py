@@ -4,22 +4,19 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from ewa_pp.core.budget import Basis, Certificate
-from ewa_pp.core.linalg import Array, MultivariateNormal
+from ewa_pp.core import Array, Basis, Certificate, MultivariateNormal
 from ewa_pp.evidence.conjugate import ConjugatePosterior
 from ewa_pp.evidence.posterior import Posterior, Tracked, posterior_under
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.optimize import variational
 from ewa_pp.priors import GaussianPrior
-from ewa_pp.sampling import certify
+from ewa_pp.sampling import Sampler, StudentT, Target, certify, tune
 from ewa_pp.sampling.population import (
     LEAST_BATCH,
     Population,
     fresh_population,
     tempered_population,
 )
-from ewa_pp.sampling.proposal import StudentT, Target, tune
-from ewa_pp.sampling.sampler import Sampler
 from ewa_pp.sampling.tempering import CrankNicolson, Path, Tempered, temper
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 

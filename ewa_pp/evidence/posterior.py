@@ -6,15 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ewa_pp.core.budget import Certificate
-from ewa_pp.core.errors import AssumptionError
-from ewa_pp.core.linalg import Array, MultivariateNormal
+from ewa_pp.core import Array, AssumptionError, Certificate, MultivariateNormal
 from ewa_pp.data import Rows
 from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.sampling.diagnostics import MIN_ESS
-from ewa_pp.sampling.population import Population
-from ewa_pp.sampling.results import Draws, Evidence
-from ewa_pp.sampling.sampler import Sampler
+from ewa_pp.priors import PyMCPrior
+from ewa_pp.sampling import MIN_ESS, Draws, Evidence, Population, Sampler
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 
 _SECOND_DRAWS = 1024
@@ -146,6 +142,13 @@ class Posterior(ABC):
 def posterior_under(prior: object, problem: Problem) -> Posterior:
     """The posterior of `problem`. Each kind of prior registers its own."""
     raise AssumptionError(f"no evidence computation is known for a {type(prior).__name__} prior")
+
+
+@posterior_under.register
+def _(prior: PyMCPrior, problem: Problem) -> Posterior:
+    from ewa_pp.evidence.pymc_prior import ExploredPosterior  # which imports PyTensor
+
+    return ExploredPosterior(problem, prior)
 
 
 def posterior_of(problem: Problem) -> Posterior:

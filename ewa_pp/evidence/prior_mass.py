@@ -12,13 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp.core.errors import AssumptionError
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, AssumptionError
 from ewa_pp.graphs.batched import BatchedModel
-from ewa_pp.sampling.annealing import Annealer, explore
-from ewa_pp.sampling.proposal import LogDensity, Target
-from ewa_pp.sampling.sampler import Sampler
-from ewa_pp.sampling.tempering import Path
+from ewa_pp.sampling import Annealer, LogDensity, Path, Sampler, Target, explore
 from ewa_pp.sampling.weights import log_mean_exp, standard_error
 
 _TOLERANCE = 0.05  # nats by which a user's own logp may seem to be out

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ewa_pp.core.budget import ErrorBudget
+from ewa_pp.core import ErrorBudget
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.likelihood import Likelihood, likelihood_of

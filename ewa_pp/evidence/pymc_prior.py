@@ -5,17 +5,13 @@ from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
-from ewa_pp.core.budget import Basis, Certificate
-from ewa_pp.core.errors import InputError
-from ewa_pp.core.linalg import Array
-from ewa_pp.evidence.posterior import Posterior, posterior_under
+from ewa_pp.core import Array, Basis, Certificate, InputError
+from ewa_pp.evidence.posterior import Posterior
 from ewa_pp.evidence.prior_mass import Mass, check_constants, measure
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.graphs.batched import BatchedModel
 from ewa_pp.priors.from_pymc import PyMCPrior
-from ewa_pp.sampling import annealing
-from ewa_pp.sampling.annealing import Annealer
-from ewa_pp.sampling.mixture import StudentMixture
+from ewa_pp.sampling import Annealer, Path, StudentMixture, Target, annealing, next_step, temper
 from ewa_pp.sampling.population import (
     LEAST_BATCH,
     PARTICLES,
@@ -23,8 +19,6 @@ from ewa_pp.sampling.population import (
     fresh_population,
     tempered_population,
 )
-from ewa_pp.sampling.proposal import Target
-from ewa_pp.sampling.tempering import Path, next_step, temper
 
 
 @lru_cache(maxsize=32)
@@ -120,8 +114,3 @@ class ExploredPosterior(Posterior):
         path = Path(mixture.log_density, self._path.target)
         sample = mixture.sample(self.log_density, count, rng)
         return tempered_population(temper(path, sample, mixture, rng), size, rng)
-
-
-@posterior_under.register
-def _(prior: PyMCPrior, problem: Problem) -> Posterior:
-    return ExploredPosterior(problem, prior)

@@ -13,18 +13,13 @@ from typing import Any
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core.budget import Basis, Certificate
-from ewa_pp.core.linalg import Array, qr_triangle
-from ewa_pp.core.threads import APPENDING, serial_blas
+from ewa_pp.core import APPENDING, Array, Basis, Certificate, qr_triangle, serial_blas
 from ewa_pp.evidence.posterior import posterior_of
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.families.partitions import EXP
 from ewa_pp.graphs import kernel_of
-from ewa_pp.likelihood import GLM
-from ewa_pp.likelihood.scoring import informative, smooth_log_score
-from ewa_pp.sampling.diagnostics import diagnosed, weight_diagnostics
-from ewa_pp.sampling.population import LEAST_BATCH, Population
-from ewa_pp.sampling.results import Evidence
+from ewa_pp.likelihood import GLM, informative, smooth_log_score
+from ewa_pp.sampling import LEAST_BATCH, Evidence, Population, diagnosed, weight_diagnostics
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise
 
 FIELDS = "forecaster_loss", "log_evidence", "se", "ess", "refreshed", "acceptance"
@@ -138,9 +133,8 @@ def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, n
     blind = family.terms(np.zeros(used), trials[:used])  # the terms, with the outcome hidden
     mean = X[:used] @ state.centre + rows.offset[block][:used] + blind.shift
     sd = np.linalg.norm(X[:used] @ state.spread, axis=1)
-    coarse = informative(
-        loss.kernel, mean, sd, blind.weight, min(_COARSE, count / _PARTICLES_PER_CELL)
-    )
+    limit = min(_COARSE, count / _PARTICLES_PER_CELL)
+    coarse = informative(loss.kernel, mean, sd, blind.weight, limit)
     if family.measure == "odds" and count >= LEAST_BATCH:
         coarse &= trials[:used] > 1  # this many particles always resolve a coin
     for row in np.flatnonzero(coarse).tolist():
@@ -174,10 +168,8 @@ def advance(state: Particles, problem: Problem) -> Particles:
             population = posterior_of(seen).populate(count, rng, population)
             state = replace(state, population=population, **_cloud(seen, population))
             last["se"] = _error(population, np.array(effective_size(population.log_weights)))
-            last["log_evidence"], last["acceptance"] = (
-                population.log_evidence,
-                population.acceptance,
-            )
+            last["log_evidence"] = population.log_evidence
+            last["acceptance"] = population.acceptance
         parts.append(records)
         total += float(records["forecaster_loss"].sum())
         progress.report("forecasting rows", state.n, n)

@@ -6,20 +6,16 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from ewa_pp.core.budget import Basis, Certificate
-from ewa_pp.core.linalg import Array, MultivariateNormal
+from ewa_pp.core import Array, Basis, Certificate, MultivariateNormal
 from ewa_pp.data import Rows
 from ewa_pp.evidence.posterior import Posterior, posterior_under
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.evidence.supports import ENOUGH, Submodel, search, submodel
 from ewa_pp.optimize import variational
 from ewa_pp.priors import SpikeSlab
+from ewa_pp.sampling import Draws, Effort, Evidence, Sample, StudentT, diagnosed
 from ewa_pp.sampling.bridge import independence_chains
-from ewa_pp.sampling.diagnostics import diagnosed
 from ewa_pp.sampling.population import LEAST_BATCH, Population, resampled_population
-from ewa_pp.sampling.proposal import Sample, StudentT
-from ewa_pp.sampling.results import Draws, Evidence
-from ewa_pp.sampling.sampler import Effort
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 
 _DRAWS = 8192  # at the default `target_se`
@@ -75,10 +71,8 @@ class SparsePosterior(Posterior):
             if model.support:
                 part = StudentT.around(model.laplace).sample(target, len(own), rng)
                 points[np.ix_(own, model.support)] = part.points
-                logs[:, own] = (
-                    part.log_target + self._by_size[len(model.support)],
-                    part.log_proposal,
-                )
+                logs[:, own] = part.log_target, part.log_proposal
+                logs[0, own] += self._by_size[len(model.support)]
             else:
                 logs[:, own] = [[model.log_mass], [0.0]]
             logs[1, own] += math.log(shares[index])
@@ -93,12 +87,8 @@ class SparsePosterior(Posterior):
         logs = self.log_weights(self._draws, self.problem.generator(Stream.BRIDGE))
         # The mass on the frontier is only a guess, so all of it counts as error too.
         unseen = math.log1p(left)
-        diagnostics = {
-            "supports": float(len(models)),
-            "unseen": unseen,
-            "draws": float(self._draws),
-            "ess": effective_size(logs),
-        }
+        diagnostics = {"supports": float(len(models)), "unseen": unseen}
+        diagnostics |= {"draws": float(self._draws), "ess": effective_size(logs)}
         se = math.hypot(standard_error(logs), unseen)
         return diagnosed(float(log_mean_exp(logs)) + unseen, se, lower, "search", diagnostics)
 
@@ -129,10 +119,8 @@ class SparsePosterior(Posterior):
     @cached_property
     def draws(self) -> Draws:
         rng, models = self.problem.generator(Stream.CHAINS), self._search[0]
-        pilot, offers = (
-            self._sample(models, size, rng)
-            for size in (LEAST_BATCH, min(_DRAWS, self.effort.max_draws))
-        )
+        sizes = LEAST_BATCH, min(_DRAWS, self.effort.max_draws)
+        pilot, offers = (self._sample(models, size, rng) for size in sizes)
         return independence_chains(offers, pilot, rng).thinned()
 
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
@@ -143,13 +131,10 @@ class SparsePosterior(Posterior):
 
     def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
         models, left = search(self.problem.loss, self._prior, _REFRESH_SUPPORTS)
-        fresh = resampled_population(
-            self._sample(models, max(2 * size, LEAST_BATCH), rng), size, rng
-        )
-        unseen = math.log1p(left)
-        return fresh._replace(
-            log_evidence=fresh.log_evidence + unseen, se=math.hypot(fresh.se, unseen)
-        )
+        sample = self._sample(models, max(2 * size, LEAST_BATCH), rng)
+        fresh, unseen = resampled_population(sample, size, rng), math.log1p(left)
+        se = math.hypot(fresh.se, unseen)
+        return fresh._replace(log_evidence=fresh.log_evidence + unseen, se=se)
 
 
 @posterior_under.register

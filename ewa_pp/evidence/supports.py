@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core.linalg import MultivariateNormal
+from ewa_pp.core import MultivariateNormal
 from ewa_pp.likelihood import Likelihood
 from ewa_pp.optimize import variational
 from ewa_pp.priors import SpikeSlab
@@ -36,10 +36,8 @@ class Submodel(NamedTuple):
 def submodel(loss: Likelihood, prior: SpikeSlab, support: Support) -> Submodel:
     """Fit the model on `support`."""
     k = len(support)
-    own, law = (
-        loss.rebased(np.eye(loss.size)[:, support]),
-        MultivariateNormal(np.zeros(k), np.eye(k) / prior.scale),
-    )
+    own = loss.rebased(np.eye(loss.size)[:, support])
+    law = MultivariateNormal(np.zeros(k), np.eye(k) / prior.scale)
     fit = variational.laplace(own, law) if k else law
     log_z = law.log_det - fit.log_det - own.value(fit.mean) - float(law.penalty(fit.mean))
     return Submodel(support, own, law, fit, float(prior.log_probabilities(loss.size)[k]) + log_z)
@@ -53,9 +51,8 @@ def _neighbours(
     by_size = prior.log_probabilities(loss.size)
     base, factor = model.log_mass - by_size[k], fit.factor if k else np.zeros((0, 0))
     variance = np.sum(factor**2, axis=1)
-    for j, change in zip(
-        support, 0.5 * (np.log(s**2 / variance) - fit.mean**2 / variance), strict=True
-    ):
+    changes = 0.5 * (np.log(s**2 / variance) - fit.mean**2 / variance)
+    for j, change in zip(support, changes, strict=True):
         yield base + by_size[k - 1] + change, tuple(i for i in support if i != j)
     axes = np.eye(loss.size)[:, support]
     score, diagonal, explained = loss.coupling(axes @ fit.mean, axes @ factor)

@@ -1,11 +1,12 @@
 """Families of outcomes. Each owns its loss, its variance, its sampling and its curvature facts."""
 
-from ewa_pp.core.errors import InputError
+from ewa_pp.core import InputError
 from ewa_pp.families.base import Family
 from ewa_pp.families.binomial import Bernoulli, Binomial
 from ewa_pp.families.counts import NegativeBinomial, Poisson
-from ewa_pp.families.custom import ExponentialFamily as ExponentialFamily
+from ewa_pp.families.custom import ExponentialFamily
 from ewa_pp.families.gaussian import Gaussian
+from ewa_pp.families.partitions import LogPartition
 
 # The families that a state file or a command line can name.
 FAMILIES = {kind.name: kind for kind in (Bernoulli, Binomial, Poisson, NegativeBinomial, Gaussian)}

@@ -9,8 +9,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ewa_pp.core.errors import InputError
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, InputError
 from ewa_pp.families.partitions import LogPartition
 
 MAX_COUNT = 1e10  # beyond it, rounding in the loss is no longer small against one nat

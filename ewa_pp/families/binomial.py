@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln, expit
 
-from ewa_pp.core import compat
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, compat
 from ewa_pp.families.base import Family, Terms, Variance, is_count
 from ewa_pp.families.partitions import SOFTPLUS
 

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln, gammaln
 
-from ewa_pp.core import compat
-from ewa_pp.core.errors import InputError, check_positive
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, InputError, check_positive, compat
 from ewa_pp.families.base import COUNT, Family, Terms, Variance, is_count
 from ewa_pp.families.partitions import DEEP_SOFTPLUS, EXP, SOFTPLUS, LogPartition
 

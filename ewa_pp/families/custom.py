@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp.core import compat
-from ewa_pp.core.errors import InputError, check_positive
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, InputError, check_positive, compat
 from ewa_pp.families.base import Family, Terms
 from ewa_pp.families.partitions import LogPartition
 

@@ -6,9 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp.core import compat
-from ewa_pp.core.errors import check_positive
-from ewa_pp.core.linalg import LOG_2PI, Array
+from ewa_pp.core import LOG_2PI, Array, check_positive, compat
 from ewa_pp.families.base import Family, Terms, Variance
 from ewa_pp.families.partitions import HALF_SQUARE
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array
 from ewa_pp.families import polynomials
 
 

@@ -10,11 +10,10 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import clone_replace
 
-from ewa_pp.core import compat
-from ewa_pp.core.errors import AssumptionError, InputError
-from ewa_pp.core.linalg import Array, tiles
-from ewa_pp.core.threads import run_tasks
+from ewa_pp.core import Array, AssumptionError, InputError, compat, run_tasks, tiles
 from ewa_pp.graphs.compile import Compiled, compile_graph, interpret_graph
 from ewa_pp.graphs.rewrites import batched, detached, guarded, in_float64, shared_inputs
 from ewa_pp.graphs.vetting import check_model, has_own_logp, is_normalised, steps
@@ -43,9 +42,7 @@ class BatchedModel:
     @compat.building()
     def __init__(self, model: Any, vector: Any = None) -> None:
         """`vector`, a graph of the model's variables, is computed along with the density."""
-        import pytensor.tensor as pt
         from pymc.pytensorf import constant_fold
-        from pytensor.graph import clone_replace
 
         check_model(model)
         latents = model.free_RVs

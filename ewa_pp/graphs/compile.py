@@ -3,8 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ewa_pp.core import compat
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, compat
 
 Compiled = Callable[..., tuple[Array, ...]]
 

@@ -6,12 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp.core import compat
-from ewa_pp.core.errors import InputError
-from ewa_pp.core.linalg import Array, tiles
-from ewa_pp.core.threads import run_tasks
-from ewa_pp.families import Family
-from ewa_pp.families.partitions import LogPartition
+from ewa_pp.core import Array, InputError, compat, run_tasks, tiles
+from ewa_pp.families import Family, LogPartition
 from ewa_pp.graphs.compile import Compiled, compile_graph
 
 _TILE_ROWS = 256  # the most that `LogPartition.total` takes

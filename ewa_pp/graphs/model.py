@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp.core import compat
-from ewa_pp.core.threads import PROCESS_STATE
+from ewa_pp.core import PROCESS_STATE, compat
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.priors import Prior

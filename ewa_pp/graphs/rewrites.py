@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, clone_replace, rewrite_graph, vectorize_graph
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 
-from ewa_pp.core import compat
-from ewa_pp.core.errors import AssumptionError
+from ewa_pp.core import AssumptionError
 
 
 def shared_inputs(graphs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
     """The shared variables under some graphs: those that hold data, and the random generators."""
-    from pytensor.compile import SharedVariable
-    from pytensor.graph.traversal import graph_inputs
-
     shared = [leaf for leaf in graph_inputs(graphs) if isinstance(leaf, SharedVariable)]
     data = [leaf for leaf in shared if hasattr(leaf, "ndim")]
     return data, [leaf for leaf in shared if leaf not in data]
@@ -23,10 +24,6 @@ def shared_inputs(graphs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
 
 def detached(graphs: Sequence[Any]) -> list[Any]:
     """Copies in which the data are constants, and the generators are their own."""
-    import pytensor
-    import pytensor.tensor as pt
-    from pytensor.graph import clone_replace
-
     data, generators = shared_inputs(graphs)
     copies = {leaf: pt.constant(leaf.get_value()) for leaf in data}
     copies |= {leaf: pytensor.shared(np.random.default_rng(0)) for leaf in generators}
@@ -35,8 +32,6 @@ def detached(graphs: Sequence[Any]) -> list[Any]:
 
 def simplified(graphs: Sequence[Any]) -> list[Any]:
     """Detached copies in which a failed parameter check gives −inf, and so costs one particle."""
-    from pytensor.graph import rewrite_graph
-
     rewrites = "canonicalize", "stabilize", "local_check_parameter_to_ninf_switch"
     return rewrite_graph(detached(graphs), include=rewrites)
 
@@ -46,9 +41,6 @@ def guarded(log_density: Any, observations: int) -> Any:
 
     Particles would seek out the points where that rounding is positive, and raise the evidence.
     """
-    import pytensor.tensor as pt
-    from pytensor.graph.traversal import ancestors
-
     (graph,), limit = simplified([log_density]), 1e12 / max(observations, 100)
     for variable in list(ancestors([graph])):
         op = getattr(variable.owner, "op", None)
@@ -60,8 +52,6 @@ def guarded(log_density: Any, observations: int) -> Any:
 
 def batched(graphs: Sequence[Any], parts: Sequence[Any], shapes: Sequence[Any], points: Any) -> Any:
     """The graphs with a leading axis for a matrix of `points`, in place of their `parts`."""
-    from pytensor.graph import vectorize_graph
-
     graphs, columns, start = simplified(graphs), {}, 0
     for part, shape in zip(parts, shapes, strict=True):
         block = points[:, start : (start := start + math.prod(shape))]
@@ -71,19 +61,14 @@ def batched(graphs: Sequence[Any], parts: Sequence[Any], shapes: Sequence[Any], 
 
 def in_float64(graphs: Sequence[Any]) -> list[Any]:
     """Detached copies that work in float64 throughout. In float32, a long sum drifts by nats."""
-    from pytensor.graph import Constant
-    from pytensor.graph.traversal import ancestors, toposort
-
-    pt, graphs, wide = compat.tensor(), detached(graphs), {}
+    graphs, wide = detached(graphs), {}
 
     def is_narrow(part: Any) -> bool:
         return getattr(part, "dtype", None) in ("float16", "float32")
 
     for leaf in (v for v in ancestors(graphs) if v.owner is None and is_narrow(v)):
-        known = isinstance(leaf, Constant)
-        wide[leaf] = (
-            pt.constant(leaf.data.astype(float)) if known else leaf.astype("float64").type()
-        )
+        blank = leaf.astype("float64").type()
+        wide[leaf] = pt.constant(leaf.data.astype(float)) if isinstance(leaf, Constant) else blank
     for node in toposort(graphs):
         op, inputs = node.op, [wide.get(part, part) for part in node.inputs]
         if is_narrow(op):

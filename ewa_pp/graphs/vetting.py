@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from ewa_pp.core import compat
-from ewa_pp.core.errors import AssumptionError, InputError
+from ewa_pp.core import AssumptionError, InputError, compat
 
 # Distributions whose density integrates to 1, if those that they are made from do.
 _NORMALISED = """

@@ -1,4 +1,5 @@
 """The total log loss, as sums over chunks of rows."""
 
-from ewa_pp.likelihood.base import Likelihood as Likelihood
-from ewa_pp.likelihood.glm import GLM as GLM, likelihood_of as likelihood_of
+from ewa_pp.likelihood.base import Likelihood
+from ewa_pp.likelihood.glm import GLM, likelihood_of
+from ewa_pp.likelihood.scoring import informative, smooth_log_score

@@ -14,7 +14,7 @@ from functools import cache
 import numpy as np
 from scipy.special import chdtri, ndtr
 
-from ewa_pp.core.linalg import Array, tiles
+from ewa_pp.core import Array, tiles
 from ewa_pp.graphs import Kernel
 
 _CUT = 1e-12

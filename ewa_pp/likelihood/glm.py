@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array, gram, qr_rows, tiles, triangle
+from ewa_pp.core import Array, gram, qr_rows, tiles, triangle
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.graphs import Kernel, kernel_of
@@ -78,9 +78,8 @@ class GLM(Likelihood):
         # Equal keys only suggest equal rows.
         for rows in tiles(m):
             own = group[rows]
-            if (self.X[rows] != X.take(own, axis=0)).any() or (
-                self.shift[rows] != shift[own]
-            ).any():
+            differs = (self.X[rows] != X.take(own, axis=0)).any()
+            if differs or (self.shift[rows] != shift[own]).any():
                 return self
         sums = (np.bincount(group, part) for part in (self.weight, self.target, self.constant))
         return GLM(self.kernel, X, shift, *(part.astype(float) for part in sums))

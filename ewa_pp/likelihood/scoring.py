@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ewa_pp.core.linalg import LOG_2PI, Array
+from ewa_pp.core import LOG_2PI, Array
 from ewa_pp.graphs import Kernel
 
 

@@ -95,10 +95,7 @@ def prior_widening(sequence: ConfidenceSequence) -> float:
     whole = sequence.confidence_set()
     if not sequence.n or not isinstance(sequence.prior, GaussianPrior):
         return math.nan
-    if (
-        not 0 < whole.radius < math.inf
-        or sequence.snapshot.observed.geometry.separation is not None
-    ):
+    if not 0 < whole.radius < math.inf or whole.region.geometry.separation is not None:
         return math.nan
     posterior = sequence.snapshot.posterior
     paid = posterior.comparator_loss(posterior.mode) + posterior.penalty(posterior.mode)

@@ -5,10 +5,11 @@ import os
 import warnings as python_warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from ewa_pp.core.errors import InputError, check_integer
-from ewa_pp.core.threads import exclusive
+import pandas as pd
+
+from ewa_pp.core import InputError, check_integer, exclusive
 from ewa_pp.evidence import Estimator
 from ewa_pp.families import Family
 from ewa_pp.monitor import checks, findings, repeats, wording
@@ -25,9 +26,6 @@ from ewa_pp.tables import cells
 from ewa_pp.tables.contrasts import Weights
 from ewa_pp.tables.design import Design
 from ewa_pp.tables.formula import uses_all_columns
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 MAX_LOOKS = 10_000  # in one call
 
@@ -80,20 +78,10 @@ class Monitor:
     ) -> None:
         checked = ConfidenceSequence(family, prior, delta, method, norm_bound, seed=seed)
         terms: Any = () if focus is None else [focus] if isinstance(focus, str | int) else focus
-        settings = Settings(
-            formula,
-            checked.family,
-            checked.prior,
-            checked.delta,
-            tuple(terms),
-            checked.method,
-            checked.seed,
-            trials,
-            exposure,
-            None if success is None else cells.label_of(success),
-            checked.norm_bound,
-            bool(oblivious),
-        )
+        model = formula, checked.family, checked.prior, checked.delta, tuple(terms)
+        columns = trials, exposure, None if success is None else cells.label_of(success)
+        assumed = checked.norm_bound, bool(oblivious)
+        settings = Settings(*model, checked.method, checked.seed, *columns, *assumed)
         design = design_of(settings, [])
         if not uses_all_columns(formula):
             design.positions(settings.focus)
@@ -132,9 +120,7 @@ class Monitor:
         """Every check that fails at the last look, the most serious first."""
         return tuple(notice.text for notice in findings.all_notices(self._record))
 
-    def _read(self, frame: "pd.DataFrame") -> tuple[Design, cells.Table]:
-        import pandas as pd
-
+    def _read(self, frame: pd.DataFrame) -> tuple[Design, cells.Table]:
         if not isinstance(frame, pd.DataFrame):
             raise InputError(f"the rows must be a pandas DataFrame, not a {type(frame).__name__}")
         record, design = self._record, self._record.design
@@ -159,7 +145,7 @@ class Monitor:
         return self
 
     @exclusive
-    def update(self, frame: "pd.DataFrame", *, allow_repeat: bool = False) -> Self:
+    def update(self, frame: pd.DataFrame, *, allow_repeat: bool = False) -> Self:
         """Add new rows, in the order in which they arrived, and take one look.
 
         If this fails, nothing has changed. A check that starts to fail issues a `MonitorWarning`.
@@ -181,7 +167,7 @@ class Monitor:
         )
 
     @exclusive
-    def catch_up(self, frame: "pd.DataFrame", look_every: int | None = None) -> Self:
+    def catch_up(self, frame: pd.DataFrame, look_every: int | None = None) -> Self:
         """Take the whole table so far, and add only its new rows. Changed earlier rows are refused.
 
         There is a look at every multiple of `look_every` rows, and one at the end. If this fails,
@@ -200,7 +186,7 @@ class Monitor:
         place = cells.places_in(frame)
         return self._commit(record.extended(design, table, stops, lambda k: place(record.rows + k)))
 
-    def summary(self, joint: bool = False) -> "pd.DataFrame":
+    def summary(self, joint: bool = False) -> pd.DataFrame:
         """The last look, with a row for each coefficient.
 
         `lower`, `upper` and `log_e_value` (against zero) are the last look's own. `running_lower`,
@@ -208,24 +194,20 @@ class Monitor:
         `running_empty`. `interval` says whether a row is "focused" or "joint"; with `joint`, every
         row comes from the joint set. Odds or rate ratios are for the current interval.
         """
-        import pandas as pd
-
         names = self._record.design.names
         rows = [findings.effects(self._record, name, joint)[-1].as_dict() for name in names]
         return pd.DataFrame(rows, index=pd.Index(names, name="coefficient"))
 
-    def history(self, joint: bool = False) -> "pd.DataFrame":
+    def history(self, joint: bool = False) -> pd.DataFrame:
         """The summary at every look, as one long table with `look`, `n` and `coefficient`."""
         return findings.history(self._record, joint)
 
-    def contrast(self, weights: Weights) -> "pd.Series":
+    def contrast(self, weights: Weights) -> pd.Series:
         """The summary's row for a sum of coefficients, such as ``"arm[T.c] - arm[T.b]"``.
 
         `weights` may also map names to numbers. It comes from the joint set, which covers every
         contrast at once, so it may be chosen after seeing the data.
         """
-        import pandas as pd
-
         return pd.Series(findings.contrast(self._record, weights).as_dict(), name=str(weights))
 
     def findings(self, contrasts: Sequence[str] = ()) -> Findings:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets import ConfidenceSet
 
@@ -51,15 +51,10 @@ def take_look(sequence: ConfidenceSequence, rows: int) -> Look:
         name: _reading(whole.estimate(j), ends, whole.excess(j) - math.log(delta), delta)
         for j, (name, ends) in enumerate(zip(names, whole.intervals(), strict=True))
     }
-    focused = {
-        names[j]: _reading(
-            joint[names[j]][0],
-            sequence.focused_interval(j),
-            sequence.log_e_value(j, focused=True),
-            delta,
-        )
-        for j in sequence.focus
-    }
+    focused = {}
+    for j in sequence.focus:
+        log_e, estimate = sequence.log_e_value(j, focused=True), joint[names[j]][0]
+        focused[names[j]] = _reading(estimate, sequence.focused_interval(j), log_e, delta)
     return Look(rows, sequence.n, sequence.radii(), joint, focused)
 
 

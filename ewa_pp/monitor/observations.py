@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core.errors import InputError
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, InputError
 from ewa_pp.data import MAX_LOG_EXPOSURE
 from ewa_pp.families.base import COUNT, is_count
 from ewa_pp.monitor.settings import Settings

@@ -9,8 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core.errors import PrecisionError
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, PrecisionError
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, read_contrast, take_look
 from ewa_pp.monitor.observations import Observations, observe, success_level
 from ewa_pp.monitor.settings import Settings

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ewa_pp.core.errors import InputError
+from ewa_pp.core import InputError
 from ewa_pp.monitor.record import Record
 from ewa_pp.tables.cells import Place, Table, first_difference, is_blank, label_of, select, size
 

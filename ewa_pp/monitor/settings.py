@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ewa_pp import families, priors
-from ewa_pp.core.errors import InputError
+from ewa_pp.core import InputError
 from ewa_pp.evidence import Estimator
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.storage.values import encode_setting

@@ -3,14 +3,4 @@
 from ewa_pp.optimize.geometry import Geometry
 from ewa_pp.optimize.newton import Convex, Minimum, Penalised, Restricted, minimise
 from ewa_pp.optimize.region import Region, minimise_in_ball
-
-__all__ = [
-    "Convex",
-    "Geometry",
-    "Minimum",
-    "Penalised",
-    "Region",
-    "Restricted",
-    "minimise",
-    "minimise_in_ball",
-]
+from ewa_pp.optimize.variational import laplace

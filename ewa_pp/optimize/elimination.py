@@ -7,7 +7,7 @@ it is dominated, as in branch and bound; most are before the loss has been evalu
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array
 from ewa_pp.likelihood import Likelihood
 
 TIE = 1e-4  # supports closer than this share of the set's reach count as equal

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array, triangle
+from ewa_pp.core import Array, triangle
 from ewa_pp.likelihood import Likelihood
 from ewa_pp.optimize.newton import Minimum, minimise
 

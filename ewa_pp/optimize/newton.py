@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array, psd_solve
+from ewa_pp.core import Array, psd_solve
 
 
 class Convex(Protocol):

@@ -7,8 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core.errors import PrecisionError
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, PrecisionError
 from ewa_pp.optimize.geometry import Geometry
 from ewa_pp.optimize.newton import Convex, Minimum, Penalised, Restricted, minimise
 from ewa_pp.optimize.support import Ball, by_barrier, by_newton

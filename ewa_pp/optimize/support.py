@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array, psd_solve
+from ewa_pp.core import Array, psd_solve
 from ewa_pp.optimize.newton import Convex, minimise
 
 _OVERSHOOT = 2.0  # nats
@@ -93,9 +93,8 @@ def by_newton(
             if not np.isfinite(hessian).all():
                 return None
             if ball is not None:
-                excess, gradient, hessian = _with_ball(
-                    ball, point, excess, gradient, hessian, slope
-                )
+                local = excess, gradient, hessian
+                excess, gradient, hessian = _with_ball(ball, point, *local, slope)
             step, multiplier = _model_step(excess, gradient, hessian, slope)
             gap = float((multiplier * slope - gradient) @ step)
             if multiplier > 0 and abs(gap) < 1e-7 + min(noise, 1e-2):

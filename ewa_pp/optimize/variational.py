@@ -5,12 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core.linalg import (
-    Array,
-    MultivariateNormal,
-    invert_triangle,
-    psd_root,
-)
+from ewa_pp.core import Array, MultivariateNormal, invert_triangle, psd_root
 from ewa_pp.likelihood.base import Likelihood, Slopes
 from ewa_pp.optimize.newton import Penalised, minimise
 

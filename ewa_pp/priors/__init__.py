@@ -1,22 +1,11 @@
 """Priors: the forecaster's first distribution, fixed before any outcome is seen."""
 
-from ewa_pp.core.errors import InputError
+from ewa_pp.core import InputError
 from ewa_pp.families import Family
 from ewa_pp.priors.base import Prior
 from ewa_pp.priors.from_pymc import PyMCPrior
 from ewa_pp.priors.gaussian import DefaultPrior, GaussianPrior, Normal, NormalInverseGamma
 from ewa_pp.priors.sparse import SpikeSlab
-
-__all__ = [
-    "DefaultPrior",
-    "GaussianPrior",
-    "Normal",
-    "NormalInverseGamma",
-    "Prior",
-    "PyMCPrior",
-    "SpikeSlab",
-    "as_prior",
-]
 
 
 def as_prior(prior: Prior | None, family: Family) -> Prior:

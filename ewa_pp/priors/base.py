@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from ewa_pp.core.errors import AssumptionError
+from ewa_pp.core import AssumptionError
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 

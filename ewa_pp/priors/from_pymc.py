@@ -5,8 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from ewa_pp.core import compat
-from ewa_pp.core.errors import AssumptionError, InputError
+from ewa_pp.core import AssumptionError, InputError, compat
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.priors.base import Prior

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import compat
-from ewa_pp.core.errors import AssumptionError, InputError, check_positive
+from ewa_pp.core import AssumptionError, InputError, check_positive, compat
 from ewa_pp.core.linalg import Array, MultivariateNormal, as_floats, invert_triangle, qr_triangle
 from ewa_pp.data import Rows
 from ewa_pp.families import Family

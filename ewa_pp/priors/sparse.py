@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from ewa_pp.core import compat
-from ewa_pp.core.errors import check_positive
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, check_positive, compat
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.priors.base import Prior

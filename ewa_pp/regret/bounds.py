@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ewa_pp.core.linalg import MultivariateNormal, tiles, triangle
+from ewa_pp.core import MultivariateNormal, tiles, triangle
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 

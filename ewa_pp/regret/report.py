@@ -3,9 +3,7 @@
 import math
 from dataclasses import dataclass, field, fields
 
-from ewa_pp.core.budget import Basis, Certificate
-from ewa_pp.core.errors import AssumptionError, InputError
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, AssumptionError, Basis, Certificate, InputError
 from ewa_pp.evidence import Evidence, Posterior
 from ewa_pp.regret.bounds import BOUNDS, GAINS
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
-from ewa_pp.core.threads import PROCESS_STATE
+from ewa_pp.core import PROCESS_STATE
 from ewa_pp.report.summary import Summary
 
 _STYLE: Any = {"svg.fonttype": "none", "svg.hashsalt": "ewa_pp"}  # the browser sets any script

@@ -11,8 +11,7 @@ from functools import reduce
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core.errors import AssumptionError
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, AssumptionError
 from ewa_pp.sampling.bridge import CHAINS
 from ewa_pp.sampling.mixture import StudentMixture
 from ewa_pp.sampling.proposal import LEAST_VARIANCE, Sample

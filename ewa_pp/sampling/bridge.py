@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ewa_pp.core import compat
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, compat
 from ewa_pp.sampling.proposal import Sample
 from ewa_pp.sampling.results import Draws
 from ewa_pp.sampling.weights import log_mean_exp, resample

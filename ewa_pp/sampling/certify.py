@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array
 from ewa_pp.sampling.weights import log_mean_exp
 
 _WANTED_GAP = 0.02

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ewa_pp.core import compat
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, compat
 from ewa_pp.sampling.results import Draws, Evidence
 from ewa_pp.sampling.weights import relative_variance
 

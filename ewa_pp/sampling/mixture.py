@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array, MultivariateNormal
+from ewa_pp.core import Array, MultivariateNormal
 from ewa_pp.sampling.proposal import LogDensity, Sample, StudentT, moment_match
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise
 
@@ -35,9 +35,8 @@ class StudentMixture:
     def first(cls, points: Array) -> "StudentMixture":
         """One component, from the medians and quartiles of points (k, p)."""
         low, centre, high = np.quantile(points, [0.25, 0.5, 0.75], axis=0)
-        frame = MultivariateNormal(
-            centre, np.diag(_NORMAL_IQR / np.where(high > low, high - low, 1.0))
-        )
+        spread = np.where(high > low, high - low, 1.0)
+        frame = MultivariateNormal(centre, np.diag(_NORMAL_IQR / spread))
         return cls((StudentT(frame, _FIRST_DF),), np.ones(1), frame)
 
     def _terms(self, points: Array) -> tuple[Array, Array]:
@@ -133,9 +132,7 @@ class StudentMixture:
         weights = np.bincount(copy, normalise(log_weights + np.zeros(len(points)))).astype(float)
         points, weights = points[first[weights > 1e-12]], weights[weights > 1e-12]
         size, p = effective_size(np.log(weights)), points.shape[1]
-        price = (
-            (p + 1) * (p + 2) / 2 / size * _PARAMETER_PRICE
-        )  # of a component, in mean log density
+        price = (p + 1) * (p + 2) / 2 / size * _PARAMETER_PRICE  # of a component, for each point
 
         def penalised_fit(mixture: StudentMixture) -> float:
             return float(weights @ mixture.log_density(points)) - price * len(mixture.parts)
@@ -155,8 +152,6 @@ class StudentMixture:
             if not penalised_fit(trial) > penalised_fit(best):
                 break
             best = trial
-        guard = StudentT(
-            MultivariateNormal(best.frame.mean, best.frame.root / _GUARD_WIDTH), _GUARD_DF
-        )
+        wide = MultivariateNormal(best.frame.mean, best.frame.root / _GUARD_WIDTH)
         shares = np.append(best.shares * (1 - _GUARD), _GUARD)
-        return replace(best, parts=(*best.parts, guard), shares=shares)
+        return replace(best, parts=(*best.parts, StudentT(wide, _GUARD_DF)), shares=shares)

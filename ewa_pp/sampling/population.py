@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array
 from ewa_pp.sampling.proposal import Sample
 from ewa_pp.sampling.tempering import Tempered
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, resample, standard_error

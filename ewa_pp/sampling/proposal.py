@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core.linalg import Array, MultivariateNormal, invert_triangle, tiles
+from ewa_pp.core import Array, MultivariateNormal, invert_triangle, tiles
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise
 
 LEAST_VARIANCE = 0.005  # no pilot is believed if it shows less

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from ewa_pp.core.errors import check_integer, check_positive
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, check_integer, check_positive
 from ewa_pp.sampling import certify
 from ewa_pp.sampling.bridge import independence_chains, optimal_bridge
 from ewa_pp.sampling.diagnostics import chain_diagnostics, diagnosed, weight_diagnostics

@@ -7,7 +7,7 @@ from typing import Generic, NamedTuple, Protocol, Self, TypeVar
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core.linalg import Array, MultivariateNormal
+from ewa_pp.core import Array, MultivariateNormal
 from ewa_pp.sampling.proposal import LogDensity, Sample, Target, moment_match
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, resample
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array
 
 
 def log_mean_exp(values: Array) -> Array:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core.budget import Basis, ErrorBudget
+from ewa_pp.core import Basis, ErrorBudget, exclusive
 from ewa_pp.core.errors import (
     AssumptionError,
     InputError,
@@ -18,7 +18,6 @@ from ewa_pp.core.errors import (
     check_integer,
     check_positive,
 )
-from ewa_pp.core.threads import exclusive
 from ewa_pp.data import Rows, validate
 from ewa_pp.evidence import Estimator, Evidence, Problem, as_method, posterior_of
 from ewa_pp.families import Family, as_family
@@ -29,11 +28,9 @@ from ewa_pp.regret.bounds import BOUNDS
 from ewa_pp.regret.report import Regret, regret_at
 from ewa_pp.sequences.export import to_arviz
 from ewa_pp.sequences.snapshot import Snapshot
+from ewa_pp.sets import Rules, bregman_ball, likelihood_set
 from ewa_pp.sets.base import ConfidenceSet, Contrast, aligned, as_index, as_vectors, default_names
-from ewa_pp.sets.bregman import bregman_ball
 from ewa_pp.sets.focused import Projection, SequentialT, focus_on, focused_guarantee, sequential_t
-from ewa_pp.sets.focused_steering import Rules
-from ewa_pp.sets.likelihood import likelihood_set
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -100,9 +97,8 @@ class ConfidenceSequence:
         self._focused: dict[int, Projection | SequentialT] = {}
         self._steering: dict[int, Rules] = {}
         settings = as_method(method), ErrorBudget(delta), check_integer("seed", seed, 0)
-        self._snapshot = Snapshot(
-            Problem(family, prior, Rows.empty(d or 1), *settings), names, bound
-        )
+        problem = Problem(family, prior, Rows.empty(d or 1), *settings)
+        self._snapshot = Snapshot(problem, names, bound)
 
     def __repr__(self) -> str:
         settings = f"delta={self.delta:g}, method={self.method.name!r}"
@@ -205,9 +201,8 @@ class ConfidenceSequence:
     @property
     def model(self) -> Any:
         """A new `pm.Model` of the current posterior, which is the forecaster's next move."""
-        return build_model(
-            self.family, self.prior, self._sized("the model").problem.rows, self.names
-        )
+        rows = self._sized("the model").problem.rows
+        return build_model(self.family, self.prior, rows, self.names)
 
     def path(self) -> "pd.DataFrame":
         """The forecaster's record, with one row for each t = 1 … n.
@@ -235,9 +230,8 @@ class ConfidenceSequence:
             What sets the threshold: the computed loss, or a closed-form bound on it.
         """
         snapshot = self._snapshot
-        return likelihood_set(
-            snapshot.observed, snapshot.certificate(bound), snapshot.problem.budget
-        )
+        seen, budget = snapshot.observed, snapshot.problem.budget
+        return likelihood_set(seen, snapshot.certificate(bound), budget)
 
     def radii(self) -> dict[str, float]:
         """The radius under each bound; infinite where that bound does not exist."""
@@ -275,11 +269,8 @@ class ConfidenceSequence:
         if self.n == 0 or not isinstance(j, int):
             return Projection(self.confidence_set(), j)
         if j not in self._focused:
-            seen, budget, among = (
-                self._snapshot.observed,
-                self._snapshot.problem.budget,
-                len(self._focus),
-            )
+            seen, budget = self._snapshot.observed, self._snapshot.problem.budget
+            among = len(self._focus)
             found: Projection | SequentialT
             rules = self._steering.get(j, ())
             if self._oblivious and self.family.least_squares:

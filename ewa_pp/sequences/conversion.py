@@ -10,19 +10,15 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from ewa_pp import progress
-from ewa_pp.core.budget import Basis, Certificate, ErrorBudget
+from ewa_pp.core import Array, Basis, Certificate, ErrorBudget, as_floats, exclusive
 from ewa_pp.core.errors import InputError, check_delta, check_positive
-from ewa_pp.core.linalg import Array, as_floats
-from ewa_pp.core.threads import exclusive
 from ewa_pp.data import Rows, validate
 from ewa_pp.families import Family
 from ewa_pp.graphs import check_family
 from ewa_pp.likelihood import GLM, likelihood_of
 from ewa_pp.sequences.forecasters import Forecaster, known_likelihood
-from ewa_pp.sets import ConfidenceSet, MembershipSet, Observed
-from ewa_pp.sets.algorithmic import algorithmic_set
+from ewa_pp.sets import ConfidenceSet, MembershipSet, Observed, algorithmic_set, likelihood_set
 from ewa_pp.sets.base import as_vectors, default_names
-from ewa_pp.sets.likelihood import likelihood_set
 
 if TYPE_CHECKING:
     import pandas as pd

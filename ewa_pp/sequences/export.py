@@ -6,11 +6,8 @@ from typing import Any
 import numpy as np
 
 import ewa_pp
-from ewa_pp.core import compat
-from ewa_pp.core.errors import InputError
-from ewa_pp.core.linalg import Array, tiles
-from ewa_pp.evidence import Posterior, Problem
-from ewa_pp.evidence.problem import Stream
+from ewa_pp.core import Array, InputError, compat, tiles
+from ewa_pp.evidence import Posterior, Problem, Stream
 from ewa_pp.likelihood import GLM
 from ewa_pp.sequences.snapshot import Snapshot
 

@@ -6,9 +6,7 @@ from typing import Protocol, Self, runtime_checkable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core.budget import ErrorBudget
-from ewa_pp.core.errors import AssumptionError, check_integer
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, AssumptionError, ErrorBudget, check_integer
 from ewa_pp.data import Rows
 from ewa_pp.evidence import SMC, Problem, smc
 from ewa_pp.families import Family, as_family

@@ -8,14 +8,9 @@ from typing import Any
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core.budget import Basis, Certificate
-from ewa_pp.core.errors import InputError, check_integer
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, Basis, Certificate, InputError, check_integer
 from ewa_pp.data import Rows
-from ewa_pp.evidence import Auto, Estimator, smc
-from ewa_pp.evidence.estimators import SMC
-from ewa_pp.evidence.posterior import Posterior, posterior_of
-from ewa_pp.evidence.problem import Problem
+from ewa_pp.evidence import SMC, Auto, Estimator, Posterior, Problem, posterior_of, smc
 from ewa_pp.regret.report import bound_certificate
 from ewa_pp.sampling.results import Evidence
 from ewa_pp.sets import Observed

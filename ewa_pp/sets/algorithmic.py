@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from ewa_pp.core.budget import Basis, ErrorBudget
-from ewa_pp.core.errors import AssumptionError, InputError
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, AssumptionError, Basis, ErrorBudget, InputError
 from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets.base import ConfidenceSet, Observed

@@ -11,9 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa_pp import progress
-from ewa_pp.core.errors import InputError, PrecisionError
-from ewa_pp.core.linalg import Array, as_floats
-from ewa_pp.core.threads import serial_blas
+from ewa_pp.core import Array, InputError, PrecisionError, as_floats, serial_blas
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.likelihood import Likelihood

@@ -5,11 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ewa_pp.core.budget import Certificate, ErrorBudget
-from ewa_pp.core.errors import AssumptionError
-from ewa_pp.core.linalg import Array, MultivariateNormal
-from ewa_pp.optimize import Penalised, Region
-from ewa_pp.optimize.variational import laplace
+from ewa_pp.core import Array, AssumptionError, Certificate, ErrorBudget, MultivariateNormal
+from ewa_pp.optimize import Penalised, Region, laplace
 from ewa_pp.sets.base import ConfidenceSet, Observed
 from ewa_pp.sets.likelihood import anytime_guarantee
 

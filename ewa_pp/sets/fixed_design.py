@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ewa_pp.core import Array, MultivariateNormal, gram, psd_solve
 from ewa_pp.core.errors import AssumptionError, InputError, check_delta, check_positive
-from ewa_pp.core.linalg import Array, MultivariateNormal, gram, psd_solve
 from ewa_pp.data import Rows, validate
 from ewa_pp.families import (
     Family,
@@ -99,11 +99,8 @@ def _closed_form(family: Family, rows: Rows, delta: float, bound: float | None) 
             f"the closed-form set for the {family.name} family needs max_predictor, a known bound "
             'on |⟨θ, x⟩| over the rows; bound="exact" needs none'
         )
-    loss, basis, convexity = (
-        GLM.compact(family, rows),
-        _design_basis(family, rows),
-        family.smoothness,
-    )
+    loss, basis = GLM.compact(family, rows), _design_basis(family, rows)
+    convexity = family.smoothness
     if bound is not None and not family.least_squares:
         convexity = float(loss.kernel.derivatives(np.linspace(-bound, bound, 4001))[2].min())
         convexity *= 1.0 if family.psi.vetted else 0.999  # between the nodes

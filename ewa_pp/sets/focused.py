@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ewa_pp.core.budget import Certificate, ErrorBudget
+from ewa_pp.core import Certificate, ErrorBudget
 from ewa_pp.families import Family
 from ewa_pp.optimize import Region
 from ewa_pp.sets.base import ConfidenceSet, Observed

@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import logsumexp
 
-from ewa_pp.core.linalg import Array, gram
+from ewa_pp.core import Array, gram
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.likelihood.glm import GLM

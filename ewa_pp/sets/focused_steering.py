@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core.linalg import Array, gram, psd_solve
+from ewa_pp.core import Array, gram, psd_solve
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.likelihood.glm import GLM

@@ -6,8 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core.budget import Basis, Certificate, ErrorBudget
-from ewa_pp.core.linalg import LOG_2PI, Array, as_floats
+from ewa_pp.core import LOG_2PI, Array, Basis, Certificate, ErrorBudget, as_floats
 from ewa_pp.families import Family
 from ewa_pp.likelihood import GLM
 from ewa_pp.optimize import Geometry, Region

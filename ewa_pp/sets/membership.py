@@ -7,8 +7,7 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core.errors import AssumptionError
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, AssumptionError
 from ewa_pp.sets.base import as_vectors
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import expit, gammaln, logsumexp, xlogy
 
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array
 
 MAX_OUTCOMES = 2**14  # tables that are enumerated
 _LARGE_CELL = 100_000

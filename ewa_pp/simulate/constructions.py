@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from ewa_pp.core.linalg import Array, psd_solve
+from ewa_pp.core import Array, psd_solve
 from ewa_pp.data import Rows
 from ewa_pp.evidence import Estimator
 from ewa_pp.families import Family

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core.errors import InputError, check_integer
+from ewa_pp.core import InputError, check_integer
 from ewa_pp.data import Rows
 from ewa_pp.families import Family, as_family
 from ewa_pp.sets.base import as_vectors

@@ -14,8 +14,7 @@ from numpy.typing import ArrayLike
 from scipy.stats import binomtest
 
 from ewa_pp import progress as progress_of
-from ewa_pp.core.errors import AssumptionError, InputError, check_integer
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, AssumptionError, InputError, check_integer
 from ewa_pp.evidence import Estimator
 from ewa_pp.families import Family, as_family
 from ewa_pp.priors import Prior
@@ -126,10 +125,8 @@ def study(
     listed = [families] if isinstance(families, str | Family) else families
     templates = [ConfidenceSequence(as_family(f), prior, delta, method, seed=seed) for f in listed]
     cells = list(itertools.product(_chosen("design", designs, DESIGNS), templates))
-    truth, total = (
-        as_vectors("theta", theta, np.size(theta)),
-        check_integer("replications", replications, 1),
-    )
+    truth = as_vectors("theta", theta, np.size(theta))
+    total = check_integer("replications", replications, 1)
     n, looks = check_integer("n", n, 1), check_integer("looks", looks, 1)
     sizes = sorted({-(-n * k // looks) for k in range(1, looks + 1)})
     tasks = [

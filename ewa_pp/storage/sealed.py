@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import ewa_pp
-from ewa_pp.core.errors import InputError
+from ewa_pp.core import InputError
 
 State = TypeVar("State")
 _SEAL = b',"sha256":"'

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ewa_pp import priors
-from ewa_pp.core.errors import InputError
+from ewa_pp.core import InputError
 from ewa_pp.evidence.estimators import METHODS
 from ewa_pp.families import FAMILIES
 from ewa_pp.tables.cells import is_labels

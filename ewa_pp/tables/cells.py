@@ -8,15 +8,13 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
-from ewa_pp.core.errors import InputError
+from ewa_pp.core import InputError
 from ewa_pp.data import MAX_MAGNITUDE
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Table = dict[str, np.ndarray]
 Role = Literal["number", "label", "either", "code"]  # codes are labels among which NA is a blank
@@ -48,8 +46,6 @@ def likeness(label: str) -> str:
 
 
 def _each_distinct(values: Any, convert: Callable[[Any], Any], blank: Any) -> np.ndarray:
-    import pandas as pd
-
     codes, distinct = pd.factorize(values)
     return np.array([*map(convert, distinct), blank], dtype=object)[codes]
 
@@ -110,7 +106,7 @@ def first_difference(old: Table, new: Table) -> tuple[int, str] | None:
     return min(found, default=None)
 
 
-def places_in(frame: "pd.DataFrame") -> Place:
+def places_in(frame: pd.DataFrame) -> Place:
     """A function that names the row at a position, by the frame's own index."""
     index = frame.index
 
@@ -165,7 +161,7 @@ def _from_text(name: str, labels: np.ndarray, role: Role, place: Place) -> np.nd
     )
 
 
-def _column(name: str, series: "pd.Series", role: Role, place: Place) -> np.ndarray:
+def _column(name: str, series: pd.Series, role: Role, place: Place) -> np.ndarray:
     kind = series.dtype.kind
     if role == "code":
         labels = as_labels(series)
@@ -187,7 +183,7 @@ def _column(name: str, series: "pd.Series", role: Role, place: Place) -> np.ndar
     return column
 
 
-def read_cells(frame: "pd.DataFrame", roles: Mapping[str, Role], earlier: Table) -> Table:
+def read_cells(frame: pd.DataFrame, roles: Mapping[str, Role], earlier: Table) -> Table:
     """The columns named in `roles`. One that has values in `earlier` keeps its kind."""
     require_columns(roles, frame.columns)
     names, place, table = [str(name) for name in frame.columns], places_in(frame), {}

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ewa_pp.core.errors import InputError
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, InputError
 from ewa_pp.sets.base import as_direction, as_vectors
 from ewa_pp.tables.cells import listing
 

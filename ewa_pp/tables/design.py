@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core.errors import InputError
-from ewa_pp.core.linalg import Array
+from ewa_pp.core import Array, InputError
 from ewa_pp.data import MAX_MAGNITUDE
 from ewa_pp.tables.cells import Place, Table, as_labels, is_labels, likeness, listing, size
 from ewa_pp.tables.expressions import Constants, Expression, expression

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp.core.errors import InputError
+from ewa_pp.core import InputError
 from ewa_pp.tables.cells import Role, Table, as_labels, label_of, size
 
 Constants = list[list[float]]  # a [centre, scale] for each center() or scale(), innermost first

@@ -7,7 +7,14 @@ monitor does not depend on it.
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ewa_pp.core.errors import InputError
+import pandas as pd
+from formulaic import Formula
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos.sanitize_tokens import sanitize_tokens
+from formulaic.parser.algos.tokenize import tokenize
+
+from ewa_pp.core import InputError
 from ewa_pp.tables.expressions import expression
 
 MAX_COEFFICIENTS = 200
@@ -19,9 +26,6 @@ Term = tuple[str, ...]  # the expressions that are multiplied; none for the inte
 
 
 def _tokens(formula: str) -> list[Any]:
-    from formulaic.parser.algos.sanitize_tokens import sanitize_tokens
-    from formulaic.parser.algos.tokenize import tokenize
-
     return list(sanitize_tokens(tokenize(formula)))
 
 
@@ -73,10 +77,6 @@ def too_many(count: str) -> InputError:
 
 def parse(formula: str, columns: Collection[str] = ()) -> tuple[str, tuple[Term, ...]]:
     """The outcome's expression and the terms. `.` expands to `columns`, less the outcome's."""
-    from formulaic import Formula
-    from formulaic.errors import FormulaicError
-    from formulaic.parser import DefaultFormulaParser
-
     if not isinstance(formula, str) or "~" not in formula or len(formula) > _MAX_LENGTH:
         raise InputError(
             f"a formula is text such as 'outcome ~ treated + age', of up to {_MAX_LENGTH:,} "
@@ -117,9 +117,6 @@ def coding(terms: Sequence[Term], categorical: Collection[str]) -> list[list[tup
     factors = list(dict.fromkeys(factor for term in terms for factor in term))
     if not categorical:
         return [[(factor, False) for factor in term] for term in terms]
-    import pandas as pd
-    from formulaic import Formula
-
     stand_in = {
         f"f{k}": pd.Categorical([0, 1]) if factor in categorical else [0.0, 1.0]
         for k, factor in enumerate(factors)

@@ -5,13 +5,11 @@ import itertools
 import os
 import re
 from collections.abc import Collection, Iterable
-from typing import TYPE_CHECKING
 
-from ewa_pp.core.errors import InputError
+import pandas as pd
+
+from ewa_pp.core import InputError
 from ewa_pp.tables.cells import require_columns
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _LAYOUT = (
     " If the separator is not {!r}, give it with --sep (such as ';' or tab); if other lines stand "
@@ -51,7 +49,7 @@ def _records(
     return names, numbers, rows
 
 
-def _with_points(name: str, column: "pd.Series") -> "pd.Series":
+def _with_points(name: str, column: pd.Series) -> pd.Series:
     numeric = column.map(_WITH_MARK.fullmatch).notna()
     pointed = column[numeric & column.str.contains(".", regex=False)]
     if len(pointed):
@@ -70,10 +68,8 @@ def read_table(
     encoding: str = "utf-8-sig",
     skip_rows: int = 0,
     missing: Collection[str] = (),
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """The named columns, or all. Nothing is guessed, and only empty rows are passed over."""
-    import pandas as pd
-
     sep = "\t" if sep in ("tab", "\\t") else sep
     if len(sep) != 1 or sep in '"\r\n' or decimal not in (".", ","):
         raise InputError("--sep must be one character or 'tab', and --decimal must be '.' or ','")
