@@ -4,7 +4,7 @@ VENV ?= .venv
 JOBS ?= auto
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint notebooks bench
+.PHONY: demo test lint notebooks bench breaks floors
 
 demo: $(VENV)/.base
 	$(BIN)/ewa-pp demo
@@ -17,6 +17,17 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Applies each deliberate break of the guarantee to a copy, and shows that a test catches it.
+breaks: $(VENV)/.test
+	$(BIN)/python tests/breaks.py
+
+# The tests at the lowest versions that pyproject.toml allows. PYTHON must be 3.11.
+floors:
+	$(PYTHON) -m venv .venv-floors
+	.venv-floors/bin/python -m pip install --quiet uv
+	.venv-floors/bin/uv pip install --quiet -p .venv-floors --resolution lowest-direct -e ".[test]"
+	.venv-floors/bin/python -m pytest -q -n $(JOBS)
 
 # Runs every notebook and its assertions. ARGS=--store keeps the new outputs.
 notebooks: $(VENV)/.dev

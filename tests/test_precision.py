@@ -226,3 +226,18 @@ def test_the_focused_solver_needs_no_more_steps_for_large_counts(visitors, monke
         lower, upper = cs.focused_interval(1)
         assert lower < 0 < upper and len(calls) < 100
         assert cs.log_e_value(1, upper, focused=True) == pytest.approx(math.log(20), abs=0.02)
+
+
+@pytest.mark.parametrize("origin", [1e11, 1e12, 1e13])
+def test_columns_that_nearly_cancel_give_a_set_that_holds_the_right_one(origin):
+    """Whole numbers are stored exactly, so centring them loses nothing, and gives the right set."""
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        arm, t = rng.integers(0, 2, 2000), rng.integers(-3, 4, 2000)
+        y = rng.poisson(np.exp(3 + 0.5 * t))
+        X, model = powers(t, arm, 1), ("poisson", ep.Normal(), 0.05, "variational")
+        right = ep.ConfidenceSequence(*model).update(X, y)
+        raw = ep.ConfidenceSequence("poisson").update(powers(t + origin, arm, 1), y).snapshot
+        found = likelihood_set(raw.observed, right.snapshot.certificate(), raw.problem.budget)
+        (lower, upper), wanted = found.interval(1), right.confidence_set().interval(1)
+        assert lower <= wanted[0] + 1e-7 and wanted[1] - 1e-7 <= upper < 1
