@@ -36,6 +36,15 @@ def mixture(cs):
     return Mixture.of(cs.family, cs.rows, steering(cs), np.eye(cs.rows.d), -cs.evidence.lower)
 
 
+@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
+def test_each_part_of_the_mixture_is_convex_where_that_is_hardest(family):
+    """For one row far down an exponential tail, no less damping would do."""
+    cs = focused(family, [[1.0, 0.0]], [0])
+    G = Mixture.of(cs.family, cs.rows, np.ones(1), np.eye(2), 0.0)
+    parts = np.array([G._logs(np.array([eta, 0.0])) for eta in np.linspace(-6, 2, 17)])
+    assert (np.diff(parts, 2, axis=0) > -1e-12).all()
+
+
 @given(st.integers(0, 10**6), st.sampled_from(list(FAMILIES)), st.floats(0.01, 3))
 def test_the_mixture_is_convex(seed, name, spread):
     family, law = FAMILIES[name]

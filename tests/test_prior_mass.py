@@ -180,17 +180,14 @@ import numpy as np, pytensor, ewa_pp as ep
 from scipy import stats
 pytensor.config.floatX = "float32"
 import pymc as pm
-y = np.random.default_rng(0).normal(1, 3, 100_000).astype("float32")
+y = np.random.default_rng(0).poisson(20_000, 500)
 with pm.Model() as model:
-    pm.Normal("y", pm.Normal("m", 0, 2), 3, observed=y)
-    pm.Gamma("unused", 2, 3)
-y, n = y.astype(float), len(y)
-exact = stats.norm.logpdf(y, y.mean(), 3).sum() + np.log(2 * np.pi * 9 / n) / 2
-exact += stats.norm.logpdf(y.mean(), 0, (4 + 9 / n) ** 0.5)
-found = ep.model_evidence(model, ep.SMC(256))
-prior = ep.PyMCPrior(lambda d: pm.Normal("b", 0, 2, shape=d))
-own = ep.log_evidence(np.ones((n, 1)), y, ep.Gaussian(3), prior)
-print(*[value - exact for each in (found, own) for value in (each.estimate, each.lower)])
+    pm.Poisson("y", pm.Gamma("rate", 2, 2**-13), observed=y)
+exact = stats.poisson.logpmf(y, 2e4).sum() + stats.gamma.logpdf(2e4, 2, scale=2**13)
+exact -= stats.gamma.logpdf(2e4, 2 + y.sum(), scale=1 / (500 + 2**-13))
+prior = ep.PyMCPrior(lambda d: pm.math.log(pm.Gamma("rate", 2, 2**-13, shape=d)))
+found = ep.model_evidence(model), ep.log_evidence(np.ones((500, 1)), y, "poisson", prior)
+print(*[value - exact for each in found for value in (each.estimate, each.lower)])
 """
 
 

@@ -115,6 +115,10 @@ def model_evidence(
     Evidence
         `lower` is above the truth with probability at most 0.0005. A `ReliabilityWarning` is
         issued for each diagnostic that fails.
+
+    References
+    ----------
+    Neal (2001), Annealed importance sampling; Meng and Wong (1996), for the bridge.
     """
     settings, rng = as_method(method), np.random.default_rng(check_integer("seed", seed, 0))
     if not isinstance(model, compat.pymc().Model):

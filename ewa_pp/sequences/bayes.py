@@ -63,6 +63,10 @@ class ConfidenceSequence:
         Declares that no covariate depends on earlier outcomes. Focused intervals for Gaussian
         outcomes then take a narrower closed form; nothing else changes.
 
+    References
+    ----------
+    Clerico, Flynn, Kotłowski and Neu, arXiv 2504.16555.
+
     Examples
     --------
     >>> cs = ConfidenceSequence("binomial")
@@ -288,6 +292,10 @@ class ConfidenceSequence:
 
         All focused intervals hold together with probability 1 − δ. That is a separate promise
         from the joint set's: to intersect the two would cost 2δ.
+
+        References
+        ----------
+        With `oblivious`: Lindon, Ham, Tingley and Bojinov (2022).
         """
         return self._focused_on(j).interval()
 

@@ -67,6 +67,10 @@ class ForecasterSequence:
     delta, norm_bound
         As for `ConfidenceSequence`.
 
+    References
+    ----------
+    Clerico, Flynn, Kotłowski and Neu, arXiv 2504.16555.
+
     Examples
     --------
     >>> from ewa_pp import Normal, PlugInForecaster

@@ -194,6 +194,10 @@ def fixed_design_set(
         A known bound on |⟨θ, x_t⟩|. "closed_form" needs it unless the outcomes are Gaussian, and
         the other bounds ignore it.
     trials : array (n,), for the binomial family
+
+    References
+    ----------
+    Clerico, Flynn, Kotłowski and Neu, arXiv 2504.16555, for "closed_form".
     """
     family, delta = as_family(family), check_delta(delta)
     rows = validate(family, X, y, trials=trials)
