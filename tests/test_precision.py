@@ -12,7 +12,6 @@ from hypothesis import given, strategies as st
 
 import ewa_pp as ep
 from ewa_pp.core.budget import Basis, Certificate
-from ewa_pp.optimize import Geometry
 from ewa_pp.sets.focused_mixture import Mixture
 from ewa_pp.sets.likelihood import likelihood_set
 
@@ -106,7 +105,7 @@ def test_a_monitor_refuses_whole_and_passes_over_early_looks_that_later_rows_set
 
 def test_a_stored_monitor_with_such_columns_opens_and_draws_no_conclusion(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:  # as a release without the check would have stored it
-        patch.setattr(Geometry, "resolves", lambda *_: True)
+        patch.setattr("ewa_pp.sets.base.check_resolved", lambda *_: None)
         monitor = ep.Monitor("y ~ arm + t + I(t**2) + I(t**3)", "gaussian").update(stamped(0))
         monitor.save(tmp_path / "state.json")
     loaded = ep.Monitor.load(tmp_path / "state.json")
@@ -241,3 +240,57 @@ def test_columns_that_nearly_cancel_give_a_set_that_holds_the_right_one(origin):
         found = likelihood_set(raw.observed, right.snapshot.certificate(), raw.problem.budget)
         (lower, upper), wanted = found.interval(1), right.confidence_set().interval(1)
         assert lower <= wanted[0] + 1e-7 and wanted[1] - 1e-7 <= upper < 1
+
+
+@pytest.mark.parametrize("family", ["poisson", "gaussian"])
+@pytest.mark.parametrize("design", ["interaction", "latency", "seconds"])
+def test_a_faint_confounder_is_refused_wherever_it_hides(family, design):
+    rng = np.random.default_rng(0)
+    z, group, sent = rng.normal(size=4000), rng.integers(0, 2, 4000), rng.uniform(0, 2e15, 4000)
+    arm = z + rng.normal(size=4000) > 0
+    hidden = {
+        "interaction": [group, group * (1.7e18 + 1e4 * z)],
+        "latency": [1.7e18 + sent, 1.7e18 + sent + 2e4 + 5e3 * z],
+        "seconds": [EPOCH + 1e-5 * z],
+    }[design]
+    y = rng.poisson(np.exp(0.4 * z * (group if design == "interaction" else 1)))
+    cs = ep.ConfidenceSequence(family, focus=[1], oblivious=True)
+    with pytest.raises(ep.InputError, match="so nearly collinear"):
+        cs.update(np.column_stack([np.ones(4000), arm, *hidden]), y).focused_interval(1)
+
+
+@pytest.mark.parametrize("norm_bound", [None, 3.0])
+@pytest.mark.parametrize("length", [0.3, 1.0])
+def test_kernel_features_whose_spectrum_fades_are_not_refused(length, norm_bound):
+    for seed, n in enumerate([12, 30, 200, 1000]):
+        rng = np.random.default_rng(seed)
+        X = np.exp(-(((rng.random((n, 1)) - np.linspace(0, 1, 20)) / length) ** 2) / 2)
+        theta = rng.normal(0, 0.3, 20)
+        for law, family in ("gaussian", ep.Gaussian(1.0)), ("poisson", "poisson"):
+            cs = ep.ConfidenceSequence(
+                family, ep.Normal(scale=1.0), 0.05, "variational", norm_bound
+            )
+            assert theta in cs.update(X, oracles.outcomes(rng, law, X @ theta)).confidence_set()
+
+
+@pytest.mark.parametrize("digits", [15, 17])
+def test_a_dependence_that_is_exact_but_for_its_last_digits_is_not_refused(digits):
+    X, y, _, _ = oracles.problem("poisson", 500, 3, 0)
+    shares = np.random.default_rng(0).dirichlet(np.ones(5), 500)
+    plain = ep.ConfidenceSequence("poisson").update(X, y).confidence_set()
+    for column in shares.sum(axis=1), X[:, 2] / 3 + 0.1:
+        saved = [float(f"{value:.{digits}g}") for value in column]
+        found = ep.ConfidenceSequence("poisson").update(np.c_[X, saved], y).confidence_set()
+        assert found.estimate(1) == pytest.approx(plain.estimate(1), abs=1e-6)
+
+
+def test_a_stored_early_look_that_would_now_be_refused_is_flagged(tmp_path, monkeypatch):
+    frame = stamped(0)
+    with monkeypatch.context() as patch:
+        patch.setattr("ewa_pp.sets.base.check_resolved", lambda *_: None)
+        monitor = ep.Monitor("y ~ arm + t + I(t**2)", "gaussian").update(frame[:10])
+        monitor.update(frame[10:]).save(tmp_path / "state.json")
+    loaded = ep.Monitor.load(tmp_path / "state.json")
+    assert loaded.contrast("arm").upper == pytest.approx(loaded.summary().upper["arm"])
+    with pytest.warns(ep.MonitorWarning, match="cannot be trusted"):
+        loaded.update(stamped(1))

@@ -6,7 +6,7 @@ import sys
 
 import numpy as np
 import pytest
-from scipy import integrate
+from scipy import integrate, stats
 
 import ewa_pp as ep
 from ewa_pp.core import compat
@@ -160,11 +160,12 @@ def test_trust_follows_the_parts_and_the_transform():
             pm.Dirichlet("shares", np.ones(3)),
             pm.ZeroSumNormal("effects", shape=3),
             pm.NormalMixture("peaks", [0.5, 0.5], [0, 3]),
-            pm.Truncated("cut", pm.Gamma.dist(2, 1), 1, 3),
-            pm.CustomDist("made", 0.0, dist=lambda m, size: pm.Normal.dist(m, size=size).exp()),
         ]
         doubted = [
             suspect,
+            pm.Truncated("cut", pm.Wald.dist(1, 2), 0.5, 2),
+            pm.CustomDist("made", dist=lambda size: pm.Normal.dist(size=size).arctan()),
+            pm.NormalMixture("broadcast", np.ones(1), [0, 1.0], 1),
             pm.Normal("squeezed", shape=3, transform=transforms.simplex),
             pm.Dirichlet("loose", np.ones(3), default_transform=None),
             pm.GaussianRandomWalk("walk", init_dist=heavy(1.0, ()), steps=3),
@@ -186,6 +187,11 @@ with pm.Model() as model:
 exact = stats.poisson.logpmf(y, 2e4).sum() + stats.gamma.logpdf(2e4, 2, scale=2**13)
 exact -= stats.gamma.logpdf(2e4, 2 + y.sum(), scale=1 / (500 + 2**-13))
 prior = ep.PyMCPrior(lambda d: pm.math.log(pm.Gamma("rate", 2, 2**-13, shape=d)))
+with pm.Model() as mixed:
+    shares = pm.Dirichlet("shares", np.ones(2))
+    pm.NormalMixture("y", shares, [0, 0], 1, observed=[0.0])
+    pm.Categorical("k", logit_p=0 * pm.ZeroSumNormal("z", shape=3), observed=[1])
+assert abs(ep.model_evidence(mixed).estimate - np.log(stats.norm.pdf(0) / 3)) < 0.03
 found = ep.model_evidence(model), ep.log_evidence(np.ones((500, 1)), y, "poisson", prior)
 print(*[value - exact for each in found for value in (each.estimate, each.lower)])
 """
@@ -197,3 +203,12 @@ def test_float32_settings_do_not_reach_the_evidence():
     estimate, lower, own_estimate, own_lower = map(float, shown.stdout.split())
     assert max(abs(estimate), abs(own_estimate)) < 0.03
     assert -0.2 < min(lower, own_lower) <= max(lower, own_lower) <= 0
+
+
+def test_a_literal_that_pymc_stores_in_float32_does_not_reach_the_evidence():
+    y = np.random.default_rng(0).gamma(1000, 1e-3, 5000)
+    with pm.Model() as model:
+        pm.Gamma("y", alpha=1000.0, beta=pm.Exponential("rate", 2**-10), observed=y)
+    exact = stats.gamma.logpdf(y, 1000, scale=1e-3).sum() + stats.expon.logpdf(1e3, scale=2**10)
+    exact -= stats.gamma.logpdf(1e3, 1 + 1000 * len(y), scale=1 / (y.sum() + 2**-10))
+    assert exact - 0.2 < ep.model_evidence(model, ep.SMC(256)).lower <= exact

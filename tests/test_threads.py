@@ -1,6 +1,8 @@
 """Users' threads and processes change no number and lose no row."""
 
 import copy
+import multiprocessing
+import os
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -102,3 +104,22 @@ def test_a_monitor_goes_to_a_worker_process_and_comes_back():
     (back,) = Parallel(2)([delayed(monitor.update)(second)])
     assert monitor.n == 200
     pd.testing.assert_frame_equal(back.history(), monitor.update(second).history())
+
+
+@pytest.mark.filterwarnings("ignore:This process")
+def test_a_forked_child_does_not_inherit_a_held_lock():
+    held = threading.Event()
+
+    def hold():
+        with threads.PROCESS_STATE:
+            held.set()
+            threading.Event().wait(0.3)
+
+    threading.Thread(target=hold).start()
+    held.wait()
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: os._exit(not threads.PROCESS_STATE.acquire(blocking=False))
+    )
+    child.start()
+    child.join()
+    assert child.exitcode == 0

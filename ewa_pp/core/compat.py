@@ -34,9 +34,9 @@ def arviz() -> Any:
 
 
 @contextmanager
-def building() -> Iterator[None]:
-    """Within the block, one thread makes graphs, in float64 whatever floatX says."""
-    with PROCESS_STATE, import_module("pytensor").config.change_flags(floatX="float64"):
+def building(precision: str = "float64") -> Iterator[None]:
+    """Within the block, one thread makes graphs, in `precision` whatever floatX says."""
+    with PROCESS_STATE, import_module("pytensor").config.change_flags(floatX=precision):
         yield
 
 

@@ -21,6 +21,12 @@ APPENDING = Lock()  # to storage that the copies of a stream share
 _limited = Lock()
 _locks: WeakKeyDictionary[object, RLock] = WeakKeyDictionary()
 
+if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that another thread holds
+    os.register_at_fork(after_in_child=_locks.clear)
+    for _lock in APPENDING, PROCESS_STATE:
+        _free = _lock.release
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_free, after_in_child=_free)
+
 
 @cache
 def _blas() -> Any:

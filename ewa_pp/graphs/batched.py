@@ -22,6 +22,20 @@ MAX_LATENTS = 1000
 _TILE = 65536  # observations × particles in one call
 
 
+def _densities(model: Any, vector: Any) -> list[Any]:
+    """The log prior, `vector` or else the log likelihood, the values, and the latents at them."""
+    latents, terms = model.free_RVs, model.observed_RVs + model.potentials
+    values, prior = [model.rvs_to_values[v] for v in latents], model.logp(latents, jacobian=True)
+    for variable, value in zip(latents, values, strict=True):
+        if "CircularTransform" in steps(model.rvs_to_transforms.get(variable)):  # one turn only
+            prior += pt.switch(pt.any(pt.abs(value) > np.pi), -np.inf, 0.0)
+    if vector is not None:
+        other = model.replace_rvs_by_values([vector])[0]
+    else:
+        other = model.logp(vars=terms) if terms else pt.zeros(())
+    return [prior, other, *values, *model.replace_rvs_by_values(latents)]
+
+
 class BatchedModel:
     """The log density of a model, its prior draws, and the map between them.
 
@@ -77,18 +91,12 @@ class BatchedModel:
                 f"the model has {self.size:,} latent values; the limit is {MAX_LATENTS:,}"
             )
 
-        prior = model.logp(vars=latents, jacobian=True)
-        for value, transform in zip(values, transforms, strict=True):
-            if "CircularTransform" in steps(transform):  # count one turn of the circle only
-                prior += pt.switch(pt.any(pt.abs(value) > np.pi), -np.inf, 0.0)
-        if vector is not None:
-            other = model.replace_rvs_by_values([vector])[0]
-        else:
-            terms = model.observed_RVs + model.potentials
-            other = model.logp(vars=terms) if terms else pt.zeros(())
-        graphs = [prior, other, *values, *model.replace_rvs_by_values(latents)]
-        narrow = any(value.dtype != "float64" for value in values)
-        prior, other, *rest = in_float64(graphs) if narrow else graphs
+        try:
+            graphs = _densities(model, vector)
+        except TypeError:  # some transforms work only in the precision in which the model was made
+            with compat.building(values[0].dtype):
+                graphs = _densities(model, vector)
+        prior, other, *rest = in_float64(graphs)
         self._values, self._backward = rest[: len(values)], rest[len(values) :]
         other = guarded(other, self.observations) if vector is None else other
         self._graphs = [guarded(prior, self.size), other]

@@ -9,10 +9,9 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import SharedVariable
+from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Constant, clone_replace, rewrite_graph, vectorize_graph
 from pytensor.graph.traversal import ancestors, graph_inputs, toposort
-
-from ewa_pp.core import AssumptionError
 
 
 def shared_inputs(graphs: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -59,33 +58,43 @@ def batched(graphs: Sequence[Any], parts: Sequence[Any], shapes: Sequence[Any], 
     return vectorize_graph(graphs, columns)
 
 
-def in_float64(graphs: Sequence[Any]) -> list[Any]:
-    """Detached copies that work in float64 throughout. In float32, a long sum drifts by nats."""
-    graphs, wide = detached(graphs), {}
+def is_narrow(part: Any) -> bool:
+    """Whether a variable, or an operation, has fewer than 64 bits of floating point."""
+    return getattr(part, "dtype", None) in ("float16", "float32")
 
-    def is_narrow(part: Any) -> bool:
-        return getattr(part, "dtype", None) in ("float16", "float32")
 
-    for leaf in (v for v in ancestors(graphs) if v.owner is None and is_narrow(v)):
+def _rebuilt(node: Any, inputs: list[Any]) -> list[Any]:
+    op = copy.copy(node.op) if is_narrow(node.op) else node.op
+    if is_narrow(op):
+        op.dtype = "float64"
+    if isinstance(op, OpFromGraph):
+        return _widened(op.inner_outputs, dict(zip(op.inner_inputs, inputs, strict=False)))
+    if not is_narrow((outputs := op.make_node(*inputs).outputs)[0]):
+        return outputs
+    # What is left is a cast, or a function of small whole numbers.
+    inputs = [part if part.dtype == "bool" else part.astype("float64") for part in inputs]
+    cast = type(op.scalar_op).__name__ == "Cast"
+    return [inputs[0].astype("float64")] if cast else op.make_node(*inputs).outputs
+
+
+def _widened(graphs: Sequence[Any], wide: dict[Any, Any]) -> list[Any]:
+    for leaf in (v for v in ancestors(graphs) if not v.owner and is_narrow(v) and v not in wide):
         blank = leaf.astype("float64").type()
         wide[leaf] = pt.constant(leaf.data.astype(float)) if isinstance(leaf, Constant) else blank
     for node in toposort(graphs):
-        op, inputs = node.op, [wide.get(part, part) for part in node.inputs]
-        if is_narrow(op):
-            op = copy.copy(op)
-            op.dtype = "float64"
+        inputs = [wide.get(part, part) for part in node.inputs]
         try:
-            outputs = op.make_node(*inputs).outputs
-            if is_narrow(outputs[0]):  # a cast, or a function of small whole numbers
-                inputs = [
-                    part if part.dtype == "bool" else part.astype("float64") for part in inputs
-                ]
-                cast = type(op.scalar_op).__name__ == "Cast"
-                outputs = [inputs[0].astype("float64")] if cast else op.make_node(*inputs).outputs
-        except (TypeError, AttributeError):
-            raise AssumptionError(
-                f"the model's {op} works in float32, whose rounding could raise the evidence: "
-                'build the model with pytensor.config.floatX = "float64"'
-            ) from None
+            outputs = _rebuilt(node, inputs)
+        except (TypeError, AttributeError, ValueError):  # a loop keeps the types that it was given
+            pairs = zip(node.inputs, inputs, strict=True)
+            inputs = [new.astype(old.dtype) if is_narrow(old) else new for old, new in pairs]
+            outputs = node.op.make_node(*inputs).outputs
         wide.update(zip(node.outputs, outputs, strict=True))
     return [wide.get(graph, graph) for graph in graphs]
+
+
+def in_float64(graphs: Sequence[Any]) -> list[Any]:
+    """The graphs in float64 throughout. One float32 constant can shift a long sum by nats."""
+    return (
+        _widened(detached(graphs), {}) if any(map(is_narrow, ancestors(graphs))) else list(graphs)
+    )

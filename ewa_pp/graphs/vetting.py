@@ -9,7 +9,7 @@ _NORMALISED = """
     AsymmetricLaplace AutoRegressive Beta Cauchy EulerMaruyama ExGaussian Exponential GARCH11 Gamma
     Gumbel HalfCauchy HalfNormal HalfStudentT InvGamma KroneckerNormal Kumaraswamy Laplace LogNormal
     Logistic MatrixNormal Mixture Moyal MvNormal MvStudentT Normal Pareto RandomWalk Rice SkewNormal
-    SkewStudentT StudentT Triangular Truncated TruncatedNormal Uniform VonMises Wald WeibullBeta
+    SkewStudentT StudentT Triangular TruncatedNormal Uniform VonMises Wald WeibullBeta
 """
 # Transforms that keep the mass of any density, or cut some away.
 _ELEMENTWISE = "NoneType LogTransform LogOddsTransform LogExpM1 Interval CircularTransform Ordered"
@@ -48,10 +48,10 @@ def _distributions(graphs: list[Any], parents: list[Any]) -> set[str]:
     found = set()
     for variable in set(ancestors(graphs, parents)).difference(parents):
         op: Any = getattr(variable.owner, "op", None)
-        if type(op).__name__.startswith("Custom") and not has_own_logp(op):
-            found |= _distributions(op.inner_outputs, [])
-        elif isinstance(op, MeasurableOp):
-            found |= {_stock_name(op), _stock_name(getattr(op, "base_rv_op", op))}
+        if isinstance(op, MeasurableOp):
+            found.add(name := _stock_name(op))
+            if name == "Mixture" and variable.owner.inputs[1].broadcastable[-1]:
+                found.add("one weight for every component")
     return found
 
 

@@ -175,9 +175,11 @@ def _table_notices(record: Record) -> Iterator[Notice]:
 
 def notices(record: Record) -> list[Notice]:
     """Every check that fails at the last look, the serious ones first."""
+    (early, diverged), sequence, found = record.doubts, record.sequence, []
+    if cause := record.refusal or early:
+        text = f"Some stored intervals cannot be trusted, because for their rows {cause}."
+        found.append(Notice("precision", text, serious=True))
     if record.refusal:
-        text = f"The stored intervals cannot be trusted, and {record.refusal}."
-        return [Notice("precision", text, serious=True)]
-    sequence = record.sequence
-    found = [*_overdispersion(sequence), *_contradictions(record), *_table_notices(record)]
-    return [*found, *_distant_prior(sequence), *[_DIVERGED] * record.diverged]
+        return found
+    found += [*_overdispersion(sequence), *_contradictions(record), *_table_notices(record)]
+    return [*found, *_distant_prior(sequence), *[_DIVERGED] * diverged]

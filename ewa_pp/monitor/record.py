@@ -22,6 +22,14 @@ def _stored(position: int) -> str:
     return f"row {position + 1} of the rows already taken"
 
 
+def _refusal(sequence: ConfidenceSequence) -> str:
+    try:
+        sequence.radii()
+    except PrecisionError as error:
+        return str(error)
+    return ""
+
+
 def _fed(
     sequence: ConfidenceSequence, seen: Observations, X: Array, start: int, stop: int
 ) -> ConfidenceSequence:
@@ -91,30 +99,28 @@ class Record:
     @cached_property
     def refusal(self) -> str:
         """Why there is no set at the last look. Only rows from an older state file can cause it."""
-        try:
-            self.sequence.confidence_set().radius  # noqa: B018
-        except PrecisionError as error:
-            return str(error)
-        return ""
+        return _refusal(self.sequence)
 
     @property
     def has_set(self) -> bool:
         return bool(self.sequence.n) and not self.refusal
 
     @cached_property
-    def diverged(self) -> bool:
-        """Whether replayed particles differ from those of the last look, through rounding."""
+    def doubts(self) -> tuple[str, bool]:
+        """Of loaded looks: why the first would now be refused, and whether particles diverge."""
+        early = _refusal(next(self.replay(), self.sequence))
         if not self.has_set or self.sequence.snapshot.state is None or not self.looks[-1].radius:
-            return False
-        return abs(self.sequence.confidence_set().radius - self.looks[-1].radius["exact"]) > 1e-4
+            return early, False
+        return early, abs(self.sequence.radii()["exact"] - self.looks[-1].radius["exact"]) > 1e-4
 
     def along(self, direction: Array) -> list[Reading]:
-        """The joint set's reading of a contrast (d,) at each look that has results."""
+        """The joint set's reading of a contrast (d,) at each look that has a set."""
         if (key := direction.tobytes()) not in self._contrasts:
             readings = []
-            for sequence in self.replay():
-                readings.append(read_contrast(sequence.confidence_set(), direction, sequence.delta))
-                progress.report("looks", len(readings), len(self.looks))
+            for done, cs in enumerate(self.replay(), start=1):
+                with suppress(PrecisionError):
+                    readings.append(read_contrast(cs.confidence_set(), direction, cs.delta))
+                progress.report("looks", done, len(self.looks))
             self._contrasts[key] = readings
         return self._contrasts[key]
 
@@ -152,5 +158,5 @@ class Record:
                     looks[-1] = take_look(sequence, stop)
         progress.report("looks", len(stops), len(stops))
         record = replace(self, design=design, table=table, looks=tuple(looks))
-        vars(record).update(sequence=sequence, observations=seen, diverged=self.diverged)
+        vars(record).update(sequence=sequence, observations=seen, doubts=self.doubts)
         return record

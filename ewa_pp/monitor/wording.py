@@ -80,7 +80,11 @@ def conclusion(record: Record, rows: Mapping[str, Effect], in_doubt: bool) -> st
         return f"Nothing can be concluded yet, after {counted(record.n, 'row')}."
     after = f"After {counted(record.n, 'row')}, "
     if in_doubt:
-        cause = "rounding hides part of" if record.refusal else "the data contradict"
+        cause = (
+            "rounding hides part of"
+            if record.refusal or record.doubts[0]
+            else "the data contradict"
+        )
         return f"{after}no conclusion is safe: {cause} the model (see the warnings)."
     if record.focus:
         return after + " Also, ".join(_about(record, j, rows[j]) for j in record.focus)

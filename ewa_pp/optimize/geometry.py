@@ -5,12 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core import Array, triangle
+from ewa_pp.core import Array
 from ewa_pp.likelihood import Likelihood
 from ewa_pp.optimize.newton import Minimum, minimise
 
 _RANK = 2e-14  # singular values below this share of the largest are rounding
-_GAP = 1e-10  # a drop between singular values that only an exact dependence explains
 _SHARE = 1e-3  # of a direction, from which a column counts as part of it
 _SPREAD = 10.0  # about how far a set reaches in u
 _ANGLE = 1e-8  # directions closer than this to a subspace or a cone lie in it
@@ -86,23 +85,11 @@ class Geometry:
         """The positions of the columns that are closest to collinear."""
         return np.flatnonzero(np.linalg.norm(self._weakest, axis=0) > _SHARE)
 
-    def resolves(self, X: Array) -> bool:
-        """Whether the dropped directions are truly flat in the rows X (n, d), not merely faint.
-
-        A large common part, as in a timestamp, hides what a column does. Differences from the
-        first row lose it exactly, and their null space is that of X, or one dimension larger.
-        """
-        if not len(self._null) or not len(X):
-            return True
+    def dropped(self) -> tuple[np.ndarray, Array]:
+        """Which columns (d,) the dropped directions involve, and those directions, (d, k)."""
         blur = np.minimum(np.linalg.norm(self._blur, axis=0), _SHARE)
         involved = np.linalg.norm(self._null, axis=0) > blur
-        R = triangle(X[:, involved] - X[0, involved])
-        units = np.where(R.any(axis=0), np.linalg.norm(R, axis=0), 1.0)
-        _, singular, axes = np.linalg.svd(R / units)
-        flat = axes[np.maximum.accumulate(singular <= _GAP * np.append(1.0, singular[:-1]))]
-        terms = np.where(np.abs(flat) > _GAP, flat, 0.0) * X[0, involved] / units
-        level = (np.abs(terms.sum(axis=1)) > _GAP * np.abs(terms).sum(axis=1)).any()
-        return len(flat) - level >= len(self._null) or len(np.unique(X, axis=0)) <= self.rank
+        return involved, (self._null * involved / self._units).T
 
     @cached_property
     def separation(self) -> Cone | None:

@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa_pp import progress
-from ewa_pp.core import Array, InputError, PrecisionError, as_floats, serial_blas
+from ewa_pp.core import Array, InputError, as_floats, serial_blas
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.likelihood import Likelihood
 from ewa_pp.optimize import Geometry, Region
+from ewa_pp.sets.resolution import check_resolved, too_close
 
 Contrast = int | str | ArrayLike
 
@@ -61,15 +62,6 @@ def default_names(d: int) -> tuple[str, ...]:
     return tuple(f"x{j}" for j in range(d))
 
 
-def too_close(geometry: Geometry, names: Sequence[str]) -> str:
-    """The columns that rounding blurs, and what to do about them."""
-    return (
-        f"the columns {', '.join(names[j] for j in geometry.weakest)} are so nearly collinear that "
-        "rounding hides what tells them apart. Centre and rescale them by fixed numbers, before "
-        "any power or product is taken: for a timestamp, subtract the start and count in days"
-    )
-
-
 @dataclass(frozen=True, eq=False)
 class Observed:
     """What every set is made from, besides a certificate and a budget: rows, and their loss."""
@@ -82,10 +74,8 @@ class Observed:
     geometry: Geometry = field(init=False)
 
     def __post_init__(self) -> None:
-        """Refuse rows where dropping a direction would leave the other coefficients unadjusted."""
-        object.__setattr__(self, "geometry", found := Geometry(self.loss))
-        if found.rank < self.loss.size and not found.resolves(self.rows.X[self.rows.trials > 0]):
-            raise PrecisionError(f"no set can be computed: {too_close(found, self.names)}")
+        object.__setattr__(self, "geometry", Geometry(self.loss))
+        check_resolved(self.geometry, self.family, self.rows, self.names, self.norm_bound)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -17,8 +17,9 @@ from ewa_pp.graphs import check_family, kernel_of
 from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, Region, minimise, variational
 from ewa_pp.regret.bounds import fixed_design_radius
-from ewa_pp.sets.base import ConfidenceSet, Observed, default_names
+from ewa_pp.sets.base import ConfidenceSet, default_names
 from ewa_pp.sets.membership import MembershipSet
+from ewa_pp.sets.resolution import check_resolved
 from ewa_pp.sets.shtarkov import log_shtarkov_sum
 
 
@@ -40,8 +41,7 @@ def _convex(geometry: Geometry, threshold: float, guarantee: str) -> ConfidenceS
 def _design_basis(family: Family, rows: Rows) -> Array:
     """Coordinates (d, rank) in which Λ_n is the identity. No outcome is read."""
     zeros = np.zeros(rows.n)
-    blind = GLM(kernel_of(family.psi), rows.X, zeros, rows.trials, zeros, zeros)
-    geometry = Observed(family, rows, blind, default_names(rows.d)).geometry
+    geometry = Geometry(GLM(kernel_of(family.psi), rows.X, zeros, rows.trials, zeros, zeros))
     return geometry.basis[:, : geometry.rank]
 
 
@@ -207,6 +207,7 @@ def fixed_design_set(
     if family.free_scale:
         raise AssumptionError("a fixed-design set needs a known variance: use Gaussian(sigma=...)")
     limit = None if max_predictor is None else check_positive("max_predictor", max_predictor)
+    check_resolved(Geometry(GLM.compact(family, rows)), family, rows, default_names(rows.d), None)
     if bound == "closed_form":
         return _closed_form(family, rows, delta, limit)
     return (_exact if bound == "exact" else _nml)(family, rows, delta)

@@ -10,7 +10,8 @@ from ewa_pp.core import LOG_2PI, Array, Basis, Certificate, ErrorBudget, as_floa
 from ewa_pp.families import Family
 from ewa_pp.likelihood import GLM
 from ewa_pp.optimize import Geometry, Region
-from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, as_vectors, too_close
+from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, as_vectors
+from ewa_pp.sets.resolution import too_close
 
 
 def assumptions(family: Family, norm_bound: float | None = None) -> str:
