@@ -243,7 +243,7 @@ def test_columns_that_nearly_cancel_give_a_set_that_holds_the_right_one(origin):
 
 
 @pytest.mark.parametrize("family", ["poisson", "gaussian"])
-@pytest.mark.parametrize("design", ["interaction", "latency", "seconds"])
+@pytest.mark.parametrize("design", ["interaction", "latency", "seconds", "dummies"])
 def test_a_faint_confounder_is_refused_wherever_it_hides(family, design):
     rng = np.random.default_rng(0)
     z, group, sent = rng.normal(size=4000), rng.integers(0, 2, 4000), rng.uniform(0, 2e15, 4000)
@@ -251,6 +251,7 @@ def test_a_faint_confounder_is_refused_wherever_it_hides(family, design):
     hidden = {
         "interaction": [group, group * (1.7e18 + 1e4 * z)],
         "latency": [1.7e18 + sent, 1.7e18 + sent + 2e4 + 5e3 * z],
+        "dummies": [~arm, 1.7e18 + sent, 1.7e18 + sent + 2e4 + 1e3 * z],
         "seconds": [EPOCH + 1e-5 * z],
     }[design]
     y = rng.poisson(np.exp(0.4 * z * (group if design == "interaction" else 1)))
@@ -284,13 +285,34 @@ def test_a_dependence_that_is_exact_but_for_its_last_digits_is_not_refused(digit
         assert found.estimate(1) == pytest.approx(plain.estimate(1), abs=1e-6)
 
 
-def test_a_stored_early_look_that_would_now_be_refused_is_flagged(tmp_path, monkeypatch):
+@pytest.mark.parametrize("first", [2, 10])
+def test_a_stored_early_look_that_would_now_be_refused_is_flagged(first, tmp_path, monkeypatch):
     frame = stamped(0)
     with monkeypatch.context() as patch:
         patch.setattr("ewa_pp.sets.base.check_resolved", lambda *_: None)
-        monitor = ep.Monitor("y ~ arm + t + I(t**2)", "gaussian").update(frame[:10])
-        monitor.update(frame[10:]).save(tmp_path / "state.json")
+        monitor = ep.Monitor("y ~ arm + t + I(t**2)", "gaussian").update(frame[:first])
+        monitor.update(frame[first:10]).update(frame[10:]).save(tmp_path / "state.json")
     loaded = ep.Monitor.load(tmp_path / "state.json")
     assert loaded.contrast("arm").upper == pytest.approx(loaded.summary().upper["arm"])
     with pytest.warns(ep.MonitorWarning, match="cannot be trusted"):
         loaded.update(stamped(1))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exact_dependences_on_dates_and_columns_saved_with_15_digits_are_not_refused(seed):
+    rng = np.random.default_rng(seed)
+    arm, months, y = rng.integers(0, 2, 1000), rng.integers(12, 24, 1000), rng.poisson(1, 1000)
+    sites, day = np.eye(3)[rng.integers(0, 3, 1000)], rng.integers(0, 28, (1000, 1))
+    years = [float(f"{value:.15g}") for value in months / 12]
+    for raw, plain in (
+        ([sites, sites * (day + 20240301), day + 20240301], [sites, sites * day]),
+        ([months, years, months >= 18], [months, months >= 18]),
+    ):
+        found, wanted = (
+            ep.ConfidenceSequence("poisson")
+            .update(np.column_stack([np.ones(1000), arm, *columns]), y)
+            .confidence_set()
+            .estimate(1)
+            for columns in (raw, plain)
+        )
+        assert found == pytest.approx(wanted, abs=1e-5)

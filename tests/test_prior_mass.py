@@ -157,6 +157,7 @@ def test_trust_follows_the_parts_and_the_transform():
         suspect = heavy(1.0, (), "suspect")
         trusted = [
             pm.Normal("child", suspect),
+            pm.MvNormal("pair", np.zeros(2), np.eye(2)),
             pm.Dirichlet("shares", np.ones(3)),
             pm.ZeroSumNormal("effects", shape=3),
             pm.NormalMixture("peaks", [0.5, 0.5], [0, 3]),
@@ -166,6 +167,8 @@ def test_trust_follows_the_parts_and_the_transform():
             pm.Truncated("cut", pm.Wald.dist(1, 2), 0.5, 2),
             pm.CustomDist("made", dist=lambda size: pm.Normal.dist(size=size).arctan()),
             pm.NormalMixture("broadcast", np.ones(1), [0, 1.0], 1),
+            pm.NormalMixture("late", pm.Data("w", np.ones(1)), [0, 1.0], 1),
+            pm.MvNormal("stretched", np.zeros(2), [[100.0]]),
             pm.Normal("squeezed", shape=3, transform=transforms.simplex),
             pm.Dirichlet("loose", np.ones(3), default_transform=None),
             pm.GaussianRandomWalk("walk", init_dist=heavy(1.0, ()), steps=3),

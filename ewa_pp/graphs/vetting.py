@@ -11,6 +11,7 @@ _NORMALISED = """
     Logistic MatrixNormal Mixture Moyal MvNormal MvStudentT Normal Pareto RandomWalk Rice SkewNormal
     SkewStudentT StudentT Triangular TruncatedNormal Uniform VonMises Wald WeibullBeta
 """
+_MATRIX_VALUED = ("MvNormal", "MvStudentT", "MatrixNormal", "KroneckerNormal")  # in a parameter
 # Transforms that keep the mass of any density, or cut some away.
 _ELEMENTWISE = "NoneType LogTransform LogOddsTransform LogExpM1 Interval CircularTransform Ordered"
 # Distributions on a surface, with the one transform under which each is normalised.
@@ -40,6 +41,13 @@ def has_own_logp(op: Any) -> bool:
     return type(op).__name__.startswith("Custom") and type(op) in _logprob.registry
 
 
+def _single(parameter: Any, axes: int) -> bool:
+    """Whether the last `axes` have length 1. PyMC broadcasts those, and does not renormalise."""
+    if getattr(parameter, "ndim", 0) < axes:
+        return False
+    return bool((parameter.shape[-axes:].eval(mode="FAST_COMPILE") == 1).all())
+
+
 def _distributions(graphs: list[Any], parents: list[Any]) -> set[str]:
     """The names of the distributions in some graphs, short of the variables `parents`."""
     from pymc.logprob.abstract import MeasurableOp
@@ -50,8 +58,10 @@ def _distributions(graphs: list[Any], parents: list[Any]) -> set[str]:
         op: Any = getattr(variable.owner, "op", None)
         if isinstance(op, MeasurableOp):
             found.add(name := _stock_name(op))
-            if name == "Mixture" and variable.owner.inputs[1].broadcastable[-1]:
+            if name == "Mixture" and _single(variable.owner.inputs[1], 1):
                 found.add("one weight for every component")
+            if name in _MATRIX_VALUED and any(_single(part, 2) for part in variable.owner.inputs):
+                found.add("one variance for every coordinate")
     return found
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
@@ -107,8 +108,18 @@ class Record:
 
     @cached_property
     def doubts(self) -> tuple[str, bool]:
-        """Of loaded looks: why the first would now be refused, and whether particles diverge."""
-        early = _refusal(next(self.replay(), self.sequence))
+        """Of loaded looks: why an early one would now be refused, and whether particles diverge.
+
+        The first and the last look of each doubling in n are checked, which bounds the cost.
+        """
+        sizes, early = [look.n for look in self.looks if look.joint], ""
+        doublings = [[*group] for _, group in groupby(sizes, int.bit_length)]
+        try:
+            for n in {group[end] for group in doublings for end in (0, -1)}:
+                self.sequence.snapshot.check_head(n)
+        except PrecisionError as error:
+            early = str(error)
+        early = early or _refusal(next(self.replay(), self.sequence))
         if not self.has_set or self.sequence.snapshot.state is None or not self.looks[-1].radius:
             return early, False
         return early, abs(self.sequence.radii()["exact"] - self.looks[-1].radius["exact"]) > 1e-4

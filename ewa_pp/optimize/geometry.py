@@ -69,9 +69,11 @@ class Geometry:
     @cached_property
     def minimum(self) -> Minimum:
         """The MLE in u; under separation, a point whose loss is within rounding of the infimum."""
-        # A quadratic takes exact steps: with unknown variance it has no unit for a tolerance.
-        stop = (0.0, 3) if self.loss.roughness == 0 else (1e-14, 300)
-        return minimise(self.whitened, np.zeros(self.loss.size), *stop)
+        origin = np.zeros(self.loss.size)
+        if self.loss.roughness:
+            return minimise(self.whitened, origin, 1e-14)
+        # A quadratic's tolerance is relative: with unknown variance it has no unit.
+        return minimise(self.whitened, origin, 1e-26 * self.whitened.value(origin), steps=3)
 
     @cached_property
     def slack(self) -> float:

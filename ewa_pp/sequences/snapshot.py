@@ -49,6 +49,11 @@ class Snapshot:
             yield earlier
             progress.report("replaying", done, len(sizes))
 
+    def check_head(self, n: int) -> None:
+        """Raise the `PrecisionError`, if any, that the columns of the first n rows cause."""
+        head = self.problem.head(n)
+        Observed(head.family, head.rows, head.loss, self.names, self.norm_bound)
+
     @cached_property
     def posterior(self) -> Posterior:
         return posterior_of(self.problem)

@@ -4,12 +4,13 @@ Leaving out a faint one leaves the other coefficients unadjusted for it, and so 
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy.linalg import orth
 from scipy.special import chdtri
 
-from ewa_pp.core import Array, PrecisionError, triangle
+from ewa_pp.core import Array, PrecisionError, tiles, triangle
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.likelihood import GLM
@@ -17,7 +18,7 @@ from ewa_pp.optimize import Geometry
 
 _GAP = 1e-10  # a drop between singular values that only an exact dependence explains
 _FAR = 1e3  # a column's size over its spread, from which its origin is to blame
-_STORAGE = 5e-16  # what rounding the cells leaves of an exact dependence
+_PRIME, _MOST_EXACT = 1_048_573, 300  # a tile's sums of products stay exact; columns
 _CHANCE = 1e-5
 
 
@@ -29,6 +30,33 @@ def too_close(geometry: Geometry, names: Sequence[str]) -> str:
         "any power or product is taken: for a timestamp, subtract the start and count in days. Of "
         "two that nearly agree, give one and their difference"
     )
+
+
+def _redundant(X: Array) -> list[int]:
+    """The columns of X (n, m) that are exact combinations of earlier ones.
+
+    Floats are rational numbers, so elimination modulo a prime finds them without rounding.
+    """
+    found, products = [], np.zeros((X.shape[1],) * 2, dtype=np.int64)
+    for rows in tiles(len(X)):
+        mantissa, exponent = np.frexp(X[rows])
+        low, high = int(exponent.min()), int(exponent.max())
+        powers = np.array([pow(2, e, _PRIME) for e in range(low, high + 1)])
+        whole = np.ldexp(mantissa, 53).astype(np.int64) % _PRIME * powers[exponent - low] % _PRIME
+        products = (products + (1.0 * whole.T @ whole).astype(np.int64)) % _PRIME
+    for j in range(len(products)):
+        if not (pivot := products[products[:, j].argmax()])[j]:
+            found.append(j)
+            continue
+        products = (products * pivot[j] - np.outer(products[:, j], pivot)) % _PRIME
+    return found
+
+
+def _storage(column: Array) -> float:
+    """The relative error of a column's cells: whole numbers, saved with 15 digits, or computed."""
+    if (column == column.round()).all():
+        return 1.2e-16
+    return 5e-15 if all(float(f"{cell:.15g}") == cell for cell in column[:200]) else 5e-16
 
 
 def _lost_to_an_origin(X: Array, dropped: int) -> bool:
@@ -56,9 +84,10 @@ def _matters(loss: GLM, geometry: Geometry) -> bool:
     X, null = loss.X[:, involved], null[involved]
     lengths = np.linalg.norm(X, axis=0) + 1e-300
     kept = np.linalg.svd(X / lengths, full_matrices=False)[0][:, : len(null) - null.shape[1]]
-    moved = (X.astype(np.longdouble) @ null).astype(float) / (lengths @ np.abs(null) + 1e-300)
+    rounding = (lengths * [_storage(column) for column in X.T]) @ np.abs(null) + 1e-300
+    moved = (X.astype(np.longdouble) @ null).astype(float) / rounding
     faint, sizes, _ = np.linalg.svd(moved - kept @ (kept.T @ moved), full_matrices=False)
-    if not (faint := faint[:, sizes > _STORAGE]).size:
+    if not (faint := faint[:, sizes > 1]).size:
         return False
     fit = geometry.moving_basis @ geometry.minimum.point
     _, slope, curvature = loss.kernel.derivatives(loss.predictor(fit))
@@ -79,6 +108,14 @@ def check_resolved(
     if norm_bound and geometry.loss.cancellation(np.zeros(d), np.full(d, d * norm_bound)) < 1e-7:
         return  # no θ within the bound can make anything of them
     loss = GLM.of(family, Rows.of(rows.X[used], rows.y[used], rows.offset[used], rows.trials[used]))
-    lost = _lost_to_an_origin(loss.X[:, geometry.dropped()[0]], d - geometry.rank)
-    if (lost or _matters(loss, geometry)) and len(np.unique(loss.X, axis=0)) > geometry.rank:
-        raise PrecisionError(f"no set can be computed: {too_close(geometry, names)}")
+    involved = np.flatnonzero(geometry.dropped()[0])
+    exact = involved[_redundant(loss.X[:, involved]) if 0 < len(involved) <= _MOST_EXACT else []]
+    if len(exact) >= d - geometry.rank:
+        return
+    loss = replace(loss, X=np.delete(loss.X, exact, axis=1))
+    rest = Geometry(loss) if len(exact) else geometry
+    dropped = loss.size - rest.rank
+    lost = not dropped or _lost_to_an_origin(loss.X[:, rest.dropped()[0]], dropped)
+    if (lost or _matters(loss, rest)) and len(np.unique(loss.X, axis=0)) > geometry.rank:
+        left = [name for j, name in enumerate(names) if j not in exact]
+        raise PrecisionError(f"no set can be computed: {too_close(rest, left)}")
