@@ -1,6 +1,14 @@
 """Errors, linear algebra, threads, the error budget, and the two stacks' differences."""
 
-from ewa_pp.core.budget import MONTE_CARLO_SHARE, Basis, Certificate, ErrorBudget
+from ewa_pp.core.budget import (
+    MONTE_CARLO_SHARE,
+    THIRD,
+    Basis,
+    Certificate,
+    ErrorBudget,
+    averaged,
+    epoch_weight,
+)
 from ewa_pp.core.errors import (
     AssumptionError,
     InputError,

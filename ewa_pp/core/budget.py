@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
 
+import numpy as np
+
 from ewa_pp.core.errors import check_delta
 
 MONTE_CARLO_SHARE = 0.01  # of δ, set aside for the chance that a Monte Carlo bound ever fails
+THIRD = -math.log(3)  # the log weight of each kind of forecaster under the adaptive bound
+_EQUAL_EPOCHS, _EQUAL_SHARE = 8, 0.8
 
 
 class Basis(Enum):
@@ -24,6 +28,22 @@ class Certificate(NamedTuple):
     loss: float
     basis: Basis
     source: str
+
+
+def averaged(first: Certificate, second: Certificate, log_weight: float) -> Certificate:
+    """The loss of a forecaster that gives each of two the fixed weight exp(`log_weight`) ≤ ½.
+
+    It rests on what `first` rests on, so `second` must be a sure bound.
+    """
+    loss = -float(np.logaddexp(-first.loss, -second.loss)) - log_weight
+    return Certificate(loss, first.basis, (first if first.loss <= second.loss else second).source)
+
+
+def epoch_weight(j: int) -> float:
+    """The log weight of epoch j = 0, 1, … Together, all of them have a third."""
+    if j < _EQUAL_EPOCHS:
+        return THIRD + math.log(_EQUAL_SHARE / _EQUAL_EPOCHS)
+    return THIRD + math.log((1 - _EQUAL_SHARE) * _EQUAL_EPOCHS / (j * (j + 1)))
 
 
 @dataclass(frozen=True)

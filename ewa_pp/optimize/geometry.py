@@ -40,8 +40,8 @@ class Geometry:
 
     Attributes
     ----------
-    basis : array (d, d)
-        The first `rank` columns move the linear predictor; the others do not.
+    basis, inverse : arrays (d, d)
+        The first `rank` columns of the basis move the linear predictor; the others do not.
     whitened : GLM
         The loss as a function of u.
     """
@@ -59,6 +59,7 @@ class Geometry:
         self._blur = 10 * noise * axes[: self.rank] / singular[: self.rank, None]
         singular[self.rank :] = 1.0
         self.basis: Array = axes.T / singular / self._units[:, None]
+        self.inverse: Array = singular[:, None] * axes * self._units
         self.whitened = loss.rebased(self.moving_basis)
 
     @property

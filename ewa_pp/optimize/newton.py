@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ewa_pp.core import Array, psd_solve
+from ewa_pp.likelihood import Likelihood
 
 
 class Convex(Protocol):
@@ -110,3 +111,9 @@ def minimise(function: Convex, start: Array, tolerance: float = 1e-12, steps: in
                 break
             point, previous = point + length * step, gap
     return Minimum(point, value, hessian, gap if gap < 1e-2 else np.inf)
+
+
+def shrunk_fit(whitened: Likelihood, trials: float) -> Minimum:
+    """A rough minimum that is never far out. Its ridge is one of `trials`, with curvature d/4."""
+    ridge = np.sqrt(whitened.size / 4 / max(trials, 1.0)) * np.eye(whitened.size)
+    return minimise(Penalised(whitened, ridge), np.zeros(whitened.size), tolerance=1e-3)
