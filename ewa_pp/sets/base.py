@@ -108,6 +108,11 @@ class ConfidenceSet:
         return as_direction(contrast, self.names)
 
     @property
+    def regions(self) -> tuple[Region, ...]:
+        """The solvers' view: the set is the intersection of these, the smallest first."""
+        return (self.region,)
+
+    @property
     def radius(self) -> float:
         """The threshold less the infimum of f over all θ."""
         return self.threshold - self._on_scale(self.region.minimum.value)
@@ -140,7 +145,7 @@ class ConfidenceSet:
         values = np.empty(len(rows))
         with serial_blas():
             for k, direction in enumerate(rows):
-                values[k] = self.region.support(direction)
+                values[k] = min(region.support(direction) for region in self.regions)
                 progress.report("solving for intervals", k + 1, len(rows))
         return values.reshape(array.shape[:-1])[()]
 

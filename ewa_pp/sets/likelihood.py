@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import LOG_2PI, Array, Basis, Certificate, ErrorBudget, as_floats
+from ewa_pp.core import LOG_2PI, Array, AssumptionError, Basis, Certificate, ErrorBudget, as_floats
 from ewa_pp.families import Family
 from ewa_pp.likelihood import GLM
 from ewa_pp.optimize import Geometry, Region
@@ -35,9 +35,13 @@ def anytime_guarantee(family: Family, delta: float, norm_bound: float | None = N
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProfiledSet(ConfidenceSet):
-    """The Gaussian set with σ profiled out: f(θ) = (n/2) log(2π RSS(θ)/n) + n/2."""
+    """The Gaussian set with σ profiled out: f(θ) = (n/2) log(2π RSS(θ)/n) + n/2.
+
+    The region's function is RSS/2 over `variance`.
+    """
 
     n: int
+    variance: float
 
     def _on_scale(self, value: float) -> float:
         ratio = value / self.region.level  # of RSS to its largest value in the set
@@ -50,14 +54,33 @@ class ProfiledSet(ConfidenceSet):
 
 def likelihood_set(seen: Observed, certificate: Certificate, budget: ErrorBudget) -> ConfidenceSet:
     """{θ : L_n(θ) ≤ the certified loss + log(1/δ)}."""
-    family, geometry, n, norm_bound = seen.family, seen.geometry, seen.rows.n, seen.norm_bound
-    threshold, names = budget.threshold(certificate), seen.names
-    guarantee = anytime_guarantee(family, budget.delta, norm_bound)
+    guarantee = anytime_guarantee(seen.family, budget.delta, seen.norm_bound)
     guarantee += f" The threshold comes from {certificate.source}."
     # No average of likelihoods beats the best one. A forecaster can, if the data drift.
     fault = ""
-    if n and certificate.basis is not Basis.FORECAST:
-        fault = f"a numerical fault made the radius negative; perhaps {too_close(geometry, names)}"
+    if seen.rows.n and certificate.basis is not Basis.FORECAST:
+        cause = too_close(seen.geometry, seen.names)
+        fault = f"a numerical fault made the radius negative; perhaps {cause}"
+    return sublevel_set(seen, budget.threshold(certificate), guarantee, fault)
+
+
+def set_at(seen: Observed, radius: float) -> ConfidenceSet:
+    """{θ : L_n(θ) − inf L_n ≤ radius}, which promises nothing."""
+    least, n = seen.geometry.minimum.value, seen.rows.n
+    if seen.family.free_scale:
+        if n <= seen.geometry.rank or not least > 0:
+            raise AssumptionError("the rows are fitted exactly, so the loss has no least value")
+        least = n / 2 * (LOG_2PI + math.log(2 * least / n) + 1)
+    guarantee = f"None from this library: the radius {radius:.6g} is the caller's own."
+    return sublevel_set(seen, least + radius, guarantee)
+
+
+def sublevel_set(
+    seen: Observed, threshold: float, guarantee: str, fault: str = ""
+) -> ConfidenceSet:
+    """{θ : L_n(θ) ≤ threshold}, with an unknown variance profiled out."""
+    family, geometry, n, names = seen.family, seen.geometry, seen.rows.n, seen.names
+    norm_bound = seen.norm_bound
     if not family.free_scale or n == 0:
         region = Region(geometry, geometry.whitened, threshold, norm_bound, fault=fault)
         return (ConfidenceSet if names else UnsizedSet)(region, threshold, guarantee, names)
@@ -66,7 +89,7 @@ def likelihood_set(seen: Observed, certificate: Certificate, budget: ErrorBudget
     squares = GLM.compact(family, seen.rows)
     scaled = Geometry(replace(squares, weight=squares.weight / variance))
     region = Region(scaled, scaled.whitened, n / 2, norm_bound, fault=fault)
-    return ProfiledSet(region, threshold, guarantee, seen.names, n)
+    return ProfiledSet(region, threshold, guarantee, seen.names, n, variance)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -1,0 +1,184 @@
+"""The adaptive set: a likelihood-ratio set of all rows, cut by one of an epoch's rows."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import logsumexp
+
+from ewa_pp.core import (
+    THIRD,
+    Certificate,
+    ErrorBudget,
+    PrecisionError,
+    averaged,
+    epoch_weight,
+    invert_triangle,
+    psd_root,
+    qr_triangle,
+    serial_blas,
+)
+from ewa_pp.likelihood import GLM
+from ewa_pp.optimize import Geometry, Region
+from ewa_pp.sets import truth_centred
+from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed
+from ewa_pp.sets.epochs import Epoch
+from ewa_pp.sets.likelihood import likelihood_set
+
+_WORTH = 0.98  # of the radius; a cut that leaves more is not worth its solver's time
+_RAYS = 512
+_SPARE = 1.0  # nats, for a minimum that may not be attained
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """An epoch's set, where `growth` of (loss − least)/`unit` is at most `level`."""
+
+    epoch: Epoch
+    inner: ConfidenceSet
+    growth: truth_centred.Growth
+    unit: float
+    level: float
+
+    def excess(self, contrast: Contrast, value: float) -> float:
+        least = self.inner.region.minimum.value
+        above = self.inner.excess(contrast, value) + self.inner.threshold - least
+        return self.growth(max(above, -1.0) / self.unit) - self.level
+
+    def share(self, outer: Region) -> float:
+        """The share of its radius at which `outer` has the volume of what this cut leaves of it.
+
+        Both are taken as ellipsoids about one centre. The result is shown, and sets no threshold.
+        """
+        rank, inner = outer.geometry.rank, self.inner.region
+        spread = invert_triangle(psd_root(outer.minimum.hessian[:rank, :rank]))
+        axes = inner.geometry.inverse @ outer.geometry.basis[:, :rank] @ spread
+        tighter = np.linalg.eigvalsh(axes.T @ inner.minimum.hessian @ axes).clip(0)
+        tighter *= (outer.level - outer.minimum.value) / self.inner.radius
+        # Scaled to the shorter of the two on each axis, the intersection is nearly a ball.
+        scale, rays = np.maximum(tighter, 1.0), np.random.default_rng(0).normal(size=(_RAYS, rank))
+        inside = (rays**2 @ np.array([tighter / scale, 1 / scale]).T).max(1) / (rays**2).sum(1)
+        volume = logsumexp(-rank / 2 * np.log(inside)) - math.log(_RAYS)
+        return math.exp(2 * volume / rank - np.log(scale).mean())
+
+
+def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> Cut | None:
+    """What an epoch adds to the set `outer`, both at Ville's `level`; None if it leaves it open."""
+    family, rows, weight = seen.family, epoch.scored, epoch_weight(epoch.number)
+    if rows.n <= rows.d:
+        return None
+    loss, variance = GLM.compact(family, rows), getattr(outer, "variance", None)
+    if variance:
+        loss = replace(loss, weight=loss.weight / variance)
+    try:
+        geometry = Observed(family, rows, loss, seen.names, seen.norm_bound).geometry
+    except PrecisionError:
+        return None
+    rank, fit, unit = geometry.rank, geometry.minimum, 1.0
+    if not 0 < rank <= epoch.factor.shape[1] or not fit.gap + geometry.slack < 0.01:
+        return None
+    # Only the prior's margin on the directions that these rows see plays any part.
+    prior = qr_triangle((geometry.inverse[:rank] @ epoch.factor).T).T
+    growth: truth_centred.Growth
+    if not family.least_squares:
+        rest = Geometry(GLM.compact(family, epoch.passed))
+        floor = rest.minimum.value - rest.minimum.gap - rest.slack - _SPARE
+        centred = loss.rebased(geometry.basis[:, :rank] @ prior, geometry.moving_basis @ fit.point)
+        known = outer.threshold - level - floor - fit.value
+        growth = truth_centred.absorbed(centred, weight, level, known)
+    else:
+        ratios = np.linalg.svd(prior, compute_uv=False) ** 2
+        growth = truth_centred.gaussian(ratios, weight)
+        if variance:
+            unit = fit.value
+            growth = truth_centred.Studentised(ratios * variance, weight, rows.n, epoch.planned / 2)
+    radius = unit * growth.reach(level)
+    if not 0 < radius < math.inf:
+        return None
+    region = Region(geometry, geometry.whitened, fit.value + radius, seen.norm_bound)
+    return Cut(epoch, ConfidenceSet(region, region.level, "", seen.names), growth, unit, level)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AdaptiveSet(ConfidenceSet):
+    """The set `outer` of all rows, or its intersection with a `cut`.
+
+    `threshold` is that of `outer`, so no θ in the set has a greater loss. An interval is the
+    intersection of the two sets' intervals.
+
+    Attributes
+    ----------
+    forecaster : str
+        The one that matters most, in words.
+    first_row : int
+        The first row that it could score, counting from 1.
+    """
+
+    outer: ConfidenceSet
+    cut: Cut | None
+    share: float
+    forecaster: str
+    first_row: int
+
+    @property
+    def regions(self) -> tuple[Region, ...]:
+        return (self.cut.inner.region, self.region) if self.cut else (self.region,)
+
+    @property
+    def radius(self) -> float:
+        """About the radius at which a likelihood-ratio set of all rows has this set's volume."""
+        if self.cut is None:
+            return self.outer.radius
+        least, scale = self.region.minimum.value, self.outer._on_scale
+        return scale(least + self.share * (self.region.level - least)) - scale(least)
+
+    def contains(self, theta: ArrayLike) -> bool:
+        return self.outer.contains(theta) and (self.cut is None or self.cut.inner.contains(theta))
+
+    def excess(self, contrast: Contrast, value: float = 0.0) -> float:
+        return max(part.excess(contrast, value) for part in (self.outer, self.cut) if part)
+
+
+def _best_cut(
+    seen: Observed, outer: ConfidenceSet, level: float, epochs: tuple[Epoch, ...]
+) -> tuple[Cut | None, float]:
+    """The cut that leaves least, if any is worth it, and its `share`.
+
+    One that misses the fit of all rows is not used. The data then drift, and a sliver between two
+    sets that disagree would only look precise.
+    """
+    best, least = None, _WORTH
+    if epochs and not outer.is_empty and 0 < outer.radius < math.inf:
+        for epoch in epochs:
+            cut = cut_by(epoch, seen, outer, level)
+            if cut and cut.inner.contains(outer.center):
+                share = cut.share(outer.region)
+                best, least = (cut, share) if share < least else (best, least)
+    return best, least
+
+
+def adaptive_set(
+    seen: Observed,
+    own: Certificate,
+    learnt: Certificate,
+    budget: ErrorBudget,
+    epochs: tuple[Epoch, ...],
+) -> ConfidenceSet:
+    """The set of the prior's `own` forecaster, that of the `learnt` scale, and the `epochs`."""
+    certificate = averaged(own, learnt, THIRD)
+    outer, level = likelihood_set(seen, certificate, budget), budget.level(certificate.basis, 1)
+    if not seen.rows.n:
+        return outer
+    with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
+        cut, share = _best_cut(seen, outer, level, epochs)
+    forecaster = "the given prior" if own.loss <= learnt.loss else "the prior that learns its scale"
+    text, first = f"The bound is adaptive, and is set by {forecaster}, from row 1.", 1
+    if cut is not None:
+        forecaster, first = "a forecaster centred on the truth", cut.epoch.start + 1
+        text = (
+            f"The bound is adaptive: that set of all rows is cut by {forecaster}, from row "
+            f"{first:,}, which has scored {cut.epoch.scored.n:,} rows."
+        )
+    whole = outer.region, outer.threshold, f"{outer.guarantee} {text}", outer.names
+    return AdaptiveSet(*whole, outer, cut, share, forecaster, first)

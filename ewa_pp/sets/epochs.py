@@ -1,0 +1,123 @@
+"""When each truth-centred forecaster starts, which rows it scores, and its prior's shape.
+
+All of that is fixed by the rows before its start, and by the covariates of the row in hand. Within
+that rule, every choice here affects width alone.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import count
+
+import numpy as np
+
+from ewa_pp.core import Array, gram, invert_triangle, psd_root
+from ewa_pp.data import Rows
+from ewa_pp.families import Family
+from ewa_pp.graphs import kernel_of
+from ewa_pp.likelihood import GLM
+from ewa_pp.optimize import Geometry, shrunk_fit
+
+_FIRST = 2  # the least size, and number of rows, for each coefficient before the first epoch
+_LATER = 1.8  # the size at each start, over that at the last
+_FIRST_AIM, _NEXT_AIM = 6.0, 3.0  # the size at which an epoch is best, over its start's; the last's
+_SPREAD = 7.0  # the prior's variance over the posterior's, at that size
+_CAUTION = 0.5  # standard errors by which the curvature is marked down
+_DOUBT = 1.5  # the standard error of η, in the family's unit, from which a row is passed over
+_UNSEEN = 1e7  # stands for the standard error in a direction that the first rows do not see
+_TRIED = 2  # epochs at each look
+
+
+def sizes(family: Family, rows: Rows) -> Array:
+    """About how much the first 1 … n rows tell, (n,): their rarer events, or else their number."""
+    if family.least_squares:
+        return np.arange(1.0, rows.n + 1)
+    _, weight, target, _ = family.terms(rows.y, rows.trials)
+    low, high = kernel_of(family.psi).mean_range
+    ends = [np.abs(target - end * weight).cumsum() for end in (low, high) if math.isfinite(end)]
+    return np.min(ends or [weight.cumsum()], axis=0)
+
+
+def schedule(size: Array, d: int) -> list[tuple[int, float]]:
+    """For each epoch that has begun: the rows before it, and the size at which it is best."""
+    first = max(int(np.searchsorted(size, _FIRST * d)), _FIRST * d - 1)
+    found: list[tuple[int, float]] = []
+    for j in count() if first < len(size) else ():
+        start = max(int(np.searchsorted(size, size[first] * _LATER**j)), first) + 1
+        if start >= len(size):
+            break
+        found.append((start, size[first] * _FIRST_AIM * _NEXT_AIM**j))
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class Epoch:
+    """A forecaster whose prior is θ* + factor z, for a standard normal z, as of `read` rows.
+
+    Attributes
+    ----------
+    number, start : int
+        Its place in the schedule, and the number of rows before it.
+    factor : array (d, k)
+    doubt : array (d, d)
+        A later row x is scored if ‖x doubt‖ ≤ 1. A rare level would otherwise block every epoch.
+    planned : float
+        The number of rows that the prior is worth.
+    scored, passed : Rows
+        The rows that it has scored, and all the others.
+    """
+
+    number: int
+    start: int
+    factor: Array
+    doubt: Array
+    planned: float
+    scored: Rows
+    passed: Rows
+
+    @classmethod
+    def after(cls, family: Family, number: int, head: Rows, growth: float) -> "Epoch":
+        """The epoch that follows `head`, and is best once the size has grown by `growth`."""
+        pooled = GLM.compact(family, head)
+        geometry = Geometry(pooled)
+        moving = geometry.basis[:, : geometry.rank]
+        spread = factor = np.eye(geometry.rank)
+        if not family.least_squares and geometry.rank:
+            loss = pooled.rebased(moving)
+            fit = shrunk_fit(loss, pooled.weight.sum())
+            spread = invert_triangle(psd_root(fit.hessian))
+            # Curvature that is overrated costs far more than curvature that is underrated.
+            errors = np.linalg.norm(loss.X @ spread, axis=1)
+            curvature = loss.kernel.derivatives(loss.predictor(fit.point))[2]
+            cautious = loss.weight * curvature * np.exp(-_CAUTION * errors)
+            factor = invert_triangle(psd_root(gram(loss.X, cautious)))
+        limit = (
+            _DOUBT * family.unit * (3 if family.least_squares else 1)
+        )  # squares need no small steps
+        doubt = np.hstack([moving @ spread / limit, _UNSEEN * geometry.basis[:, geometry.rank :]])
+        shape = moving @ factor * math.sqrt(_SPREAD / growth)
+        return cls(
+            number, head.n, shape, doubt, head.n * growth / _SPREAD, Rows.empty(head.d), head
+        )
+
+    def advanced(self, rows: Rows) -> "Epoch":
+        """The epoch as of `rows`, which begin with those that it has read."""
+        new = slice(self.scored.n + self.passed.n, rows.n)
+        kept = np.linalg.norm(rows.X[new] @ self.doubt, axis=1) <= 1
+        parts = rows.X[new], rows.y[new], rows.offset[new], rows.trials[new]
+        scored, passed = (Rows.of(*(part[which] for part in parts)) for which in (kept, ~kept))
+        return replace(self, scored=self.scored.extend(scored), passed=self.passed.extend(passed))
+
+
+def current(family: Family, rows: Rows, earlier: tuple[Epoch, ...]) -> tuple[Epoch, ...]:
+    """The epochs that suit the size of `rows`. Those of `earlier` rows only save work."""
+    if math.isinf(family.psi.self_concordance):
+        return ()
+    size, known = sizes(family, rows), {epoch.number: epoch for epoch in earlier}
+    plan = schedule(size, rows.d)
+    misfit = [abs(math.log(aim / size[-1])) for _, aim in plan]
+    found = []
+    for j in sorted(np.argsort(misfit)[:_TRIED].tolist()):
+        start, aim = plan[j]
+        epoch = known.get(j) or Epoch.after(family, j, rows.head(start), aim / size[start - 1])
+        found.append(epoch.advanced(rows))
+    return tuple(found)
