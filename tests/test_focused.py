@@ -11,7 +11,7 @@ from scipy import optimize, special, stats
 
 import ewa_pp as ep
 from ewa_pp.sets import focused_mixture
-from ewa_pp.sets.focused_mixture import Mixture
+from ewa_pp.sets.focused_mixture import Mixture, plain_bets
 from ewa_pp.sets.focused_steering import directions, extend_rules
 
 FAMILIES = {
@@ -33,7 +33,13 @@ def steering(cs):
 
 
 def mixture(cs):
-    return Mixture.of(cs.family, cs.rows, steering(cs), np.eye(cs.rows.d), -cs.evidence.lower)
+    return Mixture.of(
+        cs.family,
+        cs.rows,
+        plain_bets(cs.family, steering(cs)),
+        np.eye(cs.rows.d),
+        -cs.evidence.lower,
+    )
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "poisson"])

@@ -20,7 +20,7 @@ from ewa_pp.evidence.posterior import Posterior
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.families import Family
 from ewa_pp.priors import GaussianPrior
-from ewa_pp.sampling import CHAINS, Draws, Evidence
+from ewa_pp.sampling import CHAINS, Draws, Evidence, Population
 
 
 class ConjugatePosterior(Posterior):
@@ -131,11 +131,18 @@ class ConjugatePosterior(Posterior):
         law = MultivariateNormal(self._law.mean, self._prior_rows[:, :-1])
         return self._sample(law, self._shape, self._rate, size, rng)
 
+    @property
+    def _updated(self) -> tuple[MultivariateNormal, float, float]:
+        R, n = self._triangle, self.problem.rows.n
+        law = MultivariateNormal(self.mode, R[:-1, :-1])
+        return law, self._shape + n / 2, self._rate + R[-1, -1] ** 2 / 2
+
+    def population(self, size: int, rng: np.random.Generator) -> Population:
+        return Population(self._sample(*self._updated, size, rng), np.zeros(size), math.nan)
+
     @cached_property
     def draws(self) -> Draws:
-        R, n, d = self._triangle, self.problem.rows.n, self.problem.rows.d
-        law = MultivariateNormal(self.mode, R[:-1, :-1])
-        a, b = self._shape + n / 2, self._rate + R[-1, -1] ** 2 / 2
+        (law, a, b), d = self._updated, self.problem.rows.d
         points = self._sample(law, a, b, CHAINS * 1000, self.problem.generator(Stream.CHAINS))
         variance = points[:, d] if self._sigma is None else self._sigma**2
         log_density = law.log_det - d / 2 * (LOG_2PI + np.log(variance))

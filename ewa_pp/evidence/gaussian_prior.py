@@ -1,5 +1,6 @@
 """The posterior of a GLM under a Gaussian prior, where there is no closed form."""
 
+import math
 from functools import cached_property, partial
 
 import numpy as np
@@ -21,6 +22,7 @@ from ewa_pp.sampling.tempering import CrankNicolson, Path, Tempered, temper
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 
 _PILOT, _GOOD_PILOT = 512, 0.75  # its size, and the effective share of it that needs no tempering
+_FEW = 64  # the fewest points that a single draw is resampled from
 _MOST_MATCHED = 20  # coefficients; beyond that, sampled moments are noisier than the fit's
 _ROUGH_FIT = 0.01  # nats left in a fit that is soon replaced
 _WARM_GROWTH = 1.02  # the last fit is a good start only once the new rows change it little
@@ -123,7 +125,15 @@ class GaussianPosterior(Posterior):
     ) -> Population | None:
         return fresh_population(partial(proposal.sample, self.log_density), floor, size, rng)
 
-    def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
+    def population(self, size: int, rng: np.random.Generator) -> Population:
+        """An importance sample about the Laplace fit, if that is good enough."""
+        wanted = max(2 * size, _FEW)
+        sample = StudentT.around(self._laplace).sample(self.log_density, wanted, rng)
+        if effective_size(sample.log_weights) >= wanted / 2:
+            return Population(sample.points, sample.log_weights, math.nan)
+        return self.populate(max(wanted, LEAST_BATCH), rng, None)
+
+    def populate(self, size: int, rng: np.random.Generator, old: Population | None) -> Population:
         """Draw afresh around the variational fit, anchoring log Z anew: errors do not add up."""
         fit = variational.fit(self.problem.loss, self._prior, self._laplace, _ROUGH_FIT)
         if not self._underdispersed(fit):

@@ -1,5 +1,6 @@
 """The posterior after n rows: the one interface behind which each kind of prior does its work."""
 
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property, singledispatch
 from typing import Any, NamedTuple
@@ -132,6 +133,11 @@ class Posterior(ABC):
     @abstractmethod
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
         """Independent draws (size, p) from the prior."""
+
+    def population(self, size: int, rng: np.random.Generator) -> Population:
+        """Weighted points of the posterior, from which `size` draws can be taken cheaply."""
+        points = self.draws.points.reshape(-1, self.draws.points.shape[-1])
+        return Population(points, np.zeros(len(points)), math.nan)
 
     def populate(self, size: int, rng: np.random.Generator, old: Population) -> Population:
         """Fresh particles on this posterior; `old` holds degenerate ones, as a hint."""

@@ -27,6 +27,7 @@ class Stream(IntEnum):
     PARTICLES = 4
     PRIOR = 5
     SECOND_ESTIMATE = 6
+    DRAWS = 7
 
 
 @dataclass(frozen=True, eq=False)

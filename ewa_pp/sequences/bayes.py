@@ -5,12 +5,13 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import Basis, ErrorBudget, exclusive
+from ewa_pp.core import Array, ErrorBudget, exclusive
 from ewa_pp.core.errors import (
     AssumptionError,
     InputError,
@@ -19,18 +20,33 @@ from ewa_pp.core.errors import (
     check_positive,
 )
 from ewa_pp.data import Rows, validate
-from ewa_pp.evidence import Estimator, Evidence, Problem, as_method, posterior_of
+from ewa_pp.evidence import Estimator, Evidence, Problem, Stream, as_method, posterior_of
 from ewa_pp.families import Family, as_family
 from ewa_pp.graphs import check_family
 from ewa_pp.graphs.model import build_model
 from ewa_pp.priors import Prior, as_prior
-from ewa_pp.regret.bounds import BOUNDS
 from ewa_pp.regret.report import Regret, regret_at
+from ewa_pp.sequences.arguments import (
+    ADAPTIVE,
+    OWN,
+    as_bound,
+    as_effects,
+    as_focus,
+    as_names,
+    bounds_beside,
+    positions_of,
+)
 from ewa_pp.sequences.export import to_arviz
 from ewa_pp.sequences.snapshot import Snapshot
-from ewa_pp.sets import Rules, bregman_ball, likelihood_set
+from ewa_pp.sets import Rules, bregman_ball, likelihood_set, set_at
 from ewa_pp.sets.base import ConfidenceSet, Contrast, aligned, as_index, as_vectors, default_names
-from ewa_pp.sets.focused import Projection, SequentialT, focus_on, focused_guarantee, sequential_t
+from ewa_pp.sets.focused import (
+    Focus,
+    Focused,
+    Projection,
+    check_tunable,
+    focused_guarantee,
+)
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,6 +78,12 @@ class ConfidenceSequence:
     oblivious : bool
         Declares that no covariate depends on earlier outcomes. Focused intervals for Gaussian
         outcomes then take a narrower closed form; nothing else changes.
+    bound : {"exact", "adaptive", "logdet", "worst_case"}
+        What sets the threshold. "adaptive" is at most 1.2 nats above "exact", and with many rows
+        or coefficients it is far below.
+    effect_size : float or sequence of float, optional
+        The size of the focus coefficients that matters. Their intervals are then narrowest at about
+        the time when such an effect can first be seen, and somewhat wider long before and after.
 
     References
     ----------
@@ -88,24 +110,32 @@ class ConfidenceSequence:
         *,
         names: Sequence[str] | None = None,
         oblivious: bool = False,
+        bound: str = "exact",
+        effect_size: float | Sequence[float] | None = None,
     ) -> None:
         family = as_family(family)
         prior = as_prior(prior, family)
-        bound = None if norm_bound is None else check_positive("norm_bound", norm_bound)
-        self._named, self._focus, self._oblivious = names is not None, _as_focus(focus), oblivious
-        names = default_names(prior.dimension or 0) if names is None else _as_names(names)
+        limit = None if norm_bound is None else check_positive("norm_bound", norm_bound)
+        self._named, self._focus, self._oblivious = names is not None, as_focus(focus), oblivious
+        names = default_names(prior.dimension or 0) if names is None else as_names(names)
         if prior.dimension not in (None, d := len(names)):
             raise InputError(f"there are {d} names, but the prior has {prior.dimension} entries")
         if self._named:
-            _positions(self._focus, names)
-        self._focused: dict[int, Projection | SequentialT] = {}
+            positions_of(self._focus, names)
+        self._bound, self._effects = as_bound(bound), as_effects(effect_size, len(self._focus))
+        if self._effects:
+            check_tunable(family, bound == ADAPTIVE, oblivious)
+        self._focused: dict[int, Focused] = {}
         self._steering: dict[int, Rules] = {}
         settings = as_method(method), ErrorBudget(delta), check_integer("seed", seed, 0)
         problem = Problem(family, prior, Rows.empty(d or 1), *settings)
-        self._snapshot = Snapshot(problem, names, bound)
+        self._snapshot = Snapshot(problem, names, limit)
+        if bound not in (ADAPTIVE, "exact"):
+            self.confidence_set()  # a bound that does not exist is refused now
 
     def __repr__(self) -> str:
         settings = f"delta={self.delta:g}, method={self.method.name!r}"
+        settings += f", bound={self.bound!r}" * (self.bound != "exact")
         return f"ConfidenceSequence({self.family.name!r}, {settings}, n={self.n})"
 
     @property
@@ -132,6 +162,10 @@ class ConfidenceSequence:
     @property
     def seed(self) -> int:
         return self._snapshot.problem.seed
+
+    @property
+    def bound(self) -> str:
+        return self._bound
 
     @property
     def norm_bound(self) -> float | None:
@@ -181,8 +215,8 @@ class ConfidenceSequence:
                 raise InputError(
                     f"X has the columns {list(columns)}, but {list(names)} are expected"
                 )
-            names, named = _as_names(columns), True
-        _positions(self._focus, names)
+            names, named = as_names(columns), True
+        positions_of(self._focus, names)
         snapshot = self._snapshot.advanced(self.rows.extend(rows), names)
         if self.n == 0:
             posterior_of(snapshot.problem)  # a prior that does not fit these columns fails now
@@ -225,25 +259,53 @@ class ConfidenceSequence:
         }
         return pd.DataFrame(columns, index=pd.RangeIndex(1, self.n + 1, name="t"))
 
-    def confidence_set(self, bound: str = "exact") -> ConfidenceSet:
-        """The likelihood-ratio set after the rows so far.
+    def confidence_set(self, bound: str = OWN) -> ConfidenceSet:
+        """The set after the rows so far.
 
         Parameters
         ----------
-        bound : {"exact", "logdet", "worst_case"}
-            What sets the threshold: the computed loss, or a closed-form bound on it.
+        bound : {"exact", "adaptive", "logdet", "worst_case"}, optional
+            By default, the sequence's own. The others are for comparison: to pick between the
+            adaptive set and another after seeing them is not valid.
         """
-        snapshot = self._snapshot
-        seen, budget = snapshot.observed, snapshot.problem.budget
-        return likelihood_set(seen, snapshot.certificate(bound), budget)
+        snapshot, bound = self._snapshot, self.bound if bound is OWN else as_bound(bound)
+        if bound != ADAPTIVE:
+            seen, budget = snapshot.observed, snapshot.problem.budget
+            return likelihood_set(seen, snapshot.certificate(bound), budget)
+        if self.bound != ADAPTIVE:
+            raise AssumptionError(
+                'the adaptive bound is chosen in advance: make the sequence with bound="adaptive"'
+            )
+        return snapshot.adaptive
+
+    def set_at(self, radius: float) -> ConfidenceSet:
+        """{θ : L(θ) − inf L ≤ radius}, for a radius of your own. Its coverage is yours to prove."""
+        if not self.n:
+            raise InputError("set_at needs at least one row")
+        return set_at(self._snapshot.observed, check_positive("radius", radius))
 
     def radii(self) -> dict[str, float]:
-        """The radius under each bound; infinite where that bound does not exist."""
-        found = dict.fromkeys(BOUNDS, math.inf)
-        for bound in BOUNDS:
+        """The radius under each bound; infinite where that bound does not exist.
+
+        "adaptive" is there if it is the sequence's own. It is the radius of equal volume.
+        """
+        found = dict.fromkeys(bounds_beside(self.bound), math.inf)
+        for bound in found:
             with suppress(AssumptionError):
                 found[bound] = float(self.confidence_set(bound).radius)
         return found
+
+    def draw(self, size: int = 1, seed: int | np.random.Generator | None = None) -> Array:
+        """Draws (size, d) of θ from the posterior. They are approximate, and set no threshold.
+
+        Without a `seed`, they are a function of the sequence's own seed and its rows.
+        """
+        snapshot, size = self._sized("a draw"), check_integer("size", size, 1)
+        if seed is None:
+            seed = snapshot.problem.generator(Stream.DRAWS)
+        elif not isinstance(seed, np.random.Generator):
+            seed = np.random.default_rng(check_integer("seed", seed, 0))
+        return snapshot.draw(size, seed)
 
     def replay(self, at: Sequence[int] | None = None) -> Iterator[Self]:
         """This sequence as it stood at each of the sizes `at`; by default about 30 of them."""
@@ -255,15 +317,17 @@ class ConfidenceSequence:
     @property
     def focus(self) -> tuple[int, ...]:
         """The positions of the focus coefficients; none while the columns are unknown."""
-        return _positions(self._focus, self.names) if self.names else ()
+        return positions_of(self._focus, self.names) if self.names else ()
 
     @property
     def focused_guarantee(self) -> str:
         """In words, what the focused intervals promise and what they assume."""
-        return focused_guarantee(self.family, self.delta, self.norm_bound, self._oblivious)
+        return focused_guarantee(
+            self.family, self.delta, self.norm_bound, self._oblivious, self.bound == ADAPTIVE
+        )
 
     @exclusive
-    def _focused_on(self, coefficient: int | str) -> Projection | SequentialT:
+    def _focused_on(self, coefficient: int | str) -> Focused:
         j = as_index(coefficient, self.names) if self.names else coefficient
         if j not in (self.focus if self.names else self._focus):
             raise InputError(
@@ -273,15 +337,10 @@ class ConfidenceSequence:
         if self.n == 0 or not isinstance(j, int):
             return Projection(self.confidence_set(), j)
         if j not in self._focused:
-            seen, budget = self._snapshot.observed, self._snapshot.problem.budget
-            among = len(self._focus)
-            found: Projection | SequentialT
-            rules = self._steering.get(j, ())
-            if self._oblivious and self.family.least_squares:
-                precision = self.prior.focus_precision(self.family, self.rows, j)
-                found = sequential_t(seen, j, precision, budget.level(Basis.BOUND, among))
-            else:
-                found, rules = focus_on(seen, self._snapshot.certificate(), budget, among, j, rules)
+            effect = self._effects[self.focus.index(j)] if self._effects else None
+            focus = Focus(j, len(self._focus), effect, self.bound == ADAPTIVE)
+            earlier = self._steering.get(j, ())
+            found, rules = self._snapshot.focused(focus, self.bound, self._oblivious, earlier)
             # New dictionaries, because a shallow copy of this sequence may share the old ones.
             self._focused = {**self._focused, j: found}
             self._steering = {**self._steering, j: rules}
@@ -315,8 +374,10 @@ class ConfidenceSequence:
     def bregman_ball(self, bound: str = "exact") -> ConfidenceSet:
         """The Bregman ball about the MAP. It needs `norm_bound` and a Gaussian prior.
 
-        `bound` is as in `confidence_set`. For the Gaussian family the ball is an ellipsoid.
+        `bound` is "exact", "logdet" or "worst_case". For the Gaussian family it is an ellipsoid.
         """
+        if bound == ADAPTIVE:
+            raise AssumptionError("there is no adaptive Bregman ball; use confidence_set()")
         snapshot = self._sized("a Bregman ball")
         prior, budget = snapshot.posterior.gaussian_prior, snapshot.problem.budget
         return bregman_ball(snapshot.observed, prior, snapshot.certificate(bound), budget)
@@ -350,25 +411,13 @@ class ConfidenceSequence:
         return regret_at(snapshot.posterior, snapshot.evidence, theta)
 
 
-def _as_names(names: Sequence[str]) -> tuple[str, ...]:
-    found = tuple(names)
-    strings = not isinstance(names, str) and all(isinstance(name, str) for name in found)
-    if not strings or not found or len(set(found)) < len(found):
-        raise InputError(f"the coefficients' names must be distinct strings, not {names!r}")
-    return found
-
-
-def _as_focus(focus: Sequence[int | str] | int | str | None) -> tuple[int | str, ...]:
-    if isinstance(focus, str | int | np.integer):
-        return (focus,)
-    return () if focus is None else tuple(focus)
-
-
-def _positions(focus: Sequence[int | str], names: Sequence[str]) -> tuple[int, ...]:
-    positions = tuple(as_index(coefficient, names) for coefficient in focus)
-    if len(set(positions)) < len(positions):
-        raise InputError(f"focus={list(focus)} names a coefficient twice")
-    return positions
+def set_from(answer: object, sequence: ConfidenceSequence) -> ConfidenceSet:
+    """The set that a user's function stands for when it returns a radius or a set."""
+    if isinstance(answer, ConfidenceSet):
+        return answer
+    if not isinstance(answer, Real):
+        raise InputError(f"the function must return a radius or a ConfidenceSet, not {answer!r}")
+    return sequence.set_at(float(answer))
 
 
 def log_evidence(

@@ -144,6 +144,18 @@ class ForecasterSequence:
         loss = Certificate(float(played.scores[:, 0].sum()), Basis.FORECAST, source)
         return likelihood_set(played.observed, loss, ErrorBudget(self.delta))
 
+    def regret(self, comparator: ArrayLike | None = None) -> float:
+        """The forecaster's total log loss less that of `comparator` (d,), or else of the best θ.
+
+        The set's radius is the regret against the best θ, plus log(1/δ).
+        """
+        if not self.n:
+            return 0.0
+        seen, paid = self._played.observed, float(self._played.scores[:, 0].sum())
+        if comparator is None:
+            return paid - seen.geometry.minimum.value
+        return paid - seen.loss.value(as_vectors("the comparator", comparator, seen.rows.d))
+
     def algorithmic_set(self, a: float = 0.5) -> ConfidenceSet | MembershipSet:
         """Every θ whose predictions are close to those of the forecaster's mean.
 

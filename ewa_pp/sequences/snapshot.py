@@ -1,5 +1,6 @@
 """A stream as it stands after n rows, with everything that follows from it computed on demand."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,22 +9,31 @@ from typing import Any
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core import Array, Basis, Certificate, InputError, check_integer
+from ewa_pp.core import Array, Basis, Certificate, InputError, averaged, check_integer
 from ewa_pp.data import Rows
 from ewa_pp.evidence import SMC, Auto, Estimator, Posterior, Problem, posterior_of, smc
+from ewa_pp.evidence.learnt_scale import learnt_scale_certificate
 from ewa_pp.regret.report import bound_certificate
 from ewa_pp.sampling.results import Evidence
-from ewa_pp.sets import Observed
+from ewa_pp.sampling.weights import resample
+from ewa_pp.sets import ConfidenceSet, Observed, Rules
+from ewa_pp.sets.adaptive import adaptive_set
+from ewa_pp.sets.epochs import Epoch, current
+from ewa_pp.sets.focused import Focus, Focused, focus_on, sequential_t
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
-    """A problem, the estimator's `state` after its rows, and what the sets need besides."""
+    """A problem, the estimator's `state` after its rows, and what the sets need besides.
+
+    `_earlier` holds the epochs of an earlier snapshot, which only save work.
+    """
 
     problem: Problem
     names: tuple[str, ...]
     norm_bound: float | None
     state: Any = None
+    _earlier: tuple[Epoch, ...] = ()
 
     @property
     def _estimator(self) -> Estimator:
@@ -33,7 +43,8 @@ class Snapshot:
         """The snapshot of `rows`, which begin with this one's. This one stays as it is."""
         problem = replace(self.problem, rows=rows)
         state = self._estimator.step(self.state, problem) if rows.n else None
-        return Snapshot(problem, names, self.norm_bound, state)
+        earlier = vars(self).get("epochs", self._earlier) if rows.n >= self.problem.rows.n else ()
+        return Snapshot(problem, names, self.norm_bound, state, earlier)
 
     def replay(self, at: Sequence[int] | None = None) -> Iterator["Snapshot"]:
         """The snapshots at the sizes `at`, in order; by default about 30, spread geometrically."""
@@ -70,6 +81,51 @@ class Snapshot:
         if not self.problem.rows.n:
             return Certificate(0.0, Basis.BOUND, "the absence of data")
         return self._estimator.certificate(self.posterior, self.state)
+
+    @cached_property
+    def _learnt_scale(self) -> Certificate:
+        if not self.problem.rows.n:
+            return self.certificate()
+        return learnt_scale_certificate(self.problem, self.observed.geometry)
+
+    @cached_property
+    def epochs(self) -> tuple[Epoch, ...]:
+        return current(self.problem.family, self.problem.rows, self._earlier)
+
+    def adaptive_beside(self, own: Certificate) -> ConfidenceSet:
+        """The set of the adaptive bound, given a certificate for the prior's `own` forecaster."""
+        seen, budget = self.observed, self.problem.budget
+        return adaptive_set(seen, own, self._learnt_scale, budget, self.epochs)
+
+    @cached_property
+    def adaptive(self) -> ConfidenceSet:
+        return self.adaptive_beside(self.certificate())
+
+    def focused(
+        self, focus: Focus, bound: str, oblivious: bool, rules: Rules
+    ) -> tuple[Focused, Rules]:
+        """A focused interval, and its steering `rules` brought up to date."""
+        seen, problem, family = self.observed, self.problem, self.problem.family
+        if oblivious and family.least_squares:
+            precision = problem.prior.focus_precision(family, problem.rows, focus.j)
+            precision = (family.unit / focus.effect) ** 2 if focus.effect else precision
+            level = problem.budget.level(Basis.BOUND, focus.among)
+            return sequential_t(seen, focus.j, precision, level), rules
+        if focus.adaptive:  # no epoch takes part, so each of the other two has a half
+            certificate = averaged(self.certificate(), self._learnt_scale, -math.log(2))
+        else:
+            certificate = self.certificate(bound)
+        return focus_on(seen, certificate, problem.budget, focus, rules)
+
+    def draw(self, size: int, rng: np.random.Generator) -> Array:
+        """Draws (size, d) of θ from the posterior, by way of the particles if there are any."""
+        if not self.problem.rows.n:
+            return self.posterior.coefficients(self.posterior.prior_points(size, rng))
+        found = (
+            self.posterior.population(size, rng) if self.state is None else self.state.population
+        )
+        chosen = rng.permutation(resample(found.log_weights, size, rng))
+        return self.posterior.coefficients(found.points[chosen])
 
     @cached_property
     def evidence(self) -> Evidence:

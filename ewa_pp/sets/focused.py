@@ -2,15 +2,17 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core import Certificate, ErrorBudget
+from ewa_pp.core import AssumptionError, Certificate, ErrorBudget
 from ewa_pp.families import Family
 from ewa_pp.optimize import Region
 from ewa_pp.sets.base import ConfidenceSet, Observed
-from ewa_pp.sets.focused_mixture import Mixture
-from ewa_pp.sets.focused_steering import Rules, directions, extend_rules
+from ewa_pp.sets.focused_mixture import JOINT_WEIGHT, Mixture, plain_bets, tuned_bets
+from ewa_pp.sets.focused_scale import UnknownScale, unknown_scale
+from ewa_pp.sets.focused_steering import Rules, directions, extend_rules, tuned_steps
 from ewa_pp.sets.likelihood import assumptions, likelihood_set
 
 
@@ -83,27 +85,63 @@ def sequential_t(seen: Observed, j: int, precision: float, level: float) -> Sequ
     return SequentialT(geometry.estimate(axis), se, freedom, scaled / (1 + scaled), level, bound)
 
 
-def _has_mixture(family: Family) -> bool:
-    """Whether the family opts in to |ψ'''| ≤ c ψ'', with no scale left to learn."""
-    return math.isfinite(family.psi.self_concordance) and not family.free_scale
+def _has_mixture(family: Family, adaptive: bool) -> bool:
+    """Whether the family opts in to |ψ'''| ≤ c ψ'', and has a known variance or `adaptive`."""
+    return math.isfinite(family.psi.self_concordance) and (adaptive or not family.free_scale)
+
+
+def check_tunable(family: Family, adaptive: bool, oblivious: bool) -> None:
+    """Refuse an effect size that would change nothing."""
+    if oblivious and family.free_scale:
+        raise AssumptionError(
+            "with oblivious and an unknown variance, the interval is tuned by the prior's scale, "
+            "which counts in noise standard deviations: leave out effect_size, or oblivious"
+        )
+    if not _has_mixture(family, adaptive):
+        advice = 'use bound="adaptive"' if family.free_scale else "leave out effect_size"
+        raise AssumptionError(f"this family's focused interval cannot be tuned here: {advice}")
+
+
+class Focus(NamedTuple):
+    """Coefficient j, one of `among` that share δ, with the size of `effect` that it is tuned to."""
+
+    j: int
+    among: int
+    effect: float | None
+    adaptive: bool
+
+
+Focused = Projection | SequentialT | UnknownScale
 
 
 def focus_on(
-    seen: Observed, certificate: Certificate, budget: ErrorBudget, among: int, j: int, rules: Rules
-) -> tuple[Projection, Rules]:
-    """Coefficient j, one of `among` that share δ, and the steering `rules` brought up to date."""
-    family, rows, geometry = seen.family, seen.rows, seen.geometry
-    if not _has_mixture(family):  # one joint set serves every focus term, at the whole of δ
+    seen: Observed, certificate: Certificate, budget: ErrorBudget, focus: Focus, rules: Rules
+) -> tuple[Focused, Rules]:
+    """The interval of a `focus`, and its steering `rules` brought up to date."""
+    family, rows, geometry, (j, among, effect, adaptive) = (
+        seen.family,
+        seen.rows,
+        seen.geometry,
+        focus,
+    )
+    if not _has_mixture(family, adaptive):  # one joint set serves every focus, at the whole of δ
         return Projection(likelihood_set(seen, certificate, budget), j), rules
-    rules = extend_rules(family, rows, j, rules)
-    z, level = directions(rows, rules), budget.level(certificate.basis, among)
-    mixture = Mixture.of(family, rows, z, geometry.moving_basis, certificate.loss)
+    rules, level = extend_rules(family, rows, j, rules), budget.level(certificate.basis, among)
+    if effect is None:
+        bets = plain_bets(family, directions(rows, rules))
+    else:
+        bets = tuned_bets(family, tuned_steps(family, rows, rules, effect))
+    if family.free_scale:
+        alone = certificate._replace(loss=certificate.loss + math.log(among / JOINT_WEIGHT))
+        found = unknown_scale(seen, j, bets, certificate.loss, level)
+        return found or Projection(likelihood_set(seen, alone, budget), j), rules
+    mixture = Mixture.of(family, rows, bets, geometry.moving_basis, certificate.loss)
     region = Region(geometry, mixture, level, seen.norm_bound)
     return Projection(ConfidenceSet(region, level, "", seen.names), j), rules
 
 
 def focused_guarantee(
-    family: Family, delta: float, norm_bound: float | None, oblivious: bool
+    family: Family, delta: float, norm_bound: float | None, oblivious: bool, adaptive: bool
 ) -> str:
     """The promise of the focused intervals, in words."""
     closed_form = oblivious and family.least_squares
@@ -117,6 +155,6 @@ def focused_guarantee(
         f"true coefficient at every sample size at once, under {design}. "
         f"{assumptions(family, norm_bound)} So was the choice of focus."
     )
-    if not closed_form and not _has_mixture(family):
+    if not closed_form and not _has_mixture(family, adaptive):
         text += " For this family and design, the focused interval is that of the joint set."
     return text

@@ -5,12 +5,17 @@ exp(K) and exp(g_s) are supermartingales at the truth. g_s is not convex, but si
 ψ''(η + u) ≤ e^c|u| ψ''(η), the average F_s = (g_s + λ K)/(1 + λ) is, for λ = e^c|s| − 1. By the
 AM-GM inequality exp(F_s) is at most the same average of the two, so Ville's inequality covers
 G = log(w_0 e^K + Σ w_k e^F_k), which is convex too.
+
+Steps that are tuned to an effect vary by row, and λ follows the largest so far. For any a in
+[0, 1], (1 − b) e^g + b e^K ≥ exp(a g + (1 − a) K − KL(a ‖ 1 − b)), so with b fixed in advance a λ
+that depends on the data costs only that divergence.
 """
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, rel_entr
 
 from ewa_pp.core import Array, gram
 from ewa_pp.data import Rows
@@ -22,6 +27,37 @@ _WEIGHTS = _SIZES**0.8 * np.exp(-8 * _SIZES**2)
 JOINT_WEIGHT = 0.03
 STEPS = np.concatenate([_SIZES, -_SIZES])
 WEIGHTS = np.tile(_WEIGHTS / _WEIGHTS.sum(), 2) * (1 - JOINT_WEIGHT) / 2
+_MULTIPLES = 2.0 ** (np.arange(-11, 5) / 2)  # of the tuned step
+_NEAR = np.exp(-0.5 * (np.log(_MULTIPLES) / 0.3) ** 2)
+_TUNED = np.tile(0.85 * _NEAR / _NEAR.sum() + 0.15 / len(_NEAR), 2) * (1 - JOINT_WEIGHT) / 2
+_SET_ASIDE = 0.1  # b
+
+
+class Bets(NamedTuple):
+    """Row t moves by s z_t, for z (n,) and each of the `steps` s (k,).
+
+    `damping` (k,) is 1/(1 + λ), and `log_weights` (k,) are those of the terms e^F.
+    """
+
+    z: Array
+    steps: Array
+    damping: Array
+    log_weights: Array
+
+
+def plain_bets(family: Family, z: Array) -> Bets:
+    """For effects of any size, along directions z (n,) in [−1, 1]."""
+    steps = STEPS * family.unit
+    return Bets(z, steps, np.exp(-family.psi.self_concordance * np.abs(steps)), np.log(WEIGHTS))
+
+
+def tuned_bets(family: Family, z: Array) -> Bets:
+    """For effects near the one that the steps z (n,) suit."""
+    steps, concordance = np.concatenate([_MULTIPLES, -_MULTIPLES]), family.psi.self_concordance
+    damping = np.exp(-concordance * np.abs(steps) * np.abs(z).max())
+    aside = _SET_ASIDE if concordance else 0.0
+    divergence = rel_entr(damping, 1 - aside) + rel_entr(1 - damping, aside)
+    return Bets(z, steps, damping, np.log(_TUNED) - divergence)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,24 +68,25 @@ class Mixture:
     ----------
     loss : GLM
         Its constant is set so that its value is K.
-    z : array (m,)
-    steps, damping : arrays (k,)
-        s, and 1/(1 + λ).
+    z, steps, damping, log_weights
+        As in `Bets`, with one z for each term of the loss.
     """
 
     loss: GLM
     z: Array
     steps: Array
     damping: Array
+    log_weights: Array
 
     @classmethod
-    def of(cls, family: Family, rows: Rows, z: Array, basis: Array, certified: float) -> "Mixture":
-        """The mixture for directions z (n,), in the coordinates u with θ = basis u."""
-        both = replace(GLM.of(family, rows), X=np.column_stack([rows.X, z])).pooled()
+    def of(
+        cls, family: Family, rows: Rows, bets: Bets, basis: Array, certified: float
+    ) -> "Mixture":
+        """The mixture of `bets`, in the coordinates u with θ = basis u."""
+        both = replace(GLM.of(family, rows), X=np.column_stack([rows.X, bets.z])).pooled()
         both = replace(both, constant=both.constant - certified / both.terms)
         loss, z = both.rebased(np.vstack([basis, np.zeros(rows.d)])), both.X[:, -1].copy()
-        steps = STEPS * family.unit
-        return cls(loss, z, steps, np.exp(-family.psi.self_concordance * np.abs(steps)))
+        return cls(loss, z, *bets[1:])
 
     def _logs(self, point: Array) -> Array:
         """log(w_0 e^K), and then each log(w_k e^F_k), shape (k + 1,)."""
@@ -60,7 +97,7 @@ class Mixture:
         K = totals[0] - loss.target @ eta + loss.constant.sum()
         g = totals[0] - totals[1:] + self.steps * (loss.target @ self.z)
         F = self.damping * g + (1 - self.damping) * K
-        return np.append(K + np.log(JOINT_WEIGHT), F + np.log(WEIGHTS))
+        return np.append(K + np.log(JOINT_WEIGHT), F + self.log_weights)
 
     def value(self, point: Array) -> float:
         return float(logsumexp(self._logs(point)))

@@ -1,0 +1,67 @@
+"""Checks of what a confidence sequence is given."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ewa_pp.core import InputError, as_floats
+from ewa_pp.regret.bounds import BOUNDS
+from ewa_pp.sets.base import as_index
+
+ADAPTIVE = "adaptive"
+
+
+class _Own(str):
+    """A default that reads "exact", and stands for whichever bound the sequence was given."""
+
+
+OWN = _Own("exact")
+
+
+def as_bound(bound: object) -> str:
+    """The name of a bound."""
+    if not isinstance(bound, str) or bound not in (ADAPTIVE, *BOUNDS):
+        raise InputError(
+            f'bound must be "adaptive", "exact", "logdet" or "worst_case", not {bound!r}'
+        )
+    return bound
+
+
+def bounds_beside(bound: str) -> tuple[str, ...]:
+    """The bounds whose radii a sequence with this one shows."""
+    return (ADAPTIVE, *BOUNDS) if bound == ADAPTIVE else BOUNDS
+
+
+def as_effects(size: float | Sequence[float] | None, count: int) -> tuple[float, ...] | None:
+    """The size of the effect for each of `count` focus coefficients. Signs make no difference."""
+    if size is None:
+        return None
+    if not count:
+        raise InputError("effect_size tunes the focused intervals, so it needs a focus")
+    sizes = np.abs(as_floats("effect_size", size))
+    if sizes.shape not in ((), (count,)) or not ((sizes > 0) & (sizes < np.inf)).all():
+        raise InputError(
+            f"effect_size must be finite and not 0: a number, or one for each focus, not {size!r}"
+        )
+    return tuple(np.broadcast_to(sizes, count).tolist())
+
+
+def as_names(names: Sequence[str]) -> tuple[str, ...]:
+    found = tuple(names)
+    strings = not isinstance(names, str) and all(isinstance(name, str) for name in found)
+    if not strings or not found or len(set(found)) < len(found):
+        raise InputError(f"the coefficients' names must be distinct strings, not {names!r}")
+    return found
+
+
+def as_focus(focus: Sequence[int | str] | int | str | None) -> tuple[int | str, ...]:
+    if isinstance(focus, str | int | np.integer):
+        return (focus,)
+    return () if focus is None else tuple(focus)
+
+
+def positions_of(focus: Sequence[int | str], names: Sequence[str]) -> tuple[int, ...]:
+    positions = tuple(as_index(coefficient, names) for coefficient in focus)
+    if len(set(positions)) < len(positions):
+        raise InputError(f"focus={list(focus)} names a coefficient twice")
+    return positions

@@ -1,0 +1,122 @@
+"""The focused interval for Gaussian outcomes of unknown variance, under any adaptive design.
+
+In the coordinates (θ/σ, 1/σ), K is convex and each g_s = s Σ z_t e_t − s² Σ z_t²/2 is linear, where
+e_t is the residual over σ. So G = log(w_0 e^K + Σ w_k e^g_k) is convex there, and the values of
+θ_j in a sublevel set form an interval. Given θ_j, only 1/σ and one other direction move G.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import brentq
+
+from ewa_pp.core import Array, gram
+from ewa_pp.optimize import minimise
+from ewa_pp.sets.base import Observed
+from ewa_pp.sets.focused_mixture import JOINT_WEIGHT, Bets
+
+
+@dataclass(frozen=True, eq=False)
+class _Slice:
+    """G at (p, u), where p = σ̂/σ and u moves the other coefficients.
+
+    K = ½ (`squares` p² + u²) − n log p + `constant`, and the other terms are
+    `slopes` (k, 2) · (p, u) + `levels` (k,). The weights are in the constants.
+    """
+
+    n: int
+    squares: float
+    constant: float
+    slopes: Array
+    levels: Array
+
+    def _logs(self, point: Array) -> Array:
+        p, u = point
+        K = 0.5 * (self.squares * p**2 + u**2) - self.n * math.log(p) + self.constant
+        return np.append(K, self.slopes @ point + self.levels)
+
+    def value(self, point: Array) -> float:
+        return float(np.logaddexp.reduce(self._logs(point))) if point[0] > 0 else math.inf
+
+    def derivatives(self, point: Array) -> tuple[float, Array, Array]:
+        (p, u), logs = point, self._logs(point)
+        shares = np.exp(logs - (value := float(np.logaddexp.reduce(logs))))
+        gradients = np.vstack([[self.squares * p - self.n / p, u], self.slopes])
+        gradient, own = shares @ gradients, np.diag([self.squares + self.n / p**2, 1.0])
+        return value, gradient, shares[0] * own + gram(gradients - gradient, shares)
+
+
+@dataclass(frozen=True, eq=False)
+class UnknownScale:
+    """The interval and the e-value. A value of θ_j is held as t = (θ_j − `estimate`)/`se`.
+
+    Attributes
+    ----------
+    least : float
+        The least K.
+    score : array (3,)
+        Σ z_t e_t is p (score_0 − score_1 t) − score_2 u.
+    """
+
+    estimate: float
+    se: float
+    n: int
+    least: float
+    score: Array
+    bets: Bets
+    level: float
+    norm_bound: float
+
+    def _above(self, t: float) -> float:
+        """A lower bound on the least G at t, less the level."""
+        n, (at_fit, along, across), bets = self.n, self.score, self.bets
+        constant = self.least - n / 2 + math.log(JOINT_WEIGHT)
+        slopes = np.outer(bets.steps, [at_fit - along * t, -across])
+        levels = bets.log_weights - bets.steps**2 * (bets.z @ bets.z) / 2
+        start = np.array([math.sqrt(n / (n + t * t)), 0.0])
+        found = minimise(_Slice(n, n + t * t, constant, slopes, levels), start, 1e-10)
+        alone = constant + n / 2 * (1 + math.log1p(t * t / n))
+        return max(found.value - found.gap, alone) - self.level
+
+    def _reach(self) -> float:
+        """The t beyond which K alone rejects."""
+        room = self.level - math.log(JOINT_WEIGHT) - self.least
+        return math.sqrt(self.n * math.expm1(min(2 * room / self.n, 200.0)))
+
+    def interval(self) -> tuple[float, float]:
+        far = math.asinh(self._reach()) + 1e-6
+        lower, upper = (
+            self.estimate + self.se * math.sinh(side * self._end(side, far)) for side in (-1, 1)
+        )
+        lower, upper = max(lower, -self.norm_bound), min(upper, self.norm_bound)
+        return (lower, upper) if lower <= upper else (math.inf, -math.inf)
+
+    def _end(self, side: int, far: float) -> float:
+        return brentq(lambda v: self._above(side * math.sinh(v)), 0, far, xtol=1e-8) + 2e-8
+
+    def excess(self, value: float) -> float:
+        if abs(value) > self.norm_bound:
+            return math.inf
+        return self._above(float(np.clip((value - self.estimate) / self.se, -1e100, 1e100)))
+
+
+def unknown_scale(
+    seen: Observed, j: int, bets: Bets, certified: float, level: float
+) -> UnknownScale | None:
+    """The interval for coefficient j; None if the rows leave it or σ open, or it misses the fit."""
+    geometry, rows = seen.geometry, seen.rows
+    axis, variance = np.eye(1, rows.d, j)[0], 2 * geometry.minimum.value / rows.n
+    if rows.n <= geometry.rank or not variance > 0 or not geometry.estimable(axis):
+        return None
+    basis, noise = geometry.moving_basis, math.sqrt(variance)
+    fit, length = basis @ geometry.minimum.point, float(np.linalg.norm(basis[j]))
+    moves = (bets.z @ rows.X) @ basis
+    along = float(moves @ basis[j]) / length
+    across = float(np.linalg.norm(moves - along * basis[j] / length))
+    score = np.array([bets.z @ (rows.y - rows.offset - rows.X @ fit) / noise, along, across])
+    least = rows.n / 2 * (math.log(2 * math.pi * variance) + 1) - certified
+    level += geometry.loss.cancellation(fit, 0 * fit) / variance
+    bound = seen.norm_bound or math.inf
+    found = UnknownScale(float(fit[j]), noise * length, rows.n, least, score, bets, level, bound)
+    return found if found._above(0.0) < 0 else None
