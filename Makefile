@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint notebooks bench breaks floors
 
 demo: $(VENV)/.base
-	$(BIN)/ewa-pp demo
+	$(BIN)/ewa-pp demo --bound adaptive
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n $(JOBS)

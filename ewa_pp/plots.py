@@ -19,6 +19,7 @@ _BOUND_STYLES: dict[str, dict[str, Any]] = {
     "worst_case": {"color": GREY, "linestyle": ":"},
     "logdet": {"color": ORANGE, "linestyle": "--"},
     "exact": {"color": BLUE},
+    "adaptive": {"color": GREEN, "linewidth": 2.2},
 }
 
 
@@ -55,7 +56,7 @@ def _table(source: object) -> pd.DataFrame:
 def _bound_lines(ax: "Axes", table: pd.DataFrame, label: str) -> None:
     marker = "o" if len(table) < 3 else None
     for bound, style in _BOUND_STYLES.items():
-        if np.isfinite(table[bound]).any():
+        if bound in table and np.isfinite(table[bound]).any():
             ax.plot(
                 table[bound], label=label.format(bound.replace("_", " ")), marker=marker, **style
             )
@@ -142,7 +143,8 @@ def sets(
     for k, (label, found) in enumerate(confidence_sets.items()):
         colour = (BLUE, ORANGE, GREY, GREEN, "purple", "brown")[k % 6]
         corners = _outline(found, plane, box, 96)
-        ax.fill(*corners.T, facecolor=(colour, 0.12), edgecolor=colour, label=label)
+        line = ("-", "--", "-.", ":")[k % 4]  # outlines only: nested fills would blend
+        ax.fill(*corners.T, fill=False, color=colour, linestyle=line, linewidth=1.6, label=label)
     if truth is not None:
         ax.plot(*(plane @ np.asarray(truth)), "k*", label="truth")
     ax.set(xlim=box[0], ylim=box[1])
@@ -195,11 +197,11 @@ def intervals(
         ax.vlines(n, lower, upper, BLUE, linewidth=6, alpha=0.4, label="current interval")
         ax.set_xlim(0, 1.1 * n[-1])
     else:
-        band: dict[str, Any] = {"color": BLUE, "linewidth": 0}
+        band: dict[str, Any] = {"linewidth": 0}  # opaque, so that each band has its legend's colour
         shown = (lower <= upper).tolist()
-        ax.fill_between(n, lower, upper, shown, alpha=0.15, label="current interval", **band)
+        ax.fill_between(n, lower, upper, shown, color="#dde9f2", label="current interval", **band)
         shown = (floor <= ceiling).tolist()
-        ax.fill_between(n, floor, ceiling, shown, alpha=0.3, label="running interval", **band)
+        ax.fill_between(n, floor, ceiling, shown, color="#a3c4dc", label="running interval", **band)
     ax.plot(n, table["estimate"], ".-", color=BLUE, label="estimate")
     ax.axhline(0.0, color="black", linewidth=0.8)
     if truth is not None:

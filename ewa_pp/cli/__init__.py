@@ -26,6 +26,9 @@ def _option(metavar: str, text: str, **more: Any) -> Any:
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Seed = Annotated[int, _option("N", "Seed of the random numbers.", min=0)]
+Bound = Annotated[
+    str, _option("B", "adaptive, which is far tighter with many rows or coefficients, or exact.")
+]
 Report = Annotated[Path | None, _option("FILE.html", "Write a self-contained HTML report.")]
 
 
@@ -45,11 +48,11 @@ def _root(
 
 
 @app.command()
-def demo(seed: Seed = 0, report: Report = None, json: Json = False) -> None:
+def demo(seed: Seed = 0, report: Report = None, json: Json = False, bound: Bound = "exact") -> None:
     """Monitor a simulated adaptive trial whose truth is known."""
     from ewa_pp.cli.trial import run_demo
 
-    run_demo(seed, report, json)
+    run_demo(seed, report, json, bound)
 
 
 @app.command()
@@ -62,6 +65,11 @@ def run(
     focus: Annotated[
         list[str] | None,
         _option("NAME", "A column or coefficient that gets a narrower interval. Repeatable."),
+    ] = None,
+    bound: Bound = "exact",
+    effect_size: Annotated[
+        float | None,
+        _option("E", "The size of a --focus coefficient that matters, such as a log odds ratio."),
     ] = None,
     contrast: Annotated[
         list[str] | None,
@@ -111,7 +119,7 @@ def run(
     model = job.family_of(family, dispersion, sigma)
     prior = None if prior_scale is None else ep.Normal(scale=prior_scale)
     given: Any = {"trials": trials, "exposure": exposure, "success": success, "seed": seed}
-    given |= {"method": method, "oblivious": oblivious}
+    given |= {"method": method, "oblivious": oblivious, "bound": bound, "effect_size": effect_size}
     monitor = ep.Monitor(formula, model, prior, delta, focus, **given)
     job.check_outputs(file, state, report)
 

@@ -13,12 +13,14 @@ from ewa_pp.report import estimate, interval, p_value, plain, table
 FORMULA = "recovered ~ treated + I((age - 60) / 10)"
 TRUTH = {"Intercept": -0.4, "treated": 0.5, "I((age - 60) / 10)": -0.3}
 BATCH, MOST_LOOKS = 250, 24
+PLANNED = 0.4  # the effect that the trial is tuned to, under the adaptive bound
 
 
-def simulate(seed: int) -> tuple[Monitor, list[float]]:
+def simulate(seed: int, bound: str) -> tuple[Monitor, list[float]]:
     """Run the trial until it finds an effect. Also gives each batch's chance of treatment."""
-    rng, monitor = np.random.default_rng(seed), Monitor(FORMULA, focus="treated", seed=seed)
-    shares = [0.5]
+    planned = PLANNED if bound == "adaptive" else None
+    monitor = Monitor(FORMULA, focus="treated", seed=seed, bound=bound, effect_size=planned)
+    rng, shares = np.random.default_rng(seed), [0.5]
     while True:
         treated, age = rng.random(BATCH) < shares[-1], rng.normal(60, 10, BATCH).round()
         X = np.column_stack([np.ones(BATCH), treated, (age - 60) / 10])
@@ -31,11 +33,11 @@ def simulate(seed: int) -> tuple[Monitor, list[float]]:
         shares.append(float(np.clip(expit(2 * np.nan_to_num(effect["estimate"])), 0.2, 0.8)))
 
 
-def run_demo(seed: int, report: Path | None, as_json: bool) -> None:
+def run_demo(seed: int, report: Path | None, as_json: bool, bound: str) -> None:
     """Print the trial look by look, then its results beside the truth."""
     job.check_outputs(None, None, report)
     with output.working():
-        monitor, shares = simulate(seed)
+        monitor, shares = simulate(seed, bound)
         found = monitor.findings()
         if report is not None:
             monitor.report(report)

@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.record import Record
 from ewa_pp.priors import GaussianPrior
+from ewa_pp.sequences.arguments import ADAPTIVE
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.tables.cells import as_labels, is_blank, is_labels, listing
 from ewa_pp.tables.expressions import expression
@@ -90,10 +91,15 @@ def _overdispersion(sequence: ConfidenceSequence) -> Iterator[Notice]:
 def prior_widening(sequence: ConfidenceSequence) -> float:
     """About how many times wider the joint intervals are than with this prior centred on the fit.
 
-    The radius pays for the prior's penalty at the MAP and for the MAP's distance from the MLE.
+    The radius pays for the prior's penalty at the MAP and for the MAP's distance from the MLE. The
+    adaptive bound does not rest on the prior's position.
     """
     whole = sequence.confidence_set()
-    if not sequence.n or not isinstance(sequence.prior, GaussianPrior):
+    if (
+        not sequence.n
+        or sequence.bound == ADAPTIVE
+        or not isinstance(sequence.prior, GaussianPrior)
+    ):
         return math.nan
     if not 0 < whole.radius < math.inf or whole.region.geometry.separation is not None:
         return math.nan

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from ewa_pp.core import InputError, check_integer, exclusive
@@ -40,7 +41,7 @@ class Monitor:
     ----------
     formula : str
         Such as ``"died ~ treated + age"``. Levels and transforms are frozen at the first batch.
-    family, prior, delta, method, seed, norm_bound, oblivious
+    family, prior, delta, method, seed, norm_bound, oblivious, bound
         As in `ConfidenceSequence`.
     focus : str or sequence of str, optional
         Columns or coefficients that get the narrower, focused interval. They share δ.
@@ -50,6 +51,9 @@ class Monitor:
         The column of exposure (not its log), for counts.
     success : optional
         The value of a Bernoulli outcome that counts as 1, where that is not obvious.
+    effect_size : float, optional
+        The size of a focus coefficient that matters, such as a log odds ratio. It tunes the focused
+        intervals, and assumes nothing.
 
     Examples
     --------
@@ -75,13 +79,22 @@ class Monitor:
         success: object = None,
         norm_bound: float | None = None,
         oblivious: bool = False,
+        bound: str = "exact",
+        effect_size: float | None = None,
     ) -> None:
-        checked = ConfidenceSequence(family, prior, delta, method, norm_bound, seed=seed)
-        terms: Any = () if focus is None else [focus] if isinstance(focus, str | int) else focus
+        terms: Any = () if focus is None else [focus] if isinstance(focus, str | int) else [*focus]
+        options: Any = {"oblivious": oblivious, "bound": bound, "effect_size": effect_size}
+        if np.ndim(options["effect_size"]):
+            raise InputError("a monitor's effect_size is one number, for every focus")
+        some = [0] if len(terms) else None
+        checked = ConfidenceSequence(
+            family, prior, delta, method, norm_bound, some, seed, **options
+        )
         model = formula, checked.family, checked.prior, checked.delta, tuple(terms)
         columns = trials, exposure, None if success is None else cells.label_of(success)
-        assumed = checked.norm_bound, bool(oblivious)
-        settings = Settings(*model, checked.method, checked.seed, *columns, *assumed)
+        assumed = checked.norm_bound, bool(oblivious), checked.bound
+        size = None if effect_size is None else abs(float(effect_size))
+        settings = Settings(*model, checked.method, checked.seed, *columns, *assumed, size)
         design = design_of(settings, [])
         if not uses_all_columns(formula):
             design.positions(settings.focus)

@@ -11,7 +11,8 @@ from ewa_pp.monitor import checks, wording
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Reading, track
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Effect, Findings
-from ewa_pp.regret.bounds import BOUNDS
+from ewa_pp.sequences.arguments import bounds_beside
+from ewa_pp.sets.adaptive import AdaptiveSet
 from ewa_pp.tables.contrasts import Weights, direction_of
 from ewa_pp.tables.design import INTERCEPT
 from ewa_pp.tables.expressions import expression
@@ -83,6 +84,13 @@ def _evidence(record: Record) -> tuple[Row, Row]:
     return {key: getattr(evidence, key) for key in keys}, diagnostics
 
 
+def _set_by(record: Record) -> Row | None:
+    found = record.sequence.confidence_set() if record.has_set else None
+    if not isinstance(found, AdaptiveSet):
+        return None
+    return {"forecaster": found.forecaster, "first_row": found.first_row}
+
+
 def findings(record: Record, contrasts: Sequence[str] = ()) -> Findings:
     """Everything that is shown about the last look."""
     settings, notices = record.settings, all_notices(record)
@@ -103,7 +111,10 @@ def findings(record: Record, contrasts: Sequence[str] = ()) -> Findings:
         rows={"read": record.rows, "dropped": dropped, "zero_exposure": record.rows - n - dropped},
         looks=[look.n for look in record.looks],
         log_evidence=evidence,
-        radius={bound: radius.get(bound, math.nan) for bound in BOUNDS},
+        radius={bound: radius.get(bound, math.nan) for bound in bounds_beside(settings.bound)},
+        bound=settings.bound,
+        effect_size=settings.effect_size,
+        set_by=_set_by(record),
         coefficients=coefficients,
         contrasts={text: contrast(record, text) for text in contrasts},
         diagnostics=diagnostics,

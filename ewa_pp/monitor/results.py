@@ -63,6 +63,9 @@ class Findings:
     looks: list[int]
     log_evidence: dict[str, Any]
     radius: dict[str, float]
+    bound: str
+    effect_size: float | None
+    set_by: dict[str, Any] | None
     coefficients: dict[str, Effect]
     contrasts: dict[str, Effect]
     diagnostics: dict[str, float]
@@ -100,7 +103,7 @@ class Findings:
             f"{bound.replace('_', ' ')} {f'{radius:.2f}' if math.isfinite(radius) else 'n/a'}"
             for bound, radius in self.radius.items()
         ]
-        return [
+        facts = [
             ("Model", self.formula),
             ("Family", self.family.replace("_", " ") + success),
             ("Prior", self.prior),
@@ -108,6 +111,11 @@ class Findings:
             ("Log evidence", "n/a" if math.isnan(evidence["estimate"]) else value),
             ("Radius", ", ".join(radii)),
         ]
+        if self.set_by:
+            facts.append(("Set by", "{forecaster}, from row {first_row:,}".format(**self.set_by)))
+        if self.effect_size:
+            facts.append(("Focus", f"tuned to an effect of {self.effect_size:g}"))
+        return facts
 
     def _grid(self, ratios: bool) -> list[list[str]]:
         """With one look the running interval is the current one, and is left out."""

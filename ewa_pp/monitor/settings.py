@@ -1,6 +1,6 @@
 """What a monitor fixes before it sees an outcome."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from ewa_pp import families, priors
@@ -27,6 +27,8 @@ class Settings:
     success: str | None
     norm_bound: float | None
     oblivious: bool
+    bound: str = "exact"
+    effect_size: float | None = None
 
     def __post_init__(self) -> None:
         name = self.family.name
@@ -52,11 +54,18 @@ class Settings:
     ) -> ConfidenceSequence:
         """A sequence with no rows."""
         common = self.family, self.prior, self.delta, self.method, self.norm_bound
-        return ConfidenceSequence(*common, focus, self.seed, names=names, oblivious=self.oblivious)
+        options: Any = {"names": names, "oblivious": self.oblivious, "bound": self.bound}
+        options["effect_size"] = self.effect_size if focus else None
+        return ConfidenceSequence(*common, focus, self.seed, **options)
 
     def encoded(self) -> dict[str, Any]:
         """As JSON values."""
         return {key: encode_setting(key, value) for key, value in vars(self).items()}
+
+    def stored(self) -> dict[str, Any]:
+        """The same, less the optional settings that are at their defaults."""
+        unset = {part.name for part in fields(self) if getattr(self, part.name) == part.default}
+        return {key: value for key, value in self.encoded().items() if key not in unset}
 
     def changes_from(self, saved: "Settings") -> str:
         """Each difference, in words. Spaces in a formula do not count."""

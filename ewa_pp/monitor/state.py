@@ -4,7 +4,7 @@ from ewa_pp.monitor.looks import READING, Look
 from ewa_pp.monitor.observations import roles
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.settings import Settings
-from ewa_pp.regret.bounds import BOUNDS
+from ewa_pp.sequences.arguments import bounds_beside
 from ewa_pp.storage import values
 from ewa_pp.storage.sealed import Format
 from ewa_pp.storage.values import Json, encode_number
@@ -30,7 +30,7 @@ def _decode_look(found: Json) -> Look:
 
 def _encode(record: Record) -> Json:
     return {
-        "settings": record.settings.encoded(),
+        "settings": record.settings.stored(),
         "design": values.encode_design(record.design),
         "looks": [_encode_look(look) for look in record.looks],
         "table": {name: values.encode_cells(column) for name, column in record.table.items()},
@@ -48,7 +48,7 @@ def _decode(body: Json) -> Record:
         and {column.shape for column in table.values()} <= {(looks[-1].rows if looks else 0,)}
         and (not looks or record.n == len(record.observations.y))
         and all(
-            (tuple(look.joint), tuple(look.radius)) == (design.names, BOUNDS)
+            (tuple(look.joint), tuple(look.radius)) == (design.names, bounds_beside(settings.bound))
             and set(map(len, (*look.joint.values(), *look.focused.values()))) == {len(READING)}
             for look in looks
             if look.joint
