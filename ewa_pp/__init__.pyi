@@ -1,5 +1,11 @@
-from . import plots as plots, progress as progress, report as report, simulate as simulate
-from .bandit import OptimisticPolicy as OptimisticPolicy
+from . import (
+    baselines as baselines,
+    plots as plots,
+    progress as progress,
+    report as report,
+    simulate as simulate,
+)
+from .bandit import OptimisticPolicy as OptimisticPolicy, ThompsonPolicy as ThompsonPolicy
 from .core.errors import (
     AssumptionError as AssumptionError,
     InputError as InputError,

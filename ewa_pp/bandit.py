@@ -1,6 +1,8 @@
-"""Optimism in the face of uncertainty, over the exact confidence set."""
+"""GLM bandits: optimism over a confidence set, and Thompson sampling."""
 
+import copy
 import math
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,10 +10,21 @@ from numpy.typing import ArrayLike
 from ewa_pp.core import Array, InputError, as_floats, exclusive, serial_blas
 from ewa_pp.evidence.posterior import Tracked
 from ewa_pp.families import Family
-from ewa_pp.optimize.elimination import undominated
+from ewa_pp.optimize.elimination import TIE, undominated
 from ewa_pp.priors import Prior
-from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.sequences.arguments import ADAPTIVE
+from ewa_pp.sequences.bayes import ConfidenceSequence, set_from
 from ewa_pp.sets import ConfidenceSet, as_vectors, likelihood_set
+from ewa_pp.sets.base import default_names
+
+Bound = Callable[[ConfidenceSequence], float | ConfidenceSet]
+
+
+def _as_arms(arms: ArrayLike, sequence: ConfidenceSequence) -> Array:
+    arms = as_floats("arms", arms)
+    if arms.ndim != 2 or not arms.size:
+        raise InputError(f"arms has shape {arms.shape}, but must be (arms, coefficients)")
+    return as_vectors("arms", arms, len(sequence.names) or arms.shape[1], many=True)
 
 
 class OptimisticPolicy:
@@ -24,8 +37,9 @@ class OptimisticPolicy:
     ----------
     family, prior, delta, norm_bound
         As for `ConfidenceSequence`.
-    bound : {"exact", "logdet", "worst_case"}
-        What sets the threshold.
+    bound : {"exact", "adaptive", "logdet", "worst_case"} or callable
+        What sets the threshold. A function takes the sequence, once it has rows, and returns a
+        radius or a set, as those in `ewa_pp.baselines` do.
 
     Attributes
     ----------
@@ -49,13 +63,16 @@ class OptimisticPolicy:
         delta: float = 0.05,
         norm_bound: float | None = None,
         *,
-        bound: str = "exact",
+        bound: str | Bound = "exact",
     ) -> None:
-        self.sequence = ConfidenceSequence(family, prior, delta, norm_bound=norm_bound)
-        if bound != "exact":
+        own = ADAPTIVE if bound == ADAPTIVE else "exact"
+        self.sequence = ConfidenceSequence(family, prior, delta, norm_bound=norm_bound, bound=own)
+        if not callable(bound):
             self.sequence.confidence_set(bound)  # a bound that does not exist is refused now
         self._bound = bound
         self._known: Tracked | None = None
+        self._made: tuple[int, ConfidenceSet] | None = None
+        self._choices = self._awaited = 0
 
     @exclusive
     def update(
@@ -67,48 +84,94 @@ class OptimisticPolicy:
     ) -> None:
         """Record the reward of an arm (d,), or the rewards (k,) of several (k, d)."""
         self.sequence.update(arm, reward, offset, trials)
+        self._awaited = max(self._awaited - np.size(reward), 0)
+
+    @property
+    def _plain(self) -> bool:
+        """Whether the set is the one that `_tracked` certifies."""
+        return not callable(self._bound) and self._bound != ADAPTIVE
 
     @exclusive
     def _tracked(self) -> Tracked:
         snapshot, n, known = self.sequence.snapshot, self.sequence.n, self._known
-        if self._bound == "exact" and n and not (known and known.n == n):
+        bound = str(self._bound) if self._plain else "exact"
+        if bound == "exact" and n and not (known and known.n == n):
             known = snapshot.posterior.tracked(known)
         elif not (known and known.n == n > 0):
-            known = Tracked(n, snapshot.certificate(self._bound), snapshot.posterior.mode)
+            known = Tracked(n, snapshot.certificate(bound), snapshot.posterior.mode)
         self._known = known
         return known
 
     @property
     def threshold(self) -> float:
-        """The largest total log loss of any θ in the current set."""
+        """That of the current set. Under a named bound, no θ in it has a greater total loss."""
+        if not self._plain:
+            return self.confidence_set().threshold
         return self.sequence.snapshot.problem.budget.threshold(self._tracked().certificate)
 
+    @exclusive
     def confidence_set(self) -> ConfidenceSet:
         """The set over which `choose` is optimistic."""
-        snapshot = self.sequence.snapshot
-        return likelihood_set(
-            snapshot.observed, self._tracked().certificate, snapshot.problem.budget
-        )
+        cs, snapshot = self.sequence, self.sequence.snapshot
+        if self._made is None or self._made[0] != cs.n:
+            if callable(self._bound) and cs.n:
+                found = set_from(self._bound(copy.copy(cs)), cs)
+            elif self._bound == ADAPTIVE:
+                found = snapshot.adaptive_beside(self._tracked().certificate)
+            else:
+                certificate, budget = self._tracked().certificate, snapshot.problem.budget
+                found = likelihood_set(snapshot.observed, certificate, budget)
+            self._made = cs.n, found
+        return self._made[1]
 
     @exclusive
     def choose(self, arms: ArrayLike) -> int:
         """The index of the row of `arms` (k, d) whose linear predictor can be largest in the set.
 
-        Among arms with no upper bound, or if the set is empty, the best estimate decides.
+        Among arms with no upper bound, or if the set is empty, the best estimate decides. But while
+        the reward of an earlier choice is awaited, arms with the same upper bound take turns.
         """
-        cs, arms = self.sequence, as_floats("arms", arms)
-        if arms.ndim != 2 or not arms.size:
-            raise InputError(f"arms has shape {arms.shape}, but must be (arms, coefficients)")
-        arms = as_vectors("arms", arms, len(cs.names) or arms.shape[1], many=True)
-        if cs.n == 0:
-            return int(np.argmax(np.linalg.norm(arms, axis=1)))
+        arms = _as_arms(arms, self.sequence)
         with serial_blas():
-            inside = self._tracked().centre
-            live = np.arange(len(arms))
+            best = self._best(arms, ties=self._awaited > 0)
+        chosen = int(best[self._choices % len(best)])
+        self._choices, self._awaited = self._choices + 1, self._awaited + 1
+        return chosen
+
+    def _best(self, arms: Array, ties: bool) -> np.ndarray:
+        """The index of the best arm, or with `ties` those of all that are as good."""
+        cs = self.sequence
+        if cs.n == 0:
+            lengths = np.linalg.norm(arms, axis=1)
+            upper = lengths if cs.norm_bound else np.sign(lengths)
+            return (
+                np.flatnonzero(upper >= (1 - TIE) * upper.max()) if ties else lengths.argmax()[None]
+            )
+        live = np.arange(len(arms))
+        if not self._plain:
+            inside = self.confidence_set().center
+            live = _contenders(self.confidence_set(), arms, inside, ties)
+        else:
+            inside, loss = self._tracked().centre, cs.snapshot.problem.loss
             if not cs.family.free_scale:
-                loss = cs.snapshot.problem.loss
-                live = undominated(loss, self.threshold, cs.norm_bound, arms, inside)
-        return best_of(self.confidence_set(), arms, live, inside) if len(live) > 1 else int(live[0])
+                live = undominated(loss, self.threshold, cs.norm_bound, arms, inside, ties)
+        if len(live) == 1:
+            return live
+        if not ties or self.confidence_set().is_empty:
+            return np.array([best_of(self.confidence_set(), arms, live, inside)])
+        upper = self.confidence_set().support(arms[live])
+        reach = min(abs(upper.max() - arms[live[upper.argmax()]] @ inside), 1e3)
+        return live[upper >= upper.max() - TIE * reach]
+
+
+def _contenders(found: ConfidenceSet, arms: Array, inside: Array, ties: bool) -> np.ndarray:
+    """The arms that may be best: those of the set's smallest region, if no other cuts them."""
+    (first, *others), every = found.regions, np.arange(len(arms))
+    if first.function is not first.geometry.whitened:
+        return every
+    live = undominated(first.geometry.loss, first.level, first.norm_bound, arms, inside, ties)
+    uncut = all(other.support(arm) >= first.support(arm) for other in others for arm in arms[live])
+    return live if uncut else every
 
 
 def best_of(found: ConfidenceSet, arms: Array, live: np.ndarray, estimate: Array) -> int:
@@ -116,8 +179,68 @@ def best_of(found: ConfidenceSet, arms: Array, live: np.ndarray, estimate: Array
     order = live[np.argsort(-arms[live] @ estimate, kind="stable")].tolist()
     best, highest = order[0], -math.inf
     for k in order:
-        if (upper := float(found.support(arms[k]))) > highest:
+        upper = math.inf
+        for region in found.regions:
+            upper = min(upper, region.support(arms[k])) if upper > highest else upper
+        if upper > highest:
             best, highest = k, upper
         if highest == math.inf:
             break
     return best
+
+
+class ThompsonPolicy:
+    """A GLM bandit that plays the best arm under one draw from the posterior.
+
+    Parameters
+    ----------
+    family, prior, delta, seed, bound
+        As for `ConfidenceSequence`. `delta` and `bound` affect only the sets of `sequence`.
+
+    Attributes
+    ----------
+    sequence : ConfidenceSequence
+        The rounds so far. Its sets hold under this design, as under any.
+
+    References
+    ----------
+    Thompson (1933), On the likelihood that one unknown probability exceeds another.
+
+    Examples
+    --------
+    >>> policy = ThompsonPolicy("binomial")
+    >>> policy.update(np.eye(2), [10, 90], trials=100)
+    >>> policy.choose(np.eye(2))
+    1
+    """
+
+    def __init__(
+        self,
+        family: str | Family,
+        prior: Prior | None = None,
+        delta: float = 0.05,
+        seed: int = 0,
+        *,
+        bound: str = "exact",
+    ) -> None:
+        self.sequence = ConfidenceSequence(family, prior, delta, seed=seed, bound=bound)
+        self._rng = np.random.default_rng(self.sequence.seed)
+
+    def update(
+        self,
+        arm: ArrayLike,
+        reward: ArrayLike,
+        offset: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> None:
+        """Record the reward of an arm (d,), or the rewards (k,) of several (k, d)."""
+        self.sequence.update(arm, reward, offset, trials)
+
+    @exclusive
+    def choose(self, arms: ArrayLike) -> int:
+        """The index of a row of `arms` (k, d). Each call draws afresh, so rewards may come late."""
+        cs, arms = self.sequence, _as_arms(arms, self.sequence)
+        if not cs.names:
+            cs = ConfidenceSequence(cs.family, cs.prior, names=default_names(arms.shape[1]))
+        values = arms @ cs.draw(1, self._rng)[0]
+        return int(self._rng.choice(np.flatnonzero(values == values.max())))

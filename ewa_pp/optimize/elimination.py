@@ -80,12 +80,18 @@ def _advance(
 
 
 def undominated(
-    loss: Likelihood, level: float, radius: float | None, directions: Array, start: Array
+    loss: Likelihood,
+    level: float,
+    radius: float | None,
+    directions: Array,
+    start: Array,
+    ties: bool = False,
 ) -> np.ndarray:
     """The indices of those `directions` (k, d) that may have the largest support.
 
     `start` (d,) should lie well inside the set. Usually one index is left; more remain where the
-    set is unbounded, or too far from an ellipsoid for a few Newton steps.
+    set is unbounded, or too far from an ellipsoid for a few Newton steps. With `ties`, so do those
+    that are as good as the best.
     """
     lengths = np.linalg.norm(directions, axis=1)
     live, upper = np.arange(len(directions)), lengths * (radius or 1.0)
@@ -116,6 +122,7 @@ def undominated(
             if reach.max() > floor:
                 holder, floor = int(np.argmax(reach)), float(reach.max())
                 tie = TIE * min(abs(float(directions[holder] @ (far - start))), 1e3)
+                tie *= -1 if ties else 1
             keep = (upper[live] > floor + tie) | (live == holder)
             live, points = live[keep], points[keep]
             if (live == holder).all():
@@ -123,4 +130,4 @@ def undominated(
             local = loss.derivatives_at(points)
             if not np.isfinite(local[2]).all():
                 break
-    return np.union1d(np.flatnonzero(upper > floor + tie), [holder])
+    return np.union1d(np.flatnonzero(upper > floor + (tie or -TIE * ties)), [holder])
