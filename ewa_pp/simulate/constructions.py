@@ -1,20 +1,21 @@
 """Each way of making a set, behind one interface: rows in, a verdict out."""
 
+import copy
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from ewa_pp.core import Array, psd_solve
+from ewa_pp.core import Array, InputError, psd_solve
 from ewa_pp.data import Rows
 from ewa_pp.evidence import Estimator
 from ewa_pp.families import Family
 from ewa_pp.priors import Prior
-from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.sequences.bayes import ConfidenceSequence, set_from
 from ewa_pp.sequences.conversion import ForecasterSequence
 from ewa_pp.sequences.forecasters import PlugInForecaster
 from ewa_pp.sets import ConfidenceSet, MembershipSet
@@ -30,8 +31,15 @@ class Interval(NamedTuple):
     def contains(self, theta: Array) -> bool:
         return bool(self.lower <= theta[-1] <= self.upper)
 
+    def interval(self, contrast: int) -> tuple[float, float]:
+        """So that one stopping rule serves sets and intervals."""
+        if contrast != -1:
+            raise InputError("this construction covers the last coefficient alone: ask for -1")
+        return self.lower, self.upper
+
 
 Claim = ConfidenceSet | MembershipSet | Interval
+Construction = Callable[[ConfidenceSequence], Any]
 
 
 @dataclass(eq=False)
@@ -45,17 +53,9 @@ class Replication:
     delta: float
     method: Estimator
     seed: int
+    options: dict[str, Any] = field(default_factory=dict)  # the sequence's keywords
     n: int = 0
-
-    @cached_property
-    def _bayes(self) -> ConfidenceSequence:
-        settings = self.family, self.prior, self.delta, self.method
-        return ConfidenceSequence(*settings, focus=[self.rows.d - 1], seed=self.seed)
-
-    @cached_property
-    def _bounded(self) -> ConfidenceSequence:
-        settings = self.family, self.prior, self.delta, self.method
-        return ConfidenceSequence(*settings, float(np.linalg.norm(self.theta)) + 1, seed=self.seed)
+    _sequences: dict[tuple[Any, ...], ConfidenceSequence] = field(default_factory=dict)
 
     @cached_property
     def _plug_in(self) -> ForecasterSequence:
@@ -67,9 +67,15 @@ class Replication:
         rows, new = self.rows, slice(start, self.n)
         return rows.X[new], rows.y[new], None, rows.trials[new] if self.family.has_trials else None
 
-    def sequence(self, bounded: bool = False) -> ConfidenceSequence:
-        """The EWA sequence at this look; if `bounded`, with the norm bound ‖θ‖ + 1."""
-        cs = self._bounded if bounded else self._bayes
+    def sequence(self, bounded: bool = False, **changes: Any) -> ConfidenceSequence:
+        """The EWA sequence at this look; if `bounded`, with a norm bound: by default ‖θ‖ + 1."""
+        if (key := (bounded, *changes.items())) not in self._sequences:
+            options: Any = self.options | changes | {"focus": [self.rows.d - 1], "seed": self.seed}
+            if bounded and options.get("norm_bound") is None:
+                options["norm_bound"] = float(np.linalg.norm(self.theta)) + 1
+            settings = self.family, self.prior, self.delta, self.method
+            self._sequences[key] = ConfidenceSequence(*settings, **options)
+        cs = self._sequences[key]
         return cs.update(*self._from(cs.n)) if cs.n < self.n else cs
 
     def plug_in(self) -> ForecasterSequence:
@@ -98,7 +104,7 @@ class Replication:
 
 
 _MAKERS: dict[str, Callable[[Replication], Claim]] = {
-    "exact": lambda run: run.sequence().confidence_set(),
+    "exact": lambda run: run.sequence().confidence_set("exact"),
     "logdet": lambda run: run.sequence().confidence_set("logdet"),
     "worst_case": lambda run: run.sequence().confidence_set("worst_case"),
     "bregman": lambda run: run.sequence(bounded=True).bregman_ball(),
@@ -109,18 +115,24 @@ _MAKERS: dict[str, Callable[[Replication], Claim]] = {
     "fixed_exact": partial(Replication.fixed, bound="exact"),
     "fixed_nml": partial(Replication.fixed, bound="nml"),
     "wald": Replication.wald,
+    "adaptive": lambda run: run.sequence(bound="adaptive").confidence_set(),
 }
 CONSTRUCTIONS = tuple(_MAKERS)
 
 
-def claim(name: str, run: Replication) -> Claim:
-    """What the construction `name` claims at the experiment's current look."""
-    return _MAKERS[name](run)
+def claim(construction: str | Construction, run: Replication) -> Claim:
+    """What a construction claims at the experiment's current look."""
+    if not callable(construction):
+        return _MAKERS[construction](run)
+    answer = construction(copy.copy(run.sequence()))
+    if isinstance(answer, tuple) and len(answer) == 2:
+        return Interval(*map(float, answer))
+    return answer if isinstance(answer, MembershipSet) else set_from(answer, run.sequence())
 
 
 def size_of(found: Claim) -> tuple[float, float]:
     """The width of the last coefficient's interval, and the radius; NaN for what is not known."""
     if isinstance(found, MembershipSet):
         return math.nan, math.nan
-    lower, upper = found if isinstance(found, Interval) else found.interval(-1)
+    lower, upper = found.interval(-1)
     return max(upper - lower, 0.0), getattr(found, "radius", math.nan)

@@ -1,9 +1,11 @@
-"""Simulated experiments. Every row has an intercept and d − 1 covariates in [−1, 1]."""
+"""Simulated experiments. Named designs have an intercept and d − 1 covariates in [−1, 1]."""
+
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import InputError, check_integer
+from ewa_pp.core import Array, InputError, check_integer
 from ewa_pp.data import Rows
 from ewa_pp.families import Family, as_family
 from ewa_pp.sets.base import as_vectors
@@ -13,17 +15,35 @@ TRIALS = 5  # in each binomial row
 _ARMS = 4
 
 
+Design = Callable[[Rows, np.random.Generator], ArrayLike]
+
+
+def _steered(
+    design: Design, family: Family, theta: Array, n: int, rng: np.random.Generator
+) -> Rows:
+    """Each outcome is drawn only once its row is chosen, so no design can see it early."""
+    rows, trials = Rows.empty(len(theta)), TRIALS if family.has_trials else 1
+    for _ in range(n):
+        x = as_vectors("the design's row", design(rows, rng), len(theta))[None]
+        y = 1.0 * family.sample(x @ theta, trials, rng)
+        rows = rows.extend(Rows.of(x, y, np.zeros(1), np.full(1, trials)))
+    return rows
+
+
 def generate(
-    design: str, family: str | Family, theta: ArrayLike, n: int, rng: np.random.Generator
+    design: str | Design, family: str | Family, theta: ArrayLike, n: int, rng: np.random.Generator
 ) -> Rows:
     """One experiment of n rows, with true coefficients θ (d,).
 
     "independent" draws uniform covariates, and "oblivious" cycles through fixed ones of ±1.
     "greedy" and "stopping" offer four independent rows at each step, and take the one that a ridge
-    regression on the earlier outcomes rates highest.
+    regression on the earlier outcomes rates highest. A function of the rows so far and of a
+    generator returns the next row (d,) itself.
     """
     family, n = as_family(family), check_integer("n", n, 1)
     theta = as_vectors("theta", theta, np.size(theta))
+    if callable(design):
+        return _steered(design, family, theta, n, rng)
     if design not in DESIGNS:
         raise InputError(f"unknown design {design!r}: use one of {', '.join(DESIGNS)}")
     d, t = len(theta), np.arange(n)

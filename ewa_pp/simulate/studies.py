@@ -1,8 +1,9 @@
 """Replications, and the table that sums them up."""
 
 import contextvars
+import copy
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -20,38 +21,50 @@ from ewa_pp.families import Family, as_family
 from ewa_pp.priors import Prior
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets.base import as_vectors
-from ewa_pp.simulate.constructions import CONSTRUCTIONS, Replication, claim, size_of
-from ewa_pp.simulate.designs import DESIGNS, generate
+from ewa_pp.simulate.constructions import (
+    CONSTRUCTIONS,
+    Claim,
+    Construction,
+    Replication,
+    claim,
+    size_of,
+)
+from ewa_pp.simulate.designs import DESIGNS, Design, generate
 
 _CHUNK = 10  # replications in one task
 _MEASURES = ["coverage", "coverage_lower", "coverage_upper", "width", "radius", "n"]
 
+Stop = Callable[[Claim, ConfidenceSequence], bool]
+Constructions = str | Construction | Sequence[str | Construction] | Mapping[str, str | Construction]
 Result = tuple[bool, float, float, int] | str  # covered, width, radius and n; or why it is refused
 
 
 def _replicate(
-    design: str,
+    design: str | Design,
     template: ConfidenceSequence,
-    constructions: Sequence[str],
+    constructions: Sequence[str | Construction],
     theta: Array,
     looks: Sequence[int],
+    stop: Stop | None,
+    options: dict[str, Any],
     replication: int,
 ) -> list[Result]:
     """One experiment, seen by every construction. Its random numbers are keyed by its number."""
     rng = np.random.default_rng(np.random.SeedSequence(template.seed, spawn_key=(replication,)))
     rows = generate(design, template.family, theta, looks[-1], rng)
-    settings = template.prior, template.delta, template.method, int(rng.integers(2**62))
-    run, results = Replication(template.family, rows, theta, *settings), dict[str, Result]()
-    for run.n in looks if design == "stopping" else looks[-1:]:
-        for name in [name for name in constructions if name not in results]:
+    settings = template.prior, template.delta, template.method, int(rng.integers(2**62)), options
+    run, results = Replication(template.family, rows, theta, *settings), dict[int, Result]()
+    for run.n in looks if stop or design == "stopping" else looks[-1:]:
+        for k in [k for k in range(len(constructions)) if k not in results]:
             try:
-                found = claim(name, run)
+                found = claim(constructions[k], run)
             except AssumptionError as refusal:
-                results[name] = str(refusal)
+                results[k] = str(refusal)
                 continue
-            if not (covered := found.contains(theta)) or run.n == rows.n:
-                results[name] = covered, *size_of(found), run.n
-    return [results[name] for name in constructions]
+            covered = found.contains(theta)
+            if run.n == rows.n or (stop(found, copy.copy(run.sequence())) if stop else not covered):
+                results[k] = covered, *size_of(found), run.n
+    return [results[k] for k in range(len(constructions))]
 
 
 def _quietly(work: Callable[[int], list[Result]], numbers: range) -> list[list[Result]]:
@@ -72,17 +85,23 @@ def _summary(results: Sequence[Result]) -> dict[str, Any]:
     }
 
 
-def _chosen(kind: str, names: str | Sequence[str], known: Sequence[str]) -> list[str]:
-    chosen = [names] if isinstance(names, str) else list(dict.fromkeys(names))
-    if unknown := [name for name in chosen if name not in known]:
+def _chosen(kind: str, given: Any, known: Sequence[str]) -> dict[str, Any]:
+    """Each name or function, by its label."""
+    chosen = dict(given) if isinstance(given, Mapping) else {}
+    if not chosen:
+        for one in [given] if isinstance(given, str) or callable(given) else given:
+            label = one if isinstance(one, str) else getattr(one, "__name__", type(one).__name__)
+            if chosen.setdefault(label, one) != one:
+                raise InputError(f"two {kind}s are called {label!r}: label them in a dict")
+    if unknown := [one for one in chosen.values() if not callable(one) and one not in known]:
         raise InputError(f"unknown {kind} {unknown[0]!r}: use one of {', '.join(known)}")
     return chosen
 
 
 def study(
-    designs: str | Sequence[str] = DESIGNS,
+    designs: str | Design | Sequence[str | Design] | Mapping[str, str | Design] = DESIGNS,
     families: str | Family | Sequence[str | Family] = "bernoulli",
-    constructions: str | Sequence[str] = ("exact", "logdet", "wald"),
+    constructions: Constructions = ("exact", "logdet", "wald"),
     *,
     theta: ArrayLike = (-0.5, 0.5),
     n: int = 200,
@@ -94,16 +113,22 @@ def study(
     seed: int = 0,
     n_jobs: int | None = None,
     progress: bool = False,
+    stop: Stop | None = None,
+    bound: str = "exact",
+    effect_size: float | None = None,
+    norm_bound: float | None = None,
 ) -> pd.DataFrame:
     """Coverage and width, for every combination of design, family and construction.
 
     Parameters
     ----------
-    designs : names from `DESIGNS`
+    designs : names from `DESIGNS` or functions, in a list or a dict of labels
         See `generate`. "stopping" takes `looks` evenly spaced looks, and stops each construction
         at the first that excludes the truth. The other designs look once, at n.
-    families, constructions
-        Names from `CONSTRUCTIONS`. "focused" and "wald" cover the last coefficient alone.
+    families
+    constructions : names from `CONSTRUCTIONS` or functions, in a list or a dict of labels
+        "focused" and "wald" cover the last coefficient alone. A function takes the sequence, and
+        returns a set, a radius, or the last coefficient's interval as a tuple.
     theta : array (d,)
         The truth, with the intercept first.
     n, looks, replications : int
@@ -113,6 +138,12 @@ def study(
         For joblib. Under ``joblib.parallel_config(backend="dask")`` the work runs on the cluster.
     progress : bool
         Whether to show a progress bar.
+    stop : callable, optional
+        From a construction's claim and the sequence, whether it stops there. It is asked at each of
+        the `looks` under every design, and coverage is then that of the claim at the stop.
+    bound, effect_size, norm_bound
+        Of the sequence behind "focused" and your own functions. `norm_bound` also cuts its
+        other sets.
 
     Returns
     -------
@@ -124,16 +155,19 @@ def study(
     names = _chosen("construction", constructions, CONSTRUCTIONS)
     listed = [families] if isinstance(families, str | Family) else families
     templates = [ConfidenceSequence(as_family(f), prior, delta, method, seed=seed) for f in listed]
-    cells = list(itertools.product(_chosen("design", designs, DESIGNS), templates))
+    cells = list(itertools.product(_chosen("design", designs, DESIGNS).items(), templates))
+    options: Any = {"bound": bound, "effect_size": effect_size, "norm_bound": norm_bound}
+    ConfidenceSequence("bernoulli", focus=[0], **options)  # refuses bad options before any work
     truth = as_vectors("theta", theta, np.size(theta))
     total = check_integer("replications", replications, 1)
     n, looks = check_integer("n", n, 1), check_integer("looks", looks, 1)
     sizes = sorted({-(-n * k // looks) for k in range(1, looks + 1)})
     tasks = [
         delayed(_quietly)(
-            partial(_replicate, *cell, names, truth, sizes), range(total)[k : k + _CHUNK]
+            partial(_replicate, design, template, [*names.values()], truth, sizes, stop, options),
+            range(total)[k : k + _CHUNK],
         )
-        for cell in cells
+        for (_, design), template in cells
         for k in range(0, total, _CHUNK)
     ]
     results: list[list[Result]] = []
@@ -144,6 +178,6 @@ def study(
     return pd.DataFrame(
         {"design": design, "family": template.family.name, "construction": name}
         | _summary([result[j] for result in results[k * total : (k + 1) * total]])
-        for k, (design, template) in enumerate(cells)
+        for k, ((design, _), template) in enumerate(cells)
         for j, name in enumerate(names)
     )
