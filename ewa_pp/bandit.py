@@ -72,7 +72,7 @@ class OptimisticPolicy:
         self._bound = bound
         self._known: Tracked | None = None
         self._made: tuple[int, ConfidenceSet] | None = None
-        self._choices = self._awaited = 0
+        self._last = self._awaited = 0
 
     @exclusive
     def update(
@@ -134,9 +134,9 @@ class OptimisticPolicy:
         arms = _as_arms(arms, self.sequence)
         with serial_blas():
             best = self._best(arms, ties=self._awaited > 0)
-        chosen = int(best[self._choices % len(best)])
-        self._choices, self._awaited = self._choices + 1, self._awaited + 1
-        return chosen
+        self._last = int(best[np.searchsorted(best, self._last, "right") % len(best)])
+        self._awaited += 1
+        return self._last
 
     def _best(self, arms: Array, ties: bool) -> np.ndarray:
         """The index of the best arm, or with `ties` those of all that are as good."""

@@ -21,10 +21,10 @@ from ewa_pp.evidence.conjugate import ConjugatePosterior
 from ewa_pp.evidence.problem import Problem
 from ewa_pp.optimize import Geometry, shrunk_fit, variational
 from ewa_pp.priors import DefaultPrior, GaussianPrior
-from ewa_pp.priors.learnt_scale import Tangent, frame, tangent
+from ewa_pp.priors.learnt_scale import OCTAVES, Tangent, frame, tangent
 
 _STEPS, _TOLERANCE = 30, 0.02  # nats
-_LARGEST = 1e60  # of a coefficient's square
+_LARGEST = 4.0 ** OCTAVES[-1]  # far past the largest scale, a tangent's constant is all rounding
 
 
 def _quadratic(problem: Problem, geometry: Geometry, matrix: Array) -> Array:

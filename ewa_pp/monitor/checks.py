@@ -18,6 +18,7 @@ from ewa_pp.tables.expressions import expression
 _LEAST_DISPERSION = 1.25
 _DISPERSION_LEVEL = 1e-3
 _PRIOR_WIDENING = 1.3
+_WIDENED = 10
 _MISSING_WORDS = {"na", "n/a", "#n/a", "nan", "none", "null", "<na>", "?", ".", "-"}
 
 
@@ -135,6 +136,20 @@ def _contradictions(record: Record) -> Iterator[Notice]:
         yield Notice("empty", text, serious=True)
 
 
+def _widened(record: Record) -> Iterator[Notice]:
+    """Information only grows, so under the model no interval is far wider than an earlier one."""
+    for name in record.design.names if record.settings.family.free_scale else ():
+        widths = [upper - lower for _, lower, upper, _ in record.readings(name) if lower <= upper]
+        if widths and math.inf > widths[-1] > _WIDENED * min(widths):
+            text = (
+                f"The interval for {name!r} is over {_WIDENED} times as wide as at an earlier "
+                "look, as when the first outcomes are all equal. They are not Gaussian with "
+                "one variance, so the guarantee does not apply, least of all to running intervals."
+            )
+            yield Notice("widened", text, serious=True)
+            return
+
+
 def blank_rows(record: Record) -> int:
     """The number of rows that were dropped for a blank."""
     return int(np.any([is_blank(column) for column in record.table.values()], axis=0).sum())
@@ -187,5 +202,6 @@ def notices(record: Record) -> list[Notice]:
         found.append(Notice("precision", text, serious=True))
     if record.refusal:
         return found
-    found += [*_overdispersion(sequence), *_contradictions(record), *_table_notices(record)]
+    found += [*_overdispersion(sequence), *_contradictions(record), *_widened(record)]
+    found += _table_notices(record)
     return [*found, *_distant_prior(sequence), *[_DIVERGED] * diverged]

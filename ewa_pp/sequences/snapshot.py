@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core import Array, Basis, Certificate, InputError, averaged, check_integer
+from ewa_pp.core import THIRD, Array, Basis, Certificate, InputError, averaged, check_integer
 from ewa_pp.data import Rows
 from ewa_pp.evidence import SMC, Auto, Estimator, Posterior, Problem, posterior_of, smc
 from ewa_pp.evidence.learnt_scale import learnt_scale_certificate
@@ -19,7 +19,7 @@ from ewa_pp.sampling.weights import resample
 from ewa_pp.sets import ConfidenceSet, Observed, Rules
 from ewa_pp.sets.adaptive import adaptive_set
 from ewa_pp.sets.epochs import Epoch, current
-from ewa_pp.sets.focused import Focus, Focused, focus_on, sequential_t
+from ewa_pp.sets.focused import Focus, Focused, focus_on, has_mixture, sequential_t
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +112,8 @@ class Snapshot:
             level = problem.budget.level(Basis.BOUND, focus.among)
             return sequential_t(seen, focus.j, precision, level), rules
         if focus.adaptive:  # no epoch takes part, so each of the other two has a half
-            certificate = averaged(self.certificate(), self._learnt_scale, -math.log(2))
+            weight = -math.log(2) if has_mixture(family, True) else THIRD  # or it is the joint set
+            certificate = averaged(self.certificate(), self._learnt_scale, weight)
         else:
             certificate = self.certificate(bound)
         return focus_on(seen, certificate, problem.budget, focus, rules)

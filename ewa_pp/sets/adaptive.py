@@ -2,13 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
 
 from ewa_pp.core import (
     THIRD,
+    Array,
     Certificate,
     ErrorBudget,
     PrecisionError,
@@ -28,7 +29,15 @@ from ewa_pp.sets.likelihood import likelihood_set
 
 _WORTH = 0.98  # of the radius; a cut that leaves more is not worth its solver's time
 _RAYS = 512
+_EXACT_FIT = 1e-26  # RSS over the outcomes' squares
 _SPARE = 1.0  # nats, for a minimum that may not be attained
+
+
+@lru_cache(maxsize=8)
+def _rays(d: int) -> Array:
+    """The squared coordinates (d, k) of fixed directions, spread over the unit sphere."""
+    squares = np.random.default_rng(0).normal(size=(d, _RAYS)) ** 2
+    return squares / squares.sum(axis=0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,9 +66,9 @@ class Cut:
         tighter = np.linalg.eigvalsh(axes.T @ inner.minimum.hessian @ axes).clip(0)
         tighter *= (outer.level - outer.minimum.value) / self.inner.radius
         # Scaled to the shorter of the two on each axis, the intersection is nearly a ball.
-        scale, rays = np.maximum(tighter, 1.0), np.random.default_rng(0).normal(size=(_RAYS, rank))
-        inside = (rays**2 @ np.array([tighter / scale, 1 / scale]).T).max(1) / (rays**2).sum(1)
-        volume = logsumexp(-rank / 2 * np.log(inside)) - math.log(_RAYS)
+        scale = np.maximum(tighter, 1.0)
+        inside = np.maximum(*np.array([tighter / scale, 1 / scale]) @ _rays(rank))
+        volume = math.log(np.mean(inside ** (-rank / 2)))
         return math.exp(2 * volume / rank - np.log(scale).mean())
 
 
@@ -68,8 +77,11 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
     family, rows, weight = seen.family, epoch.scored, epoch_weight(epoch.number)
     if rows.n <= rows.d:
         return None
-    loss, variance = GLM.compact(family, rows), getattr(outer, "variance", None)
-    if variance:
+    loss, variance = GLM.compact(family, rows), None
+    if family.free_scale:  # RSS is rescaled, so that the outcome's units do not matter
+        variance = loss.shift[-1] ** 2 / rows.n
+        if not variance > _EXACT_FIT * (loss.shift @ loss.shift) / rows.n:
+            return None
         loss = replace(loss, weight=loss.weight / variance)
     try:
         geometry = Observed(family, rows, loss, seen.names, seen.norm_bound).geometry

@@ -10,7 +10,7 @@ from itertools import count
 
 import numpy as np
 
-from ewa_pp.core import Array, gram, invert_triangle, psd_root
+from ewa_pp.core import Array, invert_triangle, psd_root
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.graphs import kernel_of
@@ -22,8 +22,8 @@ _LATER = 1.8  # the size at each start, over that at the last
 _FIRST_AIM, _NEXT_AIM = 6.0, 3.0  # the size at which an epoch is best, over its start's; the last's
 _SPREAD = 7.0  # the prior's variance over the posterior's, at that size
 _CAUTION = 0.5  # standard errors by which the curvature is marked down
-_DOUBT = 1.5  # the standard error of η, in the family's unit, from which a row is passed over
-_UNSEEN = 1e7  # stands for the standard error in a direction that the first rows do not see
+_DOUBT = 1.5  # the standard error of η from which a row shows nothing of its curvature
+_ROUNDING = 1e-7
 _TRIED = 2  # epochs at each look
 
 
@@ -49,6 +49,15 @@ def schedule(size: Array, d: int) -> list[tuple[int, float]]:
     return found
 
 
+def _cautious_curvature(loss: GLM) -> Array:
+    """Each term's curvature (m,), marked down: overrating it costs far more than underrating it."""
+    whitened = loss.rebased(Geometry(loss).moving_basis)
+    fit = shrunk_fit(whitened, loss.weight.sum())
+    errors = np.linalg.norm(whitened.X @ invert_triangle(psd_root(fit.hessian)), axis=1)
+    curvature = loss.weight * loss.kernel.derivatives(whitened.predictor(fit.point))[2]
+    return curvature * np.exp(-_CAUTION * errors) * (errors <= _DOUBT)
+
+
 @dataclass(frozen=True, eq=False)
 class Epoch:
     """A forecaster whose prior is θ* + factor z, for a standard normal z, as of `read` rows.
@@ -58,8 +67,9 @@ class Epoch:
     number, start : int
         Its place in the schedule, and the number of rows before it.
     factor : array (d, k)
-    doubt : array (d, d)
-        A later row x is scored if ‖x doubt‖ ≤ 1. A rare level would otherwise block every epoch.
+    unseen : array (d, d − k)
+        The directions that the rows before it leave open. A later row with a part in them is
+        passed over: a rare level would otherwise block the epoch for all coefficients.
     planned : float
         The number of rows that the prior is worth.
     scored, passed : Rows
@@ -69,7 +79,7 @@ class Epoch:
     number: int
     start: int
     factor: Array
-    doubt: Array
+    unseen: Array
     planned: float
     scored: Rows
     passed: Rows
@@ -77,35 +87,27 @@ class Epoch:
     @classmethod
     def after(cls, family: Family, number: int, head: Rows, growth: float) -> "Epoch":
         """The epoch that follows `head`, and is best once the size has grown by `growth`."""
-        pooled = GLM.compact(family, head)
-        geometry = Geometry(pooled)
-        moving = geometry.basis[:, : geometry.rank]
-        spread = factor = np.eye(geometry.rank)
-        if not family.least_squares and geometry.rank:
-            loss = pooled.rebased(moving)
-            fit = shrunk_fit(loss, pooled.weight.sum())
-            spread = invert_triangle(psd_root(fit.hessian))
-            # Curvature that is overrated costs far more than curvature that is underrated.
-            errors = np.linalg.norm(loss.X @ spread, axis=1)
-            curvature = loss.kernel.derivatives(loss.predictor(fit.point))[2]
-            cautious = loss.weight * curvature * np.exp(-_CAUTION * errors)
-            factor = invert_triangle(psd_root(gram(loss.X, cautious)))
-        limit = (
-            _DOUBT * family.unit * (3 if family.least_squares else 1)
-        )  # squares need no small steps
-        doubt = np.hstack([moving @ spread / limit, _UNSEEN * geometry.basis[:, geometry.rank :]])
-        shape = moving @ factor * math.sqrt(_SPREAD / growth)
-        return cls(
-            number, head.n, shape, doubt, head.n * growth / _SPREAD, Rows.empty(head.d), head
-        )
+        loss = GLM.compact(family, head)
+        if not family.least_squares:
+            loss = replace(loss, weight=_cautious_curvature(loss))
+        geometry = Geometry(loss)
+        seen, unseen = np.hsplit(geometry.basis, [geometry.rank])
+        factor, planned = seen * math.sqrt(_SPREAD / growth), head.n * growth / _SPREAD
+        return cls(number, head.n, factor, unseen, planned, Rows.empty(head.d), head)
 
     def advanced(self, rows: Rows) -> "Epoch":
         """The epoch as of `rows`, which begin with those that it has read."""
         new = slice(self.scored.n + self.passed.n, rows.n)
-        kept = np.linalg.norm(rows.X[new] @ self.doubt, axis=1) <= 1
+        kept = np.linalg.norm(rows.X[new] @ self.unseen, axis=1) <= _ROUNDING
         parts = rows.X[new], rows.y[new], rows.offset[new], rows.trials[new]
         scored, passed = (Rows.of(*(part[which] for part in parts)) for which in (kept, ~kept))
         return replace(self, scored=self.scored.extend(scored), passed=self.passed.extend(passed))
+
+
+def begin(family: Family, rows: Rows, j: int, plan: tuple[int, float], size: Array) -> Epoch:
+    """Epoch j as it stands at its start, from its entry in the `schedule` and the `sizes`."""
+    start, aim = plan
+    return Epoch.after(family, j, rows.head(start), aim / size[start - 1])
 
 
 def current(family: Family, rows: Rows, earlier: tuple[Epoch, ...]) -> tuple[Epoch, ...]:
@@ -117,7 +119,5 @@ def current(family: Family, rows: Rows, earlier: tuple[Epoch, ...]) -> tuple[Epo
     misfit = [abs(math.log(aim / size[-1])) for _, aim in plan]
     found = []
     for j in sorted(np.argsort(misfit)[:_TRIED].tolist()):
-        start, aim = plan[j]
-        epoch = known.get(j) or Epoch.after(family, j, rows.head(start), aim / size[start - 1])
-        found.append(epoch.advanced(rows))
+        found.append((known.get(j) or begin(family, rows, j, plan[j], size)).advanced(rows))
     return tuple(found)

@@ -85,7 +85,7 @@ def sequential_t(seen: Observed, j: int, precision: float, level: float) -> Sequ
     return SequentialT(geometry.estimate(axis), se, freedom, scaled / (1 + scaled), level, bound)
 
 
-def _has_mixture(family: Family, adaptive: bool) -> bool:
+def has_mixture(family: Family, adaptive: bool) -> bool:
     """Whether the family opts in to |ψ'''| ≤ c ψ'', and has a known variance or `adaptive`."""
     return math.isfinite(family.psi.self_concordance) and (adaptive or not family.free_scale)
 
@@ -97,7 +97,7 @@ def check_tunable(family: Family, adaptive: bool, oblivious: bool) -> None:
             "with oblivious and an unknown variance, the interval is tuned by the prior's scale, "
             "which counts in noise standard deviations: leave out effect_size, or oblivious"
         )
-    if not _has_mixture(family, adaptive):
+    if not has_mixture(family, adaptive):
         advice = 'use bound="adaptive"' if family.free_scale else "leave out effect_size"
         raise AssumptionError(f"this family's focused interval cannot be tuned here: {advice}")
 
@@ -124,7 +124,7 @@ def focus_on(
         seen.geometry,
         focus,
     )
-    if not _has_mixture(family, adaptive):  # one joint set serves every focus, at the whole of δ
+    if not has_mixture(family, adaptive):  # one joint set serves every focus, at the whole of δ
         return Projection(likelihood_set(seen, certificate, budget), j), rules
     rules, level = extend_rules(family, rows, j, rules), budget.level(certificate.basis, among)
     if effect is None:
@@ -155,6 +155,6 @@ def focused_guarantee(
         f"true coefficient at every sample size at once, under {design}. "
         f"{assumptions(family, norm_bound)} So was the choice of focus."
     )
-    if not closed_form and not _has_mixture(family, adaptive):
+    if not closed_form and not has_mixture(family, adaptive):
         text += " For this family and design, the focused interval is that of the joint set."
     return text

@@ -93,6 +93,8 @@ class UnknownScale:
         return (lower, upper) if lower <= upper else (math.inf, -math.inf)
 
     def _end(self, side: int, far: float) -> float:
+        if not self._above(side * math.sinh(far)) > 0:
+            return math.inf
         return brentq(lambda v: self._above(side * math.sinh(v)), 0, far, xtol=1e-8) + 2e-8
 
     def excess(self, value: float) -> float:

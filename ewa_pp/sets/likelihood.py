@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import LOG_2PI, Array, AssumptionError, Basis, Certificate, ErrorBudget, as_floats
+from ewa_pp.core import LOG_2PI, Array, Basis, Certificate, ErrorBudget, as_floats
 from ewa_pp.families import Family
 from ewa_pp.likelihood import GLM
 from ewa_pp.optimize import Geometry, Region
@@ -35,13 +35,9 @@ def anytime_guarantee(family: Family, delta: float, norm_bound: float | None = N
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ProfiledSet(ConfidenceSet):
-    """The Gaussian set with σ profiled out: f(θ) = (n/2) log(2π RSS(θ)/n) + n/2.
-
-    The region's function is RSS/2 over `variance`.
-    """
+    """The Gaussian set with σ profiled out: f(θ) = (n/2) log(2π RSS(θ)/n) + n/2."""
 
     n: int
-    variance: float
 
     def _on_scale(self, value: float) -> float:
         ratio = value / self.region.level  # of RSS to its largest value in the set
@@ -68,9 +64,8 @@ def set_at(seen: Observed, radius: float) -> ConfidenceSet:
     """{θ : L_n(θ) − inf L_n ≤ radius}, which promises nothing."""
     least, n = seen.geometry.minimum.value, seen.rows.n
     if seen.family.free_scale:
-        if n <= seen.geometry.rank or not least > 0:
-            raise AssumptionError("the rows are fitted exactly, so the loss has no least value")
-        least = n / 2 * (LOG_2PI + math.log(2 * least / n) + 1)
+        exact = n <= seen.geometry.rank or not least > 0  # nothing is then excluded
+        least = math.inf if exact else n / 2 * (LOG_2PI + math.log(2 * least / n) + 1)
     guarantee = f"None from this library: the radius {radius:.6g} is the caller's own."
     return sublevel_set(seen, least + radius, guarantee)
 
@@ -89,7 +84,7 @@ def sublevel_set(
     squares = GLM.compact(family, seen.rows)
     scaled = Geometry(replace(squares, weight=squares.weight / variance))
     region = Region(scaled, scaled.whitened, n / 2, norm_bound, fault=fault)
-    return ProfiledSet(region, threshold, guarantee, seen.names, n, variance)
+    return ProfiledSet(region, threshold, guarantee, seen.names, n)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

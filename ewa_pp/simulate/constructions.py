@@ -53,7 +53,8 @@ class Replication:
     delta: float
     method: Estimator
     seed: int
-    options: dict[str, Any] = field(default_factory=dict)  # the sequence's keywords
+    norm_bound: float | None = None
+    options: dict[str, Any] = field(default_factory=dict)  # for "focused" and users' functions
     n: int = 0
     _sequences: dict[tuple[Any, ...], ConfidenceSequence] = field(default_factory=dict)
 
@@ -67,16 +68,18 @@ class Replication:
         rows, new = self.rows, slice(start, self.n)
         return rows.X[new], rows.y[new], None, rows.trials[new] if self.family.has_trials else None
 
-    def sequence(self, bounded: bool = False, **changes: Any) -> ConfidenceSequence:
+    def sequence(self, bounded: bool = False, **options: Any) -> ConfidenceSequence:
         """The EWA sequence at this look; if `bounded`, with a norm bound: by default ‖θ‖ + 1."""
-        if (key := (bounded, *changes.items())) not in self._sequences:
-            options: Any = self.options | changes | {"focus": [self.rows.d - 1], "seed": self.seed}
-            if bounded and options.get("norm_bound") is None:
-                options["norm_bound"] = float(np.linalg.norm(self.theta)) + 1
-            settings = self.family, self.prior, self.delta, self.method
-            self._sequences[key] = ConfidenceSequence(*settings, **options)
+        if (key := (bounded, *options.items())) not in self._sequences:
+            limit = self.norm_bound or (float(np.linalg.norm(self.theta)) + 1 if bounded else None)
+            settings = self.family, self.prior, self.delta, self.method, limit, [self.rows.d - 1]
+            self._sequences[key] = ConfidenceSequence(*settings, self.seed, **options)
         cs = self._sequences[key]
         return cs.update(*self._from(cs.n)) if cs.n < self.n else cs
+
+    def own(self) -> ConfidenceSequence:
+        """A copy of the sequence that has the study's own options."""
+        return copy.copy(self.sequence(**self.options))
 
     def plug_in(self) -> ForecasterSequence:
         """The plug-in forecaster's sequence at this look."""
@@ -104,11 +107,11 @@ class Replication:
 
 
 _MAKERS: dict[str, Callable[[Replication], Claim]] = {
-    "exact": lambda run: run.sequence().confidence_set("exact"),
+    "exact": lambda run: run.sequence().confidence_set(),
     "logdet": lambda run: run.sequence().confidence_set("logdet"),
     "worst_case": lambda run: run.sequence().confidence_set("worst_case"),
     "bregman": lambda run: run.sequence(bounded=True).bregman_ball(),
-    "focused": lambda run: Interval(*run.sequence().focused_interval(-1)),
+    "focused": lambda run: Interval(*run.own().focused_interval(-1)),
     "plug_in": lambda run: run.plug_in().confidence_set(),
     "algorithmic": lambda run: run.plug_in().algorithmic_set(),
     "fixed_closed_form": partial(Replication.fixed, bound="closed_form"),
@@ -124,7 +127,7 @@ def claim(construction: str | Construction, run: Replication) -> Claim:
     """What a construction claims at the experiment's current look."""
     if not callable(construction):
         return _MAKERS[construction](run)
-    answer = construction(copy.copy(run.sequence()))
+    answer = construction(run.own())
     if isinstance(answer, tuple) and len(answer) == 2:
         return Interval(*map(float, answer))
     return answer if isinstance(answer, MembershipSet) else set_from(answer, run.sequence())

@@ -1,7 +1,6 @@
 """Replications, and the table that sums them up."""
 
 import contextvars
-import copy
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
@@ -46,13 +45,13 @@ def _replicate(
     theta: Array,
     looks: Sequence[int],
     stop: Stop | None,
-    options: dict[str, Any],
+    options: tuple[float | None, dict[str, Any]],
     replication: int,
 ) -> list[Result]:
     """One experiment, seen by every construction. Its random numbers are keyed by its number."""
     rng = np.random.default_rng(np.random.SeedSequence(template.seed, spawn_key=(replication,)))
     rows = generate(design, template.family, theta, looks[-1], rng)
-    settings = template.prior, template.delta, template.method, int(rng.integers(2**62)), options
+    settings = template.prior, template.delta, template.method, int(rng.integers(2**62)), *options
     run, results = Replication(template.family, rows, theta, *settings), dict[int, Result]()
     for run.n in looks if stop or design == "stopping" else looks[-1:]:
         for k in [k for k in range(len(constructions)) if k not in results]:
@@ -62,7 +61,7 @@ def _replicate(
                 results[k] = str(refusal)
                 continue
             covered = found.contains(theta)
-            if run.n == rows.n or (stop(found, copy.copy(run.sequence())) if stop else not covered):
+            if run.n == rows.n or (stop(found, run.own()) if stop else not covered):
                 results[k] = covered, *size_of(found), run.n
     return [results[k] for k in range(len(constructions))]
 
@@ -156,8 +155,9 @@ def study(
     listed = [families] if isinstance(families, str | Family) else families
     templates = [ConfidenceSequence(as_family(f), prior, delta, method, seed=seed) for f in listed]
     cells = list(itertools.product(_chosen("design", designs, DESIGNS).items(), templates))
-    options: Any = {"bound": bound, "effect_size": effect_size, "norm_bound": norm_bound}
-    ConfidenceSequence("bernoulli", focus=[0], **options)  # refuses bad options before any work
+    own: Any = {"bound": bound, "effect_size": effect_size}
+    ConfidenceSequence("bernoulli", None, delta, method, norm_bound, [0], **own)  # refused at once
+    options = norm_bound, {} if own == {"bound": "exact", "effect_size": None} else own
     truth = as_vectors("theta", theta, np.size(theta))
     total = check_integer("replications", replications, 1)
     n, looks = check_integer("n", n, 1), check_integer("looks", looks, 1)
