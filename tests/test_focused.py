@@ -46,7 +46,7 @@ def mixture(cs):
 def test_each_part_of_the_mixture_is_convex_where_that_is_hardest(family):
     """For one row far down an exponential tail, no less damping would do."""
     cs = focused(family, [[1.0, 0.0]], [0])
-    G = Mixture.of(cs.family, cs.rows, np.ones(1), np.eye(2), 0.0)
+    G = Mixture.of(cs.family, cs.rows, plain_bets(cs.family, np.ones(1)), np.eye(2), 0.0)
     parts = np.array([G._logs(np.array([eta, 0.0])) for eta in np.linspace(-6, 2, 17)])
     assert (np.diff(parts, 2, axis=0) > -1e-12).all()
 
