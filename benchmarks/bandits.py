@@ -1,6 +1,6 @@
-"""Regret of optimism under three radii, on logistic bandits.
+"""Regret of optimism over each set, and of Thompson sampling, on logistic and linear bandits.
 
-Run as ``python -m benchmarks.bandits``. The policies differ in their threshold alone.
+Run as ``python -m benchmarks.bandits``. The optimistic policies differ in their set alone.
 """
 
 import argparse
@@ -12,39 +12,32 @@ from joblib import Parallel, delayed
 from scipy.special import expit
 
 import ewa_pp as ep
-from ewa_pp.core.budget import Basis, Certificate
-from ewa_pp.evidence.posterior import Tracked
-from ewa_pp.optimize import minimise, minimise_in_ball
 
 DELTA = 0.05
-POLICIES = ("exact", "logdet", "OFUGLB")
+OURS = ("adaptive", "exact", "logdet")
+POLICIES = (*OURS, "plug-in", "weighted ratio", "OFUGLB", "self-normalised", "Thompson")
+SETTINGS = (("logistic", 2, 4), ("logistic", 2, 10), ("logistic", 10, 6), ("linear", 10, 3))
 
 
-class OFUGLB(ep.OptimisticPolicy):
-    """Lee, Yun and Jun (2024): radius log(1/δ) + d log max(e, 2eSL/d), about the bounded MLE."""
-
-    _free = None
-
-    def _tracked(self):
-        cs = self.sequence
-        if self._known is None or self._known[0] != cs.n:
-            loss, d, S = cs.snapshot.problem.loss, cs.rows.d, cs.norm_bound
-            start = self._free if self._free is not None else np.zeros(d)
-            fit = minimise(loss, start, tolerance=1e-8, steps=8)
-            self._free = fit.point if fit.gap < 1e-6 and np.linalg.norm(fit.point) < 3 * S else None
-            if self._free is None or np.linalg.norm(fit.point) > S:
-                fit = minimise_in_ball(loss, np.zeros(d), np.eye(d), 0.0, S)
-            lipschitz = (1 + S / 2) * cs.n  # n rows have been seen when round n + 1 is played
-            radius = d * math.log(max(math.e, 2 * math.e * S * lipschitz / d))
-            self._known = Tracked(
-                cs.n, Certificate(fit.value + radius, Basis.BOUND, "OFUGLB"), fit.point
-            )
-        return self._known
+def model(kind, d, S):
+    """The family, and the prior that every policy shares."""
+    return "bernoulli" if kind == "logistic" else ep.Gaussian(1.0), ep.Normal(scale=S / d**0.5)
 
 
-def make_policy(name, d, S):
-    settings = "bernoulli", ep.Normal(scale=S / math.sqrt(d)), DELTA, S
-    return OFUGLB(*settings) if name == "OFUGLB" else ep.OptimisticPolicy(*settings, bound=name)
+def plug_in(family, prior, S):
+    """The running likelihood-ratio set, as a function of a growing sequence."""
+    own = ep.ForecasterSequence(family, ep.PlugInForecaster(family, prior), DELTA, S)
+    return lambda cs: own.update(cs.rows.X[own.n :], cs.rows.y[own.n :]).confidence_set()
+
+
+def bound_of(name, family, prior, S):
+    rivals = {
+        "plug-in": plug_in(family, prior, S),
+        "weighted ratio": ep.baselines.WeightedLikelihoodRatio(),
+        "OFUGLB": ep.baselines.ofuglb,
+        "self-normalised": ep.baselines.self_normalised,
+    }
+    return rivals.get(name, name)
 
 
 def draw_arms(rng, d, count=10):
@@ -53,47 +46,48 @@ def draw_arms(rng, d, count=10):
     return arms * (rng.random(count) ** (1 / d) / np.linalg.norm(arms, axis=1))[:, None]
 
 
-def play(name, d, S, rounds, seed):
+def play(name, d, S, rounds, seed, kind="logistic"):
     """The regret of each round, whether the truth was ever excluded, and the final policy."""
-    rng, policy = np.random.default_rng(seed), make_policy(name, d, S)
-    truth = np.full(d, (S - 1) / math.sqrt(d))
-    regret, true_loss, excluded = np.empty(rounds), 0.0, False
+    rng, (family, prior) = np.random.default_rng(seed), model(kind, d, S)
+    if name == "Thompson":
+        policy = ep.ThompsonPolicy(family, prior, seed=seed)
+    else:
+        bound = bound_of(name, family, prior, S)
+        policy = ep.OptimisticPolicy(family, prior, DELTA, S, bound=bound)
+    truth, regret, excluded = np.full(d, (S - 1) / math.sqrt(d)), np.empty(rounds), False
     for t in range(rounds):
         arms = draw_arms(rng, d)
-        means, k = expit(arms @ truth), policy.choose(arms)
-        reward = rng.random() < means[k]
+        means, k = expit(arms @ truth) if kind == "logistic" else arms @ truth, policy.choose(arms)
+        reward = rng.random() < means[k] if kind == "logistic" else rng.normal(means[k])
         policy.update(arms[k], reward)
         regret[t] = means.max() - means[k]
-        true_loss -= math.log(means[k] if reward else 1 - means[k])
-        excluded |= true_loss > policy.threshold
+        if name != "Thompson" and t % 10 == 0:
+            excluded |= truth not in policy.confidence_set()
     return regret, excluded, policy
 
 
-def _outcome(name, d, S, rounds, seed):
-    regret, excluded, _ = play(name, d, S, rounds, seed)
-    return {"d": d, "S": S, "policy": name, "regret": regret.sum(), "excluded": excluded}
+def _outcome(name, kind, d, S, rounds, seed):
+    regret, excluded, _ = play(name, d, S, rounds, seed, kind)
+    return {"kind": kind, "d": d, "S": S, "policy": name, "regret": regret.sum(), "out": excluded}
 
 
-def study(rounds, seeds, settings=((2, 4), (2, 6), (2, 10), (10, 6))):
-    """Mean regret, its standard error, and the runs that ever excluded the truth."""
+def study(rounds, seeds, settings=SETTINGS):
+    """Mean regret, its standard error, and the runs that excluded the truth at a tenth round."""
     runs = Parallel(n_jobs=-1)(
-        delayed(_outcome)(name, d, S, rounds, seed)
-        for d, S in settings
+        delayed(_outcome)(name, kind, d, S, rounds, seed)
+        for kind, d, S in settings
         for name in POLICIES
         for seed in range(seeds)
+        if kind == "linear" or name != "self-normalised"
     )
-    groups = pd.DataFrame(runs).groupby(["d", "S", "policy"], sort=False)
-    table = groups.agg(
-        regret=("regret", "mean"), se=("regret", "sem"), excluded=("excluded", "sum")
-    )
-    table["over OFUGLB"] = table.regret / table.regret.groupby(["d", "S"]).transform("last")
-    return table
+    groups = pd.DataFrame(runs).groupby(["kind", "d", "S", "policy"], sort=False)
+    return groups.agg(regret=("regret", "mean"), se=("regret", "sem"), excluded=("out", "sum"))
 
 
 if __name__ == "__main__":
     from benchmarks import bandits  # workers find functions by their module's name
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5000)
-    parser.add_argument("--seeds", type=int, default=10)
+    parser.add_argument("--rounds", type=int, default=2000)
+    parser.add_argument("--seeds", type=int, default=8)
     print(bandits.study(**vars(parser.parse_args())).round(2).to_string())
