@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa_pp.core import Array, InputError, as_floats, exclusive, serial_blas
+from ewa_pp.evidence import Stream
 from ewa_pp.evidence.posterior import Tracked
 from ewa_pp.families import Family
 from ewa_pp.optimize.elimination import TIE, undominated
@@ -224,7 +225,7 @@ class ThompsonPolicy:
         bound: str = "exact",
     ) -> None:
         self.sequence = ConfidenceSequence(family, prior, delta, seed=seed, bound=bound)
-        self._rng = np.random.default_rng(self.sequence.seed)
+        self._rng = self.sequence.snapshot.problem.generator(Stream.DRAWS)
 
     def update(
         self,

@@ -141,7 +141,7 @@ class WeightedLikelihoodRatio:
     Parameters
     ----------
     ridge : float, optional
-        λ, fixed in advance. By default d/(2B²), which is the prior N(0, B²/d).
+        λ, fixed in advance. By default 1/(2B²). A larger one makes the weights smaller.
 
     References
     ----------
@@ -157,7 +157,7 @@ class WeightedLikelihoodRatio:
         family, rows, d = sequence.family, sequence.rows, sequence.rows.d
         done = self._scored if self._scored and self._scored.leads_to(sequence) else None
         weights, paid = (list(done.weights), done.paid) if done else ([], 0.0)
-        theta, ridge = done.theta if done else np.zeros(d), self.ridge or d / (2 * B**2)
+        theta, ridge = done.theta if done else np.zeros(d), self.ridge or 1 / (2 * B**2)
         loss, lengths = GLM.of(family, rows), np.linalg.norm(rows.X, axis=1)
         # A negative binomial's own curvature reads its outcome, so that of a zero stands in.
         shift, size, *_ = family.terms(np.zeros(rows.n), rows.trials)
