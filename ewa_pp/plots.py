@@ -149,7 +149,7 @@ def sets(
         ax.plot(*(plane @ np.asarray(truth)), "k*", label="truth")
     ax.set(xlim=box[0], ylim=box[1])
     labels = [names[as_index(c, names)] if np.ndim(c) == 0 else "contrast" for c in coefficients]
-    return _finish(ax, *labels)
+    return _finish(ax, *labels, ncols=3, loc="upper center", bbox_to_anchor=(0.5, -0.16))
 
 
 def _interval_table(sequence: ConfidenceSequence, j: int, at: Sequence[int] | None) -> pd.DataFrame:

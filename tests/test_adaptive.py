@@ -228,6 +228,22 @@ def test_outcomes_that_start_with_a_run_of_zeros_draw_no_conclusion(bound):
     rng = np.random.default_rng(0)
     spend = rng.exponential(100, 1000) * (rng.random(1000) < 0.02) * (np.arange(1000) > 200)
     frame = pd.DataFrame({"spend": spend, "arm": rng.integers(0, 2, 1000)})
-    with pytest.warns(ep.MonitorWarning, match="first outcomes are all equal"):
-        found = ep.Monitor("spend ~ arm", "gaussian", bound=bound).catch_up(frame, 100).findings()
-    assert found.guarantee_in_doubt
+    watched = ep.Monitor("spend ~ arm", "gaussian", bound=bound)
+    with pytest.warns(ep.MonitorWarning, match="fits every outcome exactly"):
+        watched.catch_up(frame[:200], 100)
+    found = watched.catch_up(frame, 100).findings()
+    assert found.guarantee_in_doubt and any("earlier look" in text for text in found.warnings)
+
+
+def test_the_doubt_about_a_narrow_early_look_does_not_lapse():
+    rng = np.random.default_rng(0)
+    y = rng.normal(size=20_000) * np.where(np.arange(20_000) < 100, 1, 30)
+    with pytest.warns(ep.MonitorWarning, match="earlier look"):
+        watched = ep.Monitor("y ~ 1", "gaussian").catch_up(pd.DataFrame({"y": y[:200]}), 100)
+    assert any("earlier look" in text for text in watched.catch_up(pd.DataFrame({"y": y})).warnings)
+
+
+def test_a_look_at_every_one_of_a_few_gaussian_rows_raises_no_doubt():
+    for seed in range(15, 45):
+        frame = pd.DataFrame(np.random.default_rng(seed).normal(size=(9, 2)), columns=["x", "y"])
+        assert not ep.Monitor("y ~ x", "gaussian").catch_up(frame, 1).findings().guarantee_in_doubt

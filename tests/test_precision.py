@@ -243,7 +243,7 @@ def test_columns_that_nearly_cancel_give_a_set_that_holds_the_right_one(origin):
 
 
 @pytest.mark.parametrize("family", ["poisson", "gaussian"])
-@pytest.mark.parametrize("design", ["interaction", "latency", "seconds", "dummies"])
+@pytest.mark.parametrize("design", ["interaction", "latency", "seconds", "dummies", "digits"])
 def test_a_faint_confounder_is_refused_wherever_it_hides(family, design):
     rng = np.random.default_rng(0)
     z, group, sent = rng.normal(size=4000), rng.integers(0, 2, 4000), rng.uniform(0, 2e15, 4000)
@@ -252,6 +252,7 @@ def test_a_faint_confounder_is_refused_wherever_it_hides(family, design):
         "interaction": [group, group * (1.7e18 + 1e4 * z)],
         "latency": [1.7e18 + sent, 1.7e18 + sent + 2e4 + 5e3 * z],
         "dummies": [~arm, 1.7e18 + sent, 1.7e18 + sent + 2e4 + 1e3 * z],
+        "digits": [(3 + sent / 4e14).round(14), (3 + sent / 4e14 + 5e-14 * z).round(14)],
         "seconds": [EPOCH + 1e-5 * z],
     }[design]
     y = rng.poisson(np.exp(0.4 * z * (group if design == "interaction" else 1)))

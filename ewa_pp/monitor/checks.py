@@ -18,7 +18,7 @@ from ewa_pp.tables.expressions import expression
 _LEAST_DISPERSION = 1.25
 _DISPERSION_LEVEL = 1e-3
 _PRIOR_WIDENING = 1.3
-_WIDENED = 10
+_WIDENED, _LEAST_FREEDOM = 10, 4
 _MISSING_WORDS = {"na", "n/a", "#n/a", "nan", "none", "null", "<na>", "?", ".", "-"}
 
 
@@ -136,18 +136,31 @@ def _contradictions(record: Record) -> Iterator[Notice]:
         yield Notice("empty", text, serious=True)
 
 
-def _widened(record: Record) -> Iterator[Notice]:
+def _widened(record: Record, name: str) -> bool:
     """Information only grows, so under the model no interval is far wider than an earlier one."""
-    for name in record.design.names if record.settings.family.free_scale else ():
-        widths = [upper - lower for _, lower, upper, _ in record.readings(name) if lower <= upper]
-        if widths and math.inf > widths[-1] > _WIDENED * min(widths):
-            text = (
-                f"The interval for {name!r} is over {_WIDENED} times as wide as at an earlier "
-                "look, as when the first outcomes are all equal. They are not Gaussian with "
-                "one variance, so the guarantee does not apply, least of all to running intervals."
-            )
-            yield Notice("widened", text, serious=True)
-            return
+    least = len(record.design.names) + _LEAST_FREEDOM
+    pairs = zip(record.looks, record.readings(name), strict=True)
+    widths = np.array([upper - lower for look, (_, lower, upper, _) in pairs if look.n >= least])
+    widths = widths[(widths >= 0) & (widths < math.inf)]
+    return bool((widths > _WIDENED * np.minimum.accumulate(widths)).any())
+
+
+def _no_spread(record: Record) -> Iterator[Notice]:
+    """An unknown variance is learnt from the rows, and some rows can make it look like none."""
+    if not record.settings.family.free_scale or not record.sequence.n:
+        return
+    seen = record.sequence.snapshot.observed
+    if seen.rows.n >= seen.geometry.rank + _LEAST_FREEDOM and seen.fitted_exactly:
+        sign = "The model fits every outcome exactly, as when they are all equal."
+    elif wide := [name for name in record.design.names if _widened(record, name)]:
+        sign = (
+            f"The interval for {listing(wide)} has been over {_WIDENED} times as wide as at an "
+            "earlier look, as when the first outcomes are all equal."
+        )
+    else:
+        return
+    text = f"{sign} They are not Gaussian with one variance, so the guarantee does not apply."
+    yield Notice("spread", text, serious=True)
 
 
 def blank_rows(record: Record) -> int:
@@ -202,6 +215,6 @@ def notices(record: Record) -> list[Notice]:
         found.append(Notice("precision", text, serious=True))
     if record.refusal:
         return found
-    found += [*_overdispersion(sequence), *_contradictions(record), *_widened(record)]
+    found += [*_overdispersion(sequence), *_contradictions(record), *_no_spread(record)]
     found += _table_notices(record)
     return [*found, *_distant_prior(sequence), *[_DIVERGED] * diverged]

@@ -23,13 +23,12 @@ from ewa_pp.core import (
 from ewa_pp.likelihood import GLM
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets import truth_centred
-from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed
+from ewa_pp.sets.base import EXACT_FIT, ConfidenceSet, Contrast, Observed
 from ewa_pp.sets.epochs import Epoch
 from ewa_pp.sets.likelihood import likelihood_set
 
 _WORTH = 0.98  # of the radius; a cut that leaves more is not worth its solver's time
 _RAYS = 512
-_EXACT_FIT = 1e-26  # RSS over the outcomes' squares
 _SPARE = 1.0  # nats, for a minimum that may not be attained
 
 
@@ -80,7 +79,7 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
     loss, variance = GLM.compact(family, rows), None
     if family.free_scale:  # RSS is rescaled, so that the outcome's units do not matter
         variance = loss.shift[-1] ** 2 / rows.n
-        if not variance > _EXACT_FIT * (loss.shift @ loss.shift) / rows.n:
+        if not variance > EXACT_FIT * (loss.shift @ loss.shift) / rows.n:
             return None
         loss = replace(loss, weight=loss.weight / variance)
     try:

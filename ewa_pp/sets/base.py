@@ -19,6 +19,7 @@ from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets.resolution import check_resolved, too_close
 
 Contrast = int | str | ArrayLike
+EXACT_FIT = 1e-26  # RSS over the outcomes' squares
 
 
 def as_vectors(name: str, values: ArrayLike, d: int, many: bool = False) -> Array:
@@ -76,6 +77,13 @@ class Observed:
     def __post_init__(self) -> None:
         object.__setattr__(self, "geometry", Geometry(self.loss))
         check_resolved(self.geometry, self.family, self.rows, self.names, self.norm_bound)
+
+    @property
+    def fitted_exactly(self) -> bool:
+        """With unknown variance, whether the residuals are no more than rounding."""
+        outcomes, geometry = self.rows.least_squares()[:, -1], self.geometry
+        least = EXACT_FIT * float(outcomes @ outcomes)
+        return self.rows.n <= geometry.rank or not 2 * geometry.minimum.value > least
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -64,7 +64,7 @@ def set_at(seen: Observed, radius: float) -> ConfidenceSet:
     """{θ : L_n(θ) − inf L_n ≤ radius}, which promises nothing."""
     least, n = seen.geometry.minimum.value, seen.rows.n
     if seen.family.free_scale:
-        exact = n <= seen.geometry.rank or not least > 0  # nothing is then excluded
+        exact = seen.fitted_exactly  # nothing is then excluded
         least = math.inf if exact else n / 2 * (LOG_2PI + math.log(2 * least / n) + 1)
     guarantee = f"None from this library: the radius {radius:.6g} is the caller's own."
     return sublevel_set(seen, least + radius, guarantee)

@@ -56,7 +56,10 @@ def _storage(column: Array) -> float:
     """The relative error of a column's cells: whole numbers, saved with 15 digits, or computed."""
     if (column == column.round()).all():
         return 1.2e-16
-    return 5e-15 if all(float(f"{cell:.15g}") == cell for cell in column[:200]) else 5e-16
+    if any(float(f"{cell:.15g}") != cell for cell in column[:200]):
+        return 5e-16
+    digits = 10.0 ** np.floor(np.log10(np.abs(column[column != 0])))
+    return float(5e-15 * np.linalg.norm(digits) / (np.linalg.norm(column) + 1e-300))
 
 
 def _lost_to_an_origin(X: Array, dropped: int) -> bool:

@@ -57,11 +57,12 @@ def _replicate(
         for k in [k for k in range(len(constructions)) if k not in results]:
             try:
                 found = claim(constructions[k], run)
+                stopped = stop and stop(found, run.own())
             except AssumptionError as refusal:
                 results[k] = str(refusal)
                 continue
             covered = found.contains(theta)
-            if run.n == rows.n or (stop(found, run.own()) if stop else not covered):
+            if run.n == rows.n or (stopped if stop else not covered):
                 results[k] = covered, *size_of(found), run.n
     return [results[k] for k in range(len(constructions))]
 
@@ -155,10 +156,12 @@ def study(
     listed = [families] if isinstance(families, str | Family) else families
     templates = [ConfidenceSequence(as_family(f), prior, delta, method, seed=seed) for f in listed]
     cells = list(itertools.product(_chosen("design", designs, DESIGNS).items(), templates))
+    truth = as_vectors("theta", theta, np.size(theta))
     own: Any = {"bound": bound, "effect_size": effect_size}
     ConfidenceSequence("bernoulli", None, delta, method, norm_bound, [0], **own)  # refused at once
+    if norm_bound is not None and np.linalg.norm(truth) > norm_bound:
+        raise InputError(f"theta has the norm {np.linalg.norm(truth):g}, which is over norm_bound")
     options = norm_bound, {} if own == {"bound": "exact", "effect_size": None} else own
-    truth = as_vectors("theta", theta, np.size(theta))
     total = check_integer("replications", replications, 1)
     n, looks = check_integer("n", n, 1), check_integer("looks", looks, 1)
     sizes = sorted({-(-n * k // looks) for k in range(1, looks + 1)})
