@@ -184,12 +184,13 @@ def adaptive_set(
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
         cut, share = _best_cut(seen, outer, level, epochs)
     forecaster = "the given prior" if own.loss <= learnt.loss else "the prior that learns its scale"
-    text, first = f"The bound is adaptive, and is set by {forecaster}, from row 1.", 1
+    text, first = f"the set is that of {forecaster}, from row 1.", 1
     if cut is not None:
         forecaster, first = "a forecaster centred on the truth", cut.epoch.start + 1
         text = (
-            f"The bound is adaptive: that set of all rows is cut by {forecaster}, from row "
-            f"{first:,}, which has scored {cut.epoch.scored.n:,} rows."
+            f"that set of all rows is cut by {forecaster}, from row {first:,}, "
+            f"which has scored {cut.epoch.scored.n:,} rows."
         )
-    whole = outer.region, outer.threshold, f"{outer.guarantee} {text}", outer.names
+    guarantee = f"{outer.guarantee} Under the adaptive bound, also chosen in advance, {text}"
+    whole = outer.region, outer.threshold, guarantee, outer.names
     return AdaptiveSet(*whole, outer, cut, share, forecaster, first)
