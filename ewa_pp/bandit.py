@@ -171,8 +171,11 @@ def _contenders(found: ConfidenceSet, arms: Array, inside: Array, ties: bool) ->
     if first.function is not first.geometry.whitened:
         return every
     live = undominated(first.geometry.loss, first.level, first.norm_bound, arms, inside, ties)
-    uncut = all(other.support(arm) >= first.support(arm) for other in others for arm in arms[live])
-    return live if uncut else every
+    for arm in arms[live] if others else ():
+        upper = first.support(arm)
+        if any(other.capped(arm, upper) < upper for other in others):
+            return every
+    return live
 
 
 def best_of(found: ConfidenceSet, arms: Array, live: np.ndarray, estimate: Array) -> int:
@@ -182,7 +185,7 @@ def best_of(found: ConfidenceSet, arms: Array, live: np.ndarray, estimate: Array
     for k in order:
         upper = math.inf
         for region in found.regions:
-            upper = min(upper, region.support(arms[k])) if upper > highest else upper
+            upper = region.capped(arms[k], upper) if upper > highest else upper
         if upper > highest:
             best, highest = k, upper
         if highest == math.inf:

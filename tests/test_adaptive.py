@@ -86,6 +86,8 @@ def test_it_is_never_much_wider_than_exact_and_its_e_values_agree(seed, families
     assert found.threshold <= exact.threshold + 1.1 and found.radius <= exact.radius + 1.1
     wide = adaptive(families[0], X, y, extra, norm_bound=norm_bound, bound="exact", delta=0.016)
     (lower, upper), (floor, ceiling) = found.interval(1), wide.confidence_set().interval(1)
+    parts = np.array([[-r.support(-np.eye(3)[1]), r.support(np.eye(3)[1])] for r in found.regions])
+    assert (lower, upper) == pytest.approx((parts[:, 0].max(), parts[:, 1].min()))
     assert floor - 1e-5 <= lower < upper <= ceiling + 1e-5
     if upper - lower < 50:
         step = 1e-3 * (upper - lower)
@@ -125,6 +127,9 @@ def test_the_radius_is_that_of_equal_volume_by_counting_points():
     points = np.random.default_rng(1).uniform(*found.outer.intervals().T, (3000, 3))
     inside = [sum(map(each.contains, points)) for each in (found, found.outer)]
     assert inside[0] < 0.9 * inside[1]
+    directions = np.random.default_rng(2).normal(size=(30, 3)) * [1, 1, 0.3]
+    each = np.array([part.support(directions) for part in (found.outer, found.cut.inner)])
+    assert found.support(directions) == pytest.approx(each.min(axis=0))
     assert found.radius == pytest.approx(
         found.outer.radius * (inside[0] / inside[1]) ** (2 / 3), 0.05
     )

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core import Array, PrecisionError
+from ewa_pp.core import Array, PrecisionError, psd_solve
 from ewa_pp.optimize.geometry import Geometry
 from ewa_pp.optimize.newton import Convex, Minimum, Penalised, Restricted, minimise
 from ewa_pp.optimize.support import Ball, by_barrier, by_newton
@@ -166,6 +166,19 @@ class Region:
         problem = (self.function, self._level, ball, slope, self._interior)
         found = None if self._runs_off and ball is None else by_newton(*problem, geometry.slack)
         return size * min(by_barrier(*problem) if found is None else found, ceiling)
+
+    def capped(self, direction: Array, ceiling: float) -> float:
+        """The lesser of `support` and `ceiling`. One point inside often saves the solver."""
+        if math.isfinite(ceiling) and not self.is_empty:
+            basis, lowest = self.geometry.moving_basis, self._lowest
+            slope = direction @ basis
+            step = psd_solve(self.minimum.hessian, slope)
+            if (rise := float(slope @ step)) > 0:
+                theta = self.geometry.basis @ lowest.point
+                theta = theta + basis @ step * ((ceiling - direction @ theta) / rise)
+                if self.contains(theta):
+                    return ceiling
+        return min(self.support(direction), ceiling)
 
     def profile(self, direction: Array, value: float) -> float:
         """A lower bound on the function's infimum where ⟨direction, θ⟩ = value, within the ball."""

@@ -120,6 +120,12 @@ class ConfidenceSet:
         """The solvers' view: the set is the intersection of these, the smallest first."""
         return (self.region,)
 
+    def _support(self, direction: Array) -> float:
+        value = math.inf
+        for region in self.regions:
+            value = region.capped(direction, value)
+        return value
+
     @property
     def radius(self) -> float:
         """The threshold less the infimum of f over all θ."""
@@ -153,7 +159,7 @@ class ConfidenceSet:
         values = np.empty(len(rows))
         with serial_blas():
             for k, direction in enumerate(rows):
-                values[k] = min(region.support(direction) for region in self.regions)
+                values[k] = self._support(direction)
                 progress.report("solving for intervals", k + 1, len(rows))
         return values.reshape(array.shape[:-1])[()]
 
