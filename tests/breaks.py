@@ -49,7 +49,7 @@ BREAKS = {
     "a forecaster's weights are not normalised": ("sequences/conversion.py",
         "weights / weights.sum()", "weights", "forecasters scored"),
     "steering sees its own row": ("sets/focused_steering.py",
-        "Rule(rows.n, best, gain)", "Rule(rows.n - (rows.n > 9), best, gain)", "focused never_sees"),
+        "Rule(rows.n, best,", "Rule(rows.n - (rows.n > 9), best,", "focused never_sees"),
     "a mixture that is not convex": ("sets/focused_mixture.py",
         "-family.psi.self_concordance *", "-0.1 * family.psi.self_concordance *", "focused convex"),
     "a mixture whose weights exceed 1": ("sets/focused_mixture.py",
