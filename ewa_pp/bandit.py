@@ -21,14 +21,32 @@ from ewa_pp.sets.base import default_names
 Bound = Callable[[ConfidenceSequence], float | ConfidenceSet]
 
 
-def _as_arms(arms: ArrayLike, sequence: ConfidenceSequence) -> Array:
-    arms = as_floats("arms", arms)
-    if arms.ndim != 2 or not arms.size:
-        raise InputError(f"arms has shape {arms.shape}, but must be (arms, coefficients)")
-    return as_vectors("arms", arms, len(sequence.names) or arms.shape[1], many=True)
+class _Policy:
+    """What every policy has: the rounds so far, and a count of the rewards among them."""
+
+    def __init__(self, sequence: ConfidenceSequence) -> None:
+        self.sequence, self._rewards = sequence, 0
+
+    @exclusive
+    def update(
+        self,
+        arm: ArrayLike,
+        reward: ArrayLike,
+        offset: ArrayLike | None = None,
+        trials: ArrayLike | None = None,
+    ) -> None:
+        """Record the reward of an arm (d,), or the rewards (k,) of several (k, d)."""
+        self.sequence.update(arm, reward, offset, trials)
+        self._rewards += np.size(reward)
+
+    def _as_arms(self, arms: ArrayLike) -> Array:
+        arms = as_floats("arms", arms)
+        if arms.ndim != 2 or not arms.size:
+            raise InputError(f"arms has shape {arms.shape}, but must be (arms, coefficients)")
+        return as_vectors("arms", arms, len(self.sequence.names) or arms.shape[1], many=True)
 
 
-class OptimisticPolicy:
+class OptimisticPolicy(_Policy):
     """A GLM bandit that plays the arm with the highest upper confidence bound.
 
     Under a Gaussian prior the threshold is the closed form or the variational bound, each round's
@@ -67,25 +85,13 @@ class OptimisticPolicy:
         bound: str | Bound = "exact",
     ) -> None:
         own = ADAPTIVE if bound == ADAPTIVE else "exact"
-        self.sequence = ConfidenceSequence(family, prior, delta, norm_bound=norm_bound, bound=own)
-        if not callable(bound):
+        super().__init__(ConfidenceSequence(family, prior, delta, norm_bound=norm_bound, bound=own))
+        if not callable(bound) and bound != own:
             self.sequence.confidence_set(bound)  # a bound that does not exist is refused now
         self._bound = bound
         self._known: Tracked | None = None
         self._made: tuple[int, ConfidenceSet] | None = None
-        self._last = self._awaited = 0
-
-    @exclusive
-    def update(
-        self,
-        arm: ArrayLike,
-        reward: ArrayLike,
-        offset: ArrayLike | None = None,
-        trials: ArrayLike | None = None,
-    ) -> None:
-        """Record the reward of an arm (d,), or the rewards (k,) of several (k, d)."""
-        self.sequence.update(arm, reward, offset, trials)
-        self._awaited = max(self._awaited - np.size(reward), 0)
+        self._last = self._due = 0  # the last choice; the rewards that would answer every choice
 
     @property
     def _plain(self) -> bool:
@@ -132,11 +138,11 @@ class OptimisticPolicy:
         Among arms with no upper bound, or if the set is empty, the best estimate decides. But while
         the reward of an earlier choice is awaited, arms with the same upper bound take turns.
         """
-        arms = _as_arms(arms, self.sequence)
+        arms = self._as_arms(arms)
         with serial_blas():
-            best = self._best(arms, ties=self._awaited > 0)
+            best = self._best(arms, ties=self._due > self._rewards)
         self._last = int(best[np.searchsorted(best, self._last, "right") % len(best)])
-        self._awaited += 1
+        self._due = max(self._due, self._rewards) + 1
         return self._last
 
     def _best(self, arms: Array, ties: bool) -> np.ndarray:
@@ -183,17 +189,14 @@ def best_of(found: ConfidenceSet, arms: Array, live: np.ndarray, estimate: Array
     order = live[np.argsort(-arms[live] @ estimate, kind="stable")].tolist()
     best, highest = order[0], -math.inf
     for k in order:
-        upper = math.inf
-        for region in found.regions:
-            upper = region.capped(arms[k], upper) if upper > highest else upper
-        if upper > highest:
+        if (upper := float(found.support(arms[k]))) > highest:
             best, highest = k, upper
         if highest == math.inf:
             break
     return best
 
 
-class ThompsonPolicy:
+class ThompsonPolicy(_Policy):
     """A GLM bandit that plays the best arm under one draw from the posterior.
 
     Parameters
@@ -227,23 +230,13 @@ class ThompsonPolicy:
         *,
         bound: str = "exact",
     ) -> None:
-        self.sequence = ConfidenceSequence(family, prior, delta, seed=seed, bound=bound)
+        super().__init__(ConfidenceSequence(family, prior, delta, seed=seed, bound=bound))
         self._rng = self.sequence.snapshot.problem.generator(Stream.DRAWS)
-
-    def update(
-        self,
-        arm: ArrayLike,
-        reward: ArrayLike,
-        offset: ArrayLike | None = None,
-        trials: ArrayLike | None = None,
-    ) -> None:
-        """Record the reward of an arm (d,), or the rewards (k,) of several (k, d)."""
-        self.sequence.update(arm, reward, offset, trials)
 
     @exclusive
     def choose(self, arms: ArrayLike) -> int:
         """The index of a row of `arms` (k, d). Each call draws afresh, so rewards may come late."""
-        cs, arms = self.sequence, _as_arms(arms, self.sequence)
+        cs, arms = self.sequence, self._as_arms(arms)
         if not cs.names:
             cs = ConfidenceSequence(cs.family, cs.prior, names=default_names(arms.shape[1]))
         values = arms @ cs.draw(1, self._rng)[0]

@@ -4,19 +4,11 @@ import numpy as np
 import oracles
 import pytest
 from hypothesis import given, settings, strategies as st
+from laws import FAMILIES
 from scipy import special
 
 import ewa_pp as ep
 from ewa_pp.optimize.elimination import undominated
-
-FAMILIES = [
-    ("bernoulli", "bernoulli"),
-    ("binomial", "binomial"),
-    ("poisson", "poisson"),
-    (ep.NegativeBinomial(3.0), "poisson"),
-    (ep.Gaussian(1.0), "gaussian"),
-    ("gaussian", "gaussian"),
-]
 
 
 @settings(max_examples=150)

@@ -21,7 +21,8 @@ from ewa_pp.evidence.conjugate import ConjugatePosterior
 from ewa_pp.evidence.problem import Problem
 from ewa_pp.optimize import Geometry, shrunk_fit, variational
 from ewa_pp.priors import DefaultPrior, GaussianPrior
-from ewa_pp.priors.learnt_scale import OCTAVES, Tangent, frame, tangent
+from ewa_pp.priors.gaussian import level_frame
+from ewa_pp.priors.learnt_scale import OCTAVES, Tangent, tangent
 
 _STEPS, _TOLERANCE = 30, 0.02  # nats
 _LARGEST = 4.0 ** OCTAVES[-1]  # far past the largest scale, a tangent's constant is all rounding
@@ -70,7 +71,8 @@ def _expectation_maximisation(model: Array, has_level: bool) -> tuple[Array, flo
 def learnt_scale_certificate(problem: Problem, geometry: Geometry) -> Certificate:
     """An upper bound on −log Z_n under that prior, after one row or more."""
     family, prior = problem.family, problem.prior
-    matrix, has_level = frame(family, problem.rows)
+    matrix, has_level = level_frame(problem.rows)
+    matrix /= family.unit
     model = _quadratic(problem, geometry, matrix)
     precisions, charge, R = _expectation_maximisation(model, has_level)
     law = MultivariateNormal(np.zeros(len(matrix)), precisions[:, None] ** 0.5 * matrix)

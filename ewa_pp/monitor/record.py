@@ -122,7 +122,8 @@ class Record:
         early = early or _refusal(next(self.replay(), self.sequence))
         if not self.has_set or self.sequence.snapshot.state is None or not self.looks[-1].radius:
             return early, False
-        return early, abs(self.sequence.radii()["exact"] - self.looks[-1].radius["exact"]) > 1e-4
+        radius = self.sequence.confidence_set("exact").radius
+        return early, abs(radius - self.looks[-1].radius["exact"]) > 1e-4
 
     def along(self, direction: Array) -> list[Reading]:
         """The joint set's reading of a contrast (d,) at each look that has a set."""
@@ -170,4 +171,6 @@ class Record:
         progress.report("looks", len(stops), len(stops))
         record = replace(self, design=design, table=table, looks=tuple(looks))
         vars(record).update(sequence=sequence, observations=seen, doubts=self.doubts)
+        if stops:  # the last look has just been taken, or it would have raised
+            vars(record).update(refusal="")
         return record

@@ -188,6 +188,14 @@ class NormalInverseGamma(_Explicit):
         return f"normal-inverse-gamma with shape {self.shape:g} and rate {self.rate:g}"
 
 
+def level_frame(rows: Rows) -> tuple[Array, bool]:
+    """The triangle (d, d) that takes θ to the level and slopes, and whether there is a level."""
+    matrix, has_level = np.eye(rows.d), bool(rows.n and rows.X[0, 0] == 1)
+    if has_level:
+        matrix[0] = rows.X[0]
+    return matrix, has_level
+
+
 @dataclass(frozen=True)
 class DefaultPrior(GaussianPrior):
     """The prior used when none is given. It suits covariates in raw units.
@@ -201,11 +209,9 @@ class DefaultPrior(GaussianPrior):
 
     def law(self, family: Family, rows: Rows) -> MultivariateNormal:
         level, slope = (scale * family.unit for scale in family.prior_scales)
-        if rows.n == 0 or rows.X[0, 0] != 1:
-            return MultivariateNormal(np.zeros(rows.d), np.eye(rows.d) / level)
-        root = np.eye(rows.d) / slope
-        root[0] = rows.X[0] / level
-        return MultivariateNormal(np.zeros(rows.d), root)
+        matrix, has_level = level_frame(rows)
+        scales = np.append(level, np.full(rows.d - 1, slope if has_level else level))
+        return MultivariateNormal(np.zeros(rows.d), matrix / scales[:, None])
 
     def describe(self, family: Family) -> str:
         level, slope = (scale * family.unit for scale in family.prior_scales)

@@ -30,14 +30,6 @@ SHARED, OWN, LEVEL = _about(-1.5, 1.5), _about(OCTAVES[:, None], 0.6), _about(1.
 _PRECISIONS = 4.0**-OCTAVES
 
 
-def frame(family: Family, rows: Rows) -> tuple[Array, bool]:
-    """The triangle (d, d) that takes θ to the level and slopes, and whether there is a level."""
-    matrix, has_level = np.eye(rows.d), bool(rows.X[0, 0] == 1)
-    if has_level:
-        matrix[0] = rows.X[0]
-    return matrix / family.unit, has_level
-
-
 def tangent(squares: Array, has_level: bool) -> tuple[Array, float]:
     """Precisions (d,) and a number c, such that the density is at least e^c N(0, 1/precisions).
 

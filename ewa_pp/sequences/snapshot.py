@@ -62,8 +62,7 @@ class Snapshot:
 
     def check_head(self, n: int) -> None:
         """Raise the `PrecisionError`, if any, that the columns of the first n rows cause."""
-        head = self.problem.head(n)
-        Observed(head.family, head.rows, head.loss, self.names, self.norm_bound)
+        _ = Snapshot(self.problem.head(n), self.names, self.norm_bound).observed
 
     @cached_property
     def posterior(self) -> Posterior:

@@ -57,7 +57,7 @@ class Cut:
     def share(self, outer: Region) -> float:
         """The share of its radius at which `outer` has the volume of what this cut leaves of it.
 
-        Both are taken as ellipsoids about one centre. The result is shown, and sets no threshold.
+        Both are taken as ellipsoids about one centre. It picks among valid cuts, and sets no level.
         """
         rank, inner = outer.geometry.rank, self.inner.region
         spread = invert_triangle(psd_root(outer.minimum.hessian[:rank, :rank]))

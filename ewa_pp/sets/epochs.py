@@ -60,7 +60,7 @@ def _cautious_curvature(loss: GLM) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Epoch:
-    """A forecaster whose prior is θ* + factor z, for a standard normal z, as of `read` rows.
+    """A forecaster whose prior is θ* + factor z, for a standard normal z.
 
     Attributes
     ----------
@@ -84,17 +84,6 @@ class Epoch:
     scored: Rows
     passed: Rows
 
-    @classmethod
-    def after(cls, family: Family, number: int, head: Rows, growth: float) -> "Epoch":
-        """The epoch that follows `head`, and is best once the size has grown by `growth`."""
-        loss = GLM.compact(family, head)
-        if not family.least_squares:
-            loss = replace(loss, weight=_cautious_curvature(loss))
-        geometry = Geometry(loss)
-        seen, unseen = np.hsplit(geometry.basis, [geometry.rank])
-        factor, planned = seen * math.sqrt(_SPREAD / growth), head.n * growth / _SPREAD
-        return cls(number, head.n, factor, unseen, planned, Rows.empty(head.d), head)
-
     def advanced(self, rows: Rows) -> "Epoch":
         """The epoch as of `rows`, which begin with those that it has read."""
         new = slice(self.scored.n + self.passed.n, rows.n)
@@ -107,7 +96,14 @@ class Epoch:
 def begin(family: Family, rows: Rows, j: int, plan: tuple[int, float], size: Array) -> Epoch:
     """Epoch j as it stands at its start, from its entry in the `schedule` and the `sizes`."""
     start, aim = plan
-    return Epoch.after(family, j, rows.head(start), aim / size[start - 1])
+    head, growth = rows.head(start), aim / size[start - 1]
+    loss = GLM.compact(family, head)
+    if not family.least_squares:
+        loss = replace(loss, weight=_cautious_curvature(loss))
+    geometry = Geometry(loss)
+    seen, unseen = np.hsplit(geometry.basis, [geometry.rank])
+    factor, planned = seen * math.sqrt(_SPREAD / growth), start * growth / _SPREAD
+    return Epoch(j, start, factor, unseen, planned, Rows.empty(rows.d), head)
 
 
 def current(family: Family, rows: Rows, earlier: tuple[Epoch, ...]) -> tuple[Epoch, ...]:

@@ -118,12 +118,8 @@ def focus_on(
     seen: Observed, certificate: Certificate, budget: ErrorBudget, focus: Focus, rules: Rules
 ) -> tuple[Focused, Rules]:
     """The interval of a `focus`, and its steering `rules` brought up to date."""
-    family, rows, geometry, (j, among, effect, adaptive) = (
-        seen.family,
-        seen.rows,
-        seen.geometry,
-        focus,
-    )
+    family, rows, geometry = seen.family, seen.rows, seen.geometry
+    j, among, effect, adaptive = focus
     if not has_mixture(family, adaptive):  # one joint set serves every focus, at the whole of δ
         return Projection(likelihood_set(seen, certificate, budget), j), rules
     rules, level = extend_rules(family, rows, j, rules), budget.level(certificate.basis, among)

@@ -9,7 +9,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import brentq
 
 from ewa_pp.core import Array, gram
 from ewa_pp.optimize import minimise
@@ -57,6 +56,8 @@ class UnknownScale:
         The least K.
     score : array (3,)
         Σ z_t e_t is p (score_0 − score_1 t) − score_2 u.
+    steps, levels : arrays (k,)
+        s, and the log weight of each e^g less s² Σ z_t²/2.
     """
 
     estimate: float
@@ -64,18 +65,18 @@ class UnknownScale:
     n: int
     least: float
     score: Array
-    bets: Bets
+    steps: Array
+    levels: Array
     level: float
     norm_bound: float
 
     def _above(self, t: float) -> float:
         """A lower bound on the least G at t, less the level."""
-        n, (at_fit, along, across), bets = self.n, self.score, self.bets
+        n, (at_fit, along, across) = self.n, self.score
         constant = self.least - n / 2 + math.log(JOINT_WEIGHT)
-        slopes = np.outer(bets.steps, [at_fit - along * t, -across])
-        levels = bets.log_weights - bets.steps**2 * (bets.z @ bets.z) / 2
+        slopes = np.outer(self.steps, [at_fit - along * t, -across])
         start = np.array([math.sqrt(n / (n + t * t)), 0.0])
-        found = minimise(_Slice(n, n + t * t, constant, slopes, levels), start, 1e-10)
+        found = minimise(_Slice(n, n + t * t, constant, slopes, self.levels), start, 1e-10)
         alone = constant + n / 2 * (1 + math.log1p(t * t / n))
         return max(found.value - found.gap, alone) - self.level
 
@@ -93,6 +94,8 @@ class UnknownScale:
         return (lower, upper) if lower <= upper else (math.inf, -math.inf)
 
     def _end(self, side: int, far: float) -> float:
+        from scipy.optimize import brentq
+
         if not self._above(side * math.sinh(far)) > 0:
             return math.inf
         return brentq(lambda v: self._above(side * math.sinh(v)), 0, far, xtol=1e-8) + 2e-8
@@ -120,5 +123,6 @@ def unknown_scale(
     least = rows.n / 2 * (math.log(2 * math.pi * variance) + 1) - certified
     level += geometry.loss.cancellation(fit, 0 * fit) / variance
     bound = seen.norm_bound or math.inf
-    found = UnknownScale(float(fit[j]), noise * length, rows.n, least, score, bets, level, bound)
+    terms = bets.steps, bets.log_weights - bets.steps**2 * (bets.z @ bets.z) / 2
+    found = UnknownScale(float(fit[j]), noise * length, rows.n, least, score, *terms, level, bound)
     return found if found._above(0.0) < 0 else None

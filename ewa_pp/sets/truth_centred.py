@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import gammaln
 
 from ewa_pp.core import Array, gram, invert_triangle, psd_root
@@ -135,6 +134,8 @@ class Studentised:
         return self._at((1 + excess) / (1 + share * excess))
 
     def reach(self, level: float) -> float:
+        from scipy.optimize import brentq
+
         if not self(0.0) < level < self(1e12):
             return math.inf
         return math.exp(brentq(lambda t: self(math.exp(t)) - level, -60, 28, xtol=1e-10) + 1e-9)
