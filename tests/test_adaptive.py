@@ -8,6 +8,7 @@ import oracles
 import pandas as pd
 import pytest
 from hypothesis import given, settings, strategies as st
+from laws import FAMILIES
 from scipy import special, stats
 
 import ewa_pp as ep
@@ -15,14 +16,6 @@ from ewa_pp.evidence.learnt_scale import _LARGEST as LARGEST, learnt_scale_certi
 from ewa_pp.priors import learnt_scale
 
 STORED = Path(__file__).parent / "fixtures" / "state-v1-adaptive.json"
-FAMILIES = [
-    ("bernoulli", "bernoulli"),
-    ("binomial", "binomial"),
-    ("poisson", "poisson"),
-    (ep.NegativeBinomial(3.0), "poisson"),
-    (ep.Gaussian(1.0), "gaussian"),
-    ("gaussian", "gaussian"),
-]
 
 
 def adaptive(family, X, y, extra=None, **options):
@@ -226,6 +219,8 @@ def test_tiny_units_change_no_epoch_and_break_nothing(column, noise):
         assert found == pytest.approx(wanted, abs=1e-4)
         assert tiny.focused_interval(1)[0] < tiny.confidence_set().estimate(1)
     assert learnt_scale.tangent(np.array([LARGEST, 1.0]), True)[1] < 0
+    for squares in LARGEST ** np.random.default_rng(0).random((100, 3)):
+        assert learnt_scale.tangent(squares, True)[1] < 0  # or it would shrink the set
 
 
 @pytest.mark.parametrize("bound", ["exact", "adaptive"])

@@ -146,3 +146,11 @@ def test_a_known_variance_under_a_fixed_design_is_tuned_as_the_normal_mixture():
 def test_an_effect_size_that_cannot_serve_is_refused(family, options, message):
     with pytest.raises(ep.InputError, match=message):
         ep.ConfidenceSequence(family, **{"focus": [1], "effect_size": 0.3} | options)
+
+
+def test_where_sigma_is_left_open_the_joint_term_keeps_only_its_own_weight():
+    X, y, _, _ = oracles.problem("gaussian", 3, 3, seed=0)
+    cs = focused("gaussian", X, y, focus=[1, 2])
+    second = learnt_scale_certificate(cs.snapshot.problem, cs.snapshot.observed.geometry).loss
+    weighted = focused_mixture.JOINT_WEIGHT * (np.exp(cs.evidence.lower) + np.exp(-second)) / 2
+    assert cs._focused_on(1).whole.threshold == pytest.approx(np.log(2 * 20 / weighted))
