@@ -9,6 +9,7 @@ from .bandit import OptimisticPolicy as OptimisticPolicy, ThompsonPolicy as Thom
 from .core.errors import (
     AssumptionError as AssumptionError,
     InputError as InputError,
+    MonitorWarning as MonitorWarning,
     ReliabilityWarning as ReliabilityWarning,
 )
 from .evidence import SMC as SMC, Bridge as Bridge, Evidence as Evidence, Variational as Variational
@@ -25,7 +26,6 @@ from .monitor import (
     Effect as Effect,
     Findings as Findings,
     Monitor as Monitor,
-    MonitorWarning as MonitorWarning,
 )
 from .priors import (
     DefaultPrior as DefaultPrior,

@@ -12,6 +12,7 @@ from ewa_pp.core.budget import (
 from ewa_pp.core.errors import (
     AssumptionError,
     InputError,
+    MonitorWarning,
     PrecisionError,
     check_integer,
     check_positive,

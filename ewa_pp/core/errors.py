@@ -20,6 +20,10 @@ class ReliabilityWarning(UserWarning):
     """A Monte Carlo estimate failed a diagnostic. Confidence sets remain valid."""
 
 
+class MonitorWarning(UserWarning):
+    """A check of the data or of the model has failed. `warnings` lists all the current ones."""
+
+
 def check_positive(name: str, value: object) -> float:
     """Return `value` as a float, if it is a finite number above zero."""
     if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:

@@ -10,6 +10,7 @@ from scipy.special import chdtrc
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.record import Record
 from ewa_pp.priors import GaussianPrior
+from ewa_pp.report.notices import Notice
 from ewa_pp.sequences.arguments import ADAPTIVE
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.tables.cells import as_labels, is_blank, is_labels, listing
@@ -20,18 +21,6 @@ _DISPERSION_LEVEL = 1e-3
 _PRIOR_WIDENING = 1.3
 _WIDENED, _LEAST_FREEDOM = 10, 4
 _MISSING_WORDS = {"na", "n/a", "#n/a", "nan", "none", "null", "<na>", "?", ".", "-"}
-
-
-class MonitorWarning(UserWarning):
-    """A check of the data or of the model has failed. `Monitor.warnings` has all current ones."""
-
-
-class Notice(NamedTuple):
-    """A failed check. A `serious` one puts the guarantee itself in doubt."""
-
-    kind: str
-    text: str
-    serious: bool = False
 
 
 _DIVERGED = Notice(

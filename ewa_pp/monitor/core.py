@@ -2,7 +2,6 @@
 
 import copy
 import os
-import warnings as python_warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ewa_pp.core import InputError, check_integer, exclusive
+from ewa_pp.core import InputError, exclusive
 from ewa_pp.evidence import Estimator
 from ewa_pp.families import Family
 from ewa_pp.monitor import checks, findings, repeats, wording
@@ -20,15 +19,13 @@ from ewa_pp.monitor.results import Findings
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.monitor.state import STATE
 from ewa_pp.priors import Prior
-from ewa_pp.report import counted
+from ewa_pp.report.notices import announce
 from ewa_pp.sequences.bayes import ConfidenceSequence
-from ewa_pp.storage.sealed import holds_state
+from ewa_pp.storage.sealed import holds_state, require_same
 from ewa_pp.tables import cells
 from ewa_pp.tables.contrasts import Weights
 from ewa_pp.tables.design import Design
 from ewa_pp.tables.formula import uses_all_columns
-
-MAX_LOOKS = 10_000  # in one call
 
 
 class Monitor:
@@ -152,9 +149,7 @@ class Monitor:
         notices = checks.notices(record)
         more_blanks = checks.blank_rows(record) > checks.blank_rows(self._record)
         told = self._told - {"blanks"} if more_blanks else self._told
-        for text in (*messages, *(notice.text for notice in notices if notice.kind not in told)):
-            python_warnings.warn(text, checks.MonitorWarning, stacklevel=4)
-        self._record, self._told = record, frozenset(notice.kind for notice in notices)
+        self._told, self._record = announce(notices, told, messages), record
         return self
 
     @exclusive
@@ -188,14 +183,7 @@ class Monitor:
         """
         record, (design, table) = self._record, self._read(frame)
         repeats.require_prefix(record, table, cells.places_in(frame))
-        step = len(frame) + 1 if look_every is None else check_integer("look_every", look_every, 1)
-        between = range((record.rows // step + 1) * step, len(frame), step)
-        if len(between) >= MAX_LOOKS:
-            raise InputError(
-                f"a look every {counted(step, 'row')} makes {len(between) + 1:,} looks; "
-                f"the limit for one replay is {MAX_LOOKS:,}"
-            )
-        stops = [*between, len(frame)] if len(frame) > record.rows else []
+        stops = cells.look_stops(record.rows, len(frame), look_every)
         place = cells.places_in(frame)
         return self._commit(record.extended(design, table, stops, lambda k: place(record.rows + k)))
 
@@ -251,11 +239,7 @@ class Monitor:
     def resume(self, path: str | os.PathLike[str]) -> Self:
         """The monitor in a state file, which must have these settings; or with no file, this."""
         saved = self.load(path) if holds_state(path) else self
-        if changed := self._record.settings.changes_from(saved._record.settings):
-            raise InputError(
-                f"the settings differ from those saved in {os.fspath(path)!r}: {changed}. The "
-                "guarantee needs them fixed in advance, so repeat the original options"
-            )
+        require_same(path, self._record.settings.changes_from(saved._record.settings))
         return saved
 
     def __repr__(self) -> str:

@@ -11,6 +11,7 @@ from ewa_pp.monitor import checks, wording
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Reading, track
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Effect, Findings
+from ewa_pp.report.notices import Notice
 from ewa_pp.sequences.arguments import bounds_beside
 from ewa_pp.sets.adaptive import AdaptiveSet
 from ewa_pp.tables.contrasts import Weights, direction_of
@@ -59,12 +60,12 @@ def contrast(record: Record, weights: Weights) -> Effect:
     return _effects(record, record.along(direction), "joint", is_ratio)[-1]
 
 
-def all_notices(record: Record) -> list[checks.Notice]:
+def all_notices(record: Record) -> list[Notice]:
     """The monitor's checks, and the warnings of the set and of the evidence."""
     sequence, found = record.sequence, checks.notices(record)
     if record.has_set:
-        found += [checks.Notice("set", text) for text in sequence.confidence_set().warnings]
-        found += [checks.Notice("evidence", text) for text in sequence.snapshot.evidence.warnings]
+        found += [Notice("set", text) for text in sequence.confidence_set().warnings]
+        found += [Notice("evidence", text) for text in sequence.snapshot.evidence.warnings]
     return found
 
 

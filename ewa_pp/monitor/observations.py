@@ -10,6 +10,7 @@ from ewa_pp.data import MAX_LOG_EXPOSURE
 from ewa_pp.families.base import COUNT, is_count
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.tables.cells import (
+    OBVIOUS,
     Place,
     Role,
     Table,
@@ -18,12 +19,11 @@ from ewa_pp.tables.cells import (
     require_columns,
     select,
     size,
+    strictest,
 )
 from ewa_pp.tables.design import Design, require, require_finite
 from ewa_pp.tables.expressions import expression
 from ewa_pp.tables.formula import parse, plain_names, uses_all_columns
-
-_OBVIOUS = {"1": "0", "true": "false", "yes": "no", "y": "n", "success": "failure"}
 
 
 def _labelled_outcome(settings: Settings, design: Design) -> str | None:
@@ -60,11 +60,7 @@ def roles(settings: Settings, design: Design) -> dict[str, Role]:
     uses = [(outcome.column, role)] if outcome.column else list(outcome.uses)
     uses += [use for factor in design.factors for use in factor.uses]
     uses += [(name, "number") for name in (settings.trials, settings.exposure) if name is not None]
-    order: tuple[Role, ...] = ("number", "either", "code", "label")
-    return {
-        name: min((wanted for other, wanted in uses if other == name), key=order.index)
-        for name, _ in uses
-    }
+    return strictest(uses)
 
 
 def success_level(settings: Settings, design: Design, table: Table, place: Place) -> str | None:
@@ -80,7 +76,7 @@ def success_level(settings: Settings, design: Design, table: Table, place: Place
         success = settings.success.casefold()
         allowed = {success, next((label for label in spelt if label != success), success)}
     else:
-        pair = max(_OBVIOUS.items(), key=lambda pair: len(spelt.keys() & pair))
+        pair = max(OBVIOUS.items(), key=lambda pair: len(spelt.keys() & pair))
         success, allowed = pair[0], set(pair)
     strays = [label for folded, label in spelt.items() if folded not in allowed]
     if not strays:

@@ -7,7 +7,7 @@ from ewa_pp import families, priors
 from ewa_pp.core import InputError
 from ewa_pp.evidence import Estimator
 from ewa_pp.sequences.bayes import ConfidenceSequence
-from ewa_pp.storage.values import encode_setting
+from ewa_pp.storage.values import changes, encode_setting
 from ewa_pp.tables.formula import spelling
 
 
@@ -72,12 +72,4 @@ class Settings:
         before, after = saved.encoded(), self.encoded()
         if spelling(saved.formula) == spelling(self.formula):
             del before["formula"]
-        pairs = [(key, old, after[key]) for key, old in before.items() if old != after[key]]
-        return "; ".join(f"{k} was {_words(old)} and is now {_words(new)}" for k, old, new in pairs)
-
-
-def _words(value: Any) -> str:
-    if not isinstance(value, dict):
-        return "not set" if value in (None, []) else repr(value)
-    given = ", ".join(f"{k}={v}" for k, v in value.items() if k != "name" and v is not None)
-    return value["name"] + (f"({given})" if given else "")
+        return changes(before, after)

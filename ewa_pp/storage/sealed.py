@@ -83,3 +83,12 @@ class Format(Generic[State]):
 def holds_state(path: str | os.PathLike[str]) -> bool:
     """Whether there is a file to go on from. An empty one is as good as none."""
     return Path(path).exists() and Path(path).stat().st_size > 0
+
+
+def require_same(path: str | os.PathLike[str], changed: str) -> None:
+    """Refuse to go on from a file if any setting has `changed`."""
+    if changed:
+        raise InputError(
+            f"the settings differ from those saved in {os.fspath(path)!r}: {changed}. The "
+            "guarantee needs them fixed in advance, so repeat the original options"
+        )
