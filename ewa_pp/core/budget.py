@@ -11,6 +11,7 @@ from ewa_pp.core.errors import check_delta
 
 MONTE_CARLO_SHARE = 0.01  # of δ, set aside for the chance that a Monte Carlo bound ever fails
 THIRD = -math.log(3)  # the log weight of each kind of forecaster under the adaptive bound
+_MEAN_SHARE = 0.1  # of δ in an experiment, for the means that turn differences into lifts
 _EQUAL_EPOCHS, _EQUAL_SHARE = 8, 0.8
 
 
@@ -70,3 +71,8 @@ class ErrorBudget:
     def threshold(self, certificate: Certificate) -> float:
         """The largest total loss that the joint confidence sequence keeps."""
         return certificate.loss + self.level(certificate.basis, among=1)
+
+    def comparison_levels(self, among: int) -> tuple[float, float]:
+        """log(1/α) for the difference, and for the control's mean, in each of `among` pairs."""
+        level = self.level(Basis.FORECAST, among)
+        return level - math.log(1 - _MEAN_SHARE), level - math.log(_MEAN_SHARE)

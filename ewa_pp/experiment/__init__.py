@@ -1,0 +1,1 @@
+"""Randomised experiments, whose intervals rest on the randomisation alone."""

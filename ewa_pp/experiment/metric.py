@@ -1,0 +1,126 @@
+"""An outcome of an experiment, and what is declared about it in advance."""
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from ewa_pp.core import InputError, check_positive
+from ewa_pp.data import MAX_MAGNITUDE
+
+CAP_ADVICE = (
+    "No interval can hold for an outcome that may be arbitrarily large. Choose a cap in advance, "
+    "such as the 99.9th percentile of earlier data; larger values are clipped to it, and counted"
+)
+
+
+def finite(name: str, value: Any) -> float:
+    """Return `value` as a float, if it is a number of a usable size."""
+    if isinstance(value, bool) or not (
+        isinstance(value, Real) and abs(float(value)) <= MAX_MAGNITUDE
+    ):
+        raise InputError(f"{name} must be a finite number, not {value!r}")
+    return float(value)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """An outcome to compare between arms.
+
+    Parameters
+    ----------
+    name : str
+        Its column.
+    bounds : (float, float), optional
+        The range of one unit's outcome, to which it is clipped. Without it, outcomes are 0/1.
+    baseline, sd : float, optional
+        A guess at the control's mean, and at the outcomes' standard deviation. With a horizon they
+        tune the interval, and assume nothing.
+    margin : float
+        The largest difference that does not matter, in the outcome's units: 0.01 is one point.
+    better : {"higher", "lower"}
+    trials : str, optional
+        The column of units, where a row is a total over many.
+    guardrail : bool
+        Whether it need only be not worse, by the margin.
+
+    Examples
+    --------
+    >>> Metric("spend", bounds=(0, 500), sd=15).width
+    500.0
+    """
+
+    name: str
+    bounds: tuple[float, float] | None = None
+    baseline: float | None = None
+    sd: float | None = None
+    margin: float = 0.0
+    better: str = "higher"
+    trials: str | None = None
+    guardrail: bool = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not isinstance(self.trials, str | None):
+            raise InputError("a metric and its trials are given as the names of columns")
+        if self.better not in ("higher", "lower"):
+            raise InputError(f"better is 'higher' or 'lower', not {self.better!r}")
+        of, put = f"of {self.name!r}", vars(self).update
+        put(guardrail=bool(self.guardrail), margin=finite(f"the margin {of}", self.margin))
+        if self.bounds is not None:
+            put(bounds=self._checked_bounds())
+        span = f"{self.low:g} and {self.low + self.width:g}"
+        if self.baseline is not None:
+            put(baseline=finite(f"the baseline {of}", self.baseline))
+            if not 0 < self.scaled(self.baseline) < 1:
+                raise InputError(
+                    f"the baseline {of} must lie strictly between {span}, not {self.baseline:g}"
+                    + "; a rate of 10% is 0.1, and other outcomes need bounds" * self.binary
+                )
+        if self.sd is not None:
+            put(sd=check_positive(f"the sd {of}", self.sd))
+            if self.sd > self.width / 2:
+                raise InputError(
+                    f"the sd {of} is {self.sd:g}, but no outcome between {span} has one above "
+                    f"{self.width / 2:g}" + "; declare its bounds" * self.binary
+                )
+        if not 0 <= self.margin < self.width:
+            raise InputError(
+                f"the margin {of} must be at least 0 and under {self.width:g}, not {self.margin:g}"
+            )
+
+    def _checked_bounds(self) -> tuple[float, float]:
+        bounds: Any = self.bounds
+        if isinstance(bounds, str) or not hasattr(bounds, "__len__") or len(bounds) != 2:
+            raise InputError(f"the bounds of {self.name!r} are two numbers, such as (0, 500)")
+        if any(end is None or end in (math.inf, -math.inf) for end in bounds):
+            raise InputError(f"the bounds of {self.name!r} must be finite. {CAP_ADVICE}")
+        low, high = (finite(f"a bound of {self.name!r}", end) for end in bounds)
+        if not high - low > 1 / MAX_MAGNITUDE:
+            raise InputError(f"the bounds of {self.name!r} must rise, not be {low:g} and {high:g}")
+        return low, high
+
+    @property
+    def binary(self) -> bool:
+        """Whether a unit's outcome is 0 or 1."""
+        return self.bounds is None
+
+    @property
+    def low(self) -> float:
+        """The least outcome."""
+        return self.bounds[0] if self.bounds else 0.0
+
+    @property
+    def width(self) -> float:
+        """The greatest outcome, less the least."""
+        return self.bounds[1] - self.bounds[0] if self.bounds else 1.0
+
+    def scaled(self, value: Any) -> Any:
+        """Outcomes on the scale on which the bounds are 0 and 1."""
+        return (value - self.low) / self.width
+
+    @property
+    def spread(self) -> float | None:
+        """The scaled outcomes' guessed standard deviation. A total counts as 0/1 outcomes."""
+        if self.baseline is not None and (self.sd is None or self.trials is not None):
+            return math.sqrt(self.scaled(self.baseline) * (1 - self.scaled(self.baseline)))
+        return None if self.sd is None else self.sd / self.width
