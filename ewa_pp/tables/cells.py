@@ -74,6 +74,14 @@ def _unsettled(column: np.ndarray) -> bool:
     )
 
 
+def examples(table: Table) -> Table:
+    """A cell of each column that is settled, which `read_cells` can take as its earlier rows."""
+    found = {
+        name: np.array(["a"], object) if is_labels(c) else np.ones(1) for name, c in table.items()
+    }
+    return {name: cell for name, cell in found.items() if not _unsettled(table[name])}
+
+
 def size(table: Table) -> int:
     """The number of rows."""
     return len(next(iter(table.values()), ()))

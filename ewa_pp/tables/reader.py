@@ -92,3 +92,10 @@ def read_table(
     if rows and (codes := [code for code in codes if code == code]):  # -999 is also -999.0
         frame = frame.mask(frame.apply(pd.to_numeric, errors="coerce").isin(codes), "")
     return frame
+
+
+def as_frame(rows: object) -> pd.DataFrame:
+    """A table that a user hands in."""
+    if not isinstance(rows, pd.DataFrame):
+        raise InputError(f"the rows must be a pandas DataFrame, not a {type(rows).__name__}")
+    return rows

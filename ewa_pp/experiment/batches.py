@@ -1,0 +1,74 @@
+"""Where a table may be cut. Units whose order is not known must be taken all at once.
+
+A look, or a new forecast, between a day's total for one arm and its total for another would see
+an order that depends on the assignment.
+"""
+
+import numpy as np
+
+from ewa_pp.experiment.settings import Settings
+from ewa_pp.experiment.units import Units
+from ewa_pp.tables.cells import Table, is_blank
+
+
+def _in_rounds(settings: Settings, table: Table, units: Units) -> bool:
+    """Whether the rows come in rounds of one for each arm, which are alike in all else."""
+    arms, rows = len(settings.split.arms), np.arange(len(units.arm))
+    first = rows - rows % arms
+    alike = (
+        (
+            (table[name] == table[name][first])
+            | (is_blank(table[name]) & is_blank(table[name])[first])
+        )
+        for name in (*settings.traits, *settings.split.columns)
+    )
+    return len(np.unique(first + units.arm)) == len(rows) and all(same.all() for same in alike)
+
+
+def ends_of(settings: Settings, table: Table, units: Units) -> np.ndarray:
+    """Which rows (n,) end a batch. Last rows that wait for another arm's total end none."""
+    n, arms = len(units.arm), len(settings.split.arms)
+    if not n or (settings.period is None and settings.trials is None):
+        return np.ones(n, dtype=bool)
+    if settings.period is None:
+        step = arms if _in_rounds(settings, table, units) else n
+        return np.arange(1, n + 1) % step == 0
+    period = table[settings.period]
+    last = period == period[-1]
+    whole = np.isin(np.flatnonzero(units.chances[-1]), units.arm[last]).all()
+    return np.append(period[1:] != period[:-1], whole)
+
+
+class Window:
+    """The `units` from row `base` on, and which of them `ends` a batch.
+
+    Rows are counted from the experiment's first, and a cut is the number of rows before it.
+    """
+
+    def __init__(self, units: Units, ends: np.ndarray, base: int) -> None:
+        self.units, self.base, self.stop = units, base, base + len(ends)
+        self.cuts = base + np.append(0, 1 + np.flatnonzero(ends))
+        self._before = np.append(0.0, units.counts.cumsum())
+
+    def between(self, start: int, stop: int) -> Units:
+        """The rows between two cuts."""
+        return self.units.take(slice(start - self.base, stop - self.base))
+
+    def before(self, row: int) -> int:
+        """The last cut that is no later than `row`."""
+        return int(self.cuts[np.searchsorted(self.cuts, row, "right") - 1])
+
+    def after(self, row: int) -> int:
+        """The first cut that is no earlier than `row`; past the last row if there is none."""
+        at = np.searchsorted(self.cuts, row)
+        return int(self.cuts[at]) if at < len(self.cuts) else self.stop + 1
+
+    def reaching(self, start: int, units: float) -> int:
+        """The first cut that has so many more units than `start`."""
+        wanted = self._before[start - self.base] + units
+        return self.after(self.base + int(np.searchsorted(self._before, wanted)))
+
+    def known(self, metric: int) -> int:
+        """The last cut before a metric's first pending outcome."""
+        pending = np.isnan(self.units.y[:, metric])
+        return self.before(self.base + int(pending.argmax()) if pending.any() else self.stop)
