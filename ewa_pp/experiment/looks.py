@@ -1,0 +1,72 @@
+"""What is recorded at each look: means, intervals and e-values, from a metric's sums."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ewa_pp.core import Array
+from ewa_pp.experiment.bets import SIDES, least, log_sum
+from ewa_pp.experiment.ledger import CONTROL, DIFFERENCE, Ledger
+from ewa_pp.experiment.settings import Settings
+
+
+class Reading(NamedTuple):
+    """One comparison of one metric, in the outcome's units.
+
+    Of those `analysed`, `units` could have had either arm; `n` and `control_n` did. `log_e` is the
+    evidence against no mean effect among them, and `best_log_e` the largest of any look so far.
+    """
+
+    analysed: float
+    units: float
+    n: float
+    control_n: float
+    mean: float
+    control_mean: float
+    lower: float
+    upper: float
+    control_lower: float
+    control_upper: float
+    log_e: float
+    best_log_e: float
+
+
+class Look(NamedTuple):
+    """The `readings` (metrics, comparisons, fields) once so many `units` had been assigned."""
+
+    units: int
+    withheld: bool
+    readings: Array
+
+
+def _readings(settings: Settings, ledger: Ledger, best: Array) -> Array:
+    metric, tally = settings.metrics[ledger.metric], ledger.tally
+    wealth, sizes = ledger.log_wealth(settings), settings.stakes[ledger.metric].sizes
+    units = tally.units[:, :1]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        means = np.clip(tally.residual / tally.weight + tally.adjustment / units, 0, 1)
+        effect, level = (
+            SIDES * least(wealth[:, part], sizes[:, part, None], settings.levels[part]) / units
+            for part in (DIFFERENCE, CONTROL)
+        )
+    effect = _holding(effect, means[:, 0] - means[:, 1], -1.0) * metric.width
+    means, level = (metric.low + metric.width * x for x in (means, _holding(level, means[:, 1], 0)))
+    log_e = log_sum(wealth[:, DIFFERENCE]).max(axis=1)
+    counts = np.full(len(units), ledger.units), units, tally.n
+    return np.column_stack([*counts, means, effect, level, log_e, np.maximum(best, log_e)])
+
+
+def _holding(ends: Array, estimate: Array, floor: float) -> Array:
+    """Intervals (c, 2), cut to what is possible and widened to hold their estimates (c,)."""
+    ends = np.column_stack([np.fmin(ends[:, 0], estimate), np.fmax(ends[:, 1], estimate)])
+    return np.clip(ends, floor, 1.0)
+
+
+def take_look(
+    settings: Settings, ledgers: tuple[Ledger, ...], units: int, withheld: bool, last: Look | None
+) -> Look:
+    """Read every ledger as it stands."""
+    shape = len(ledgers), len(settings.comparisons)
+    best = np.zeros(shape) if last is None else last.readings[..., -1]
+    found = [_readings(settings, *pair) for pair in zip(ledgers, best, strict=True)]
+    return Look(units, withheld, np.array(found))
