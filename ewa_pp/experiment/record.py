@@ -1,0 +1,147 @@
+"""Everything that an experiment knows, as one immutable value."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ewa_pp import progress
+from ewa_pp.experiment.allocation import ALARM, Allocation
+from ewa_pp.experiment.batches import Window, ends_of
+from ewa_pp.experiment.ledger import Ledger
+from ewa_pp.experiment.looks import Look, take_look
+from ewa_pp.experiment.memory import EMPTY, Digest, Names, digest
+from ewa_pp.experiment.settings import Settings
+from ewa_pp.experiment.units import names_in, units_of
+from ewa_pp.tables.cells import Place, Table, examples, joined, select, size
+
+
+@dataclass(frozen=True, eq=False)
+class Record:
+    """The running sums, the looks taken, and the last rows. Here a unit's rows count as one.
+
+    Attributes
+    ----------
+    table, ends, base
+        The rows from `base` on, and which end a batch. They wait, or are in a ledger's open block.
+    read, given
+        The number of rows as they were handed in, and their digest.
+    digests
+        By column: of an outcome's analysed cells, and of all the cells of any other.
+    kinds
+        A cell of each covariate, which tells numbers from labels.
+    units, periods, batches
+        The names seen so far, and the digests of the batches.
+    """
+
+    settings: Settings
+    ledgers: tuple[Ledger, ...]
+    allocation: Allocation
+    looks: tuple[Look, ...] = ()
+    table: Table = field(default_factory=dict)
+    ends: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=bool))
+    base: int = 0
+    read: int = 0
+    given: Digest = EMPTY
+    digests: dict[str, Digest] = field(default_factory=dict)
+    kinds: Table = field(default_factory=dict)
+    units: Names = field(default_factory=Names)
+    periods: Names = field(default_factory=Names)
+    batches: Names = field(default_factory=Names)
+
+    @classmethod
+    def start(cls, settings: Settings) -> "Record":
+        """Before any row."""
+        ledgers = tuple(Ledger.start(settings, k) for k in range(len(settings.metrics)))
+        groups, arms = 1 + len(settings.subgroups), len(settings.split.arms)
+        return cls(settings, ledgers, Allocation.start(groups, arms))
+
+    @property
+    def rows(self) -> int:
+        return self.base + size(self.table)
+
+    @property
+    def assigned(self) -> int:
+        """The units in whole batches, whether or not their outcomes are known."""
+        return int(self.allocation.counts[0, 0].sum())
+
+    @property
+    def frozen(self) -> dict[str, int]:
+        """For each column, how many rows may no longer change."""
+        done = {
+            m.name: each.done for m, each in zip(self.settings.metrics, self.ledgers, strict=True)
+        }
+        return {name: done.get(name, self.rows) for name in self.settings.roles}
+
+    @property
+    def imbalanced(self) -> list[str]:
+        """The metrics whose forecasts tell the arms apart."""
+        level, metrics = math.log(self.settings.among / ALARM), self.settings.metrics
+        return [metrics[each.metric].name for each in self.ledgers if each.imbalance >= level]
+
+    @property
+    def withheld(self) -> bool:
+        return bool(self.allocation.failed.any() or self.imbalanced)
+
+    @property
+    def last(self) -> Look:
+        """The last look, or one that knows nothing."""
+        return self.looks[-1] if self.looks else self._look()
+
+    def _look(self) -> Look:
+        last = self.looks[-1] if self.looks else None
+        return take_look(self.settings, self.ledgers, self.assigned, self.withheld, last)
+
+    def _looked(self, rows: Window, stops: Sequence[int]) -> "Record":
+        record, looks = self, []
+        known = [rows.known(ledger.metric) for ledger in self.ledgers]
+        for done, stop in enumerate(stops):
+            progress.report("looks", done, len(stops))
+            ledgers = tuple(
+                ledger.advanced(self.settings, rows, min(stop, limit))
+                for ledger, limit in zip(record.ledgers, known, strict=True)
+            )
+            if ledgers != record.ledgers or stop > record.allocation.done:
+                allocation = record.allocation.advanced(rows, stop)
+                record = replace(record, ledgers=ledgers, allocation=allocation)
+                looks.append(record._look())
+                record = replace(record, looks=(looks[-1],))
+        progress.report("looks", len(stops), len(stops))
+        return replace(record, looks=self.looks + tuple(looks))
+
+    def extended(self, new: Table, stops: Sequence[int], place: Place) -> "Record":
+        """With `new` rows, and a look at the end of the batch in which each of `stops` falls.
+
+        There is also a look at the end, if anything has moved. `place` names the new rows.
+        """
+        settings, table, held = self.settings, joined(self.table, new), size(self.table)
+
+        def where(row: int) -> str:
+            return place(row - held) if row >= held else f"row {self.base + row + 1} of those taken"
+
+        units, tail = (
+            units_of(settings, table, where),
+            slice(self.allocation.done - self.base, None),
+        )
+        fresh = ends_of(settings, select(table, tail), units.take(tail))
+        ends = np.append(self.ends[: tail.start], fresh)
+        rows = Window(units, ends, self.base)
+        last = rows.before(rows.stop)
+        record = self._looked(rows, sorted({last, *(min(rows.after(k), last) for k in stops)}))
+        record, digests = replace(record, table=table), {}
+        for (name, start), stop in zip(self.frozen.items(), record.frozen.values(), strict=True):
+            cells = table[name][start - self.base : stop - self.base]
+            digests[name] = digest(cells, start, self.digests.get(name, EMPTY))
+        if settings.unit is not None:
+            record = replace(record, units=self.units.added(names_in(new, settings.unit)))
+        if settings.period is not None:
+            record = replace(record, periods=self.periods.added(names_in(new, settings.period)))
+        # The last batch stays, so that it is known which period may still go on.
+        base = min(rows.before(max(last - 1, self.base)), *(each.opened for each in record.ledgers))
+        kept = slice(base - self.base, None)
+        table = {name: column[kept].copy() for name, column in table.items()}
+        kinds = examples(units.traits) | self.kinds
+        return replace(
+            record, table=table, ends=ends[kept], base=base, digests=digests, kinds=kinds
+        )

@@ -1,0 +1,92 @@
+"""What an experiment's state file holds. docs/state-format.md defines it."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from ewa_pp.experiment.features import Feature
+from ewa_pp.experiment.looks import Look
+from ewa_pp.experiment.memory import Names
+from ewa_pp.experiment.metric import Metric
+from ewa_pp.experiment.record import Record
+from ewa_pp.experiment.settings import Settings
+from ewa_pp.storage import values
+from ewa_pp.storage.sealed import Format
+from ewa_pp.storage.values import Json
+
+_TABLES, _NAMES = ("table", "kinds"), ("units", "periods", "batches")
+
+
+def _plain(value: Any) -> Any:
+    """Sums as JSON values."""
+    if hasattr(value, "__dataclass_fields__"):
+        return {part.name: _plain(getattr(value, part.name)) for part in fields(value)}
+    if isinstance(value, np.ndarray):
+        return np.where(np.isnan(value), np.array(None), value).tolist()
+    return [*map(_plain, value)] if isinstance(value, list | tuple) else value
+
+
+def _filled(blank: Any, found: Json) -> Any:
+    """The inverse of `_plain`, for a value like `blank`."""
+
+    def part(name: str) -> Any:
+        if name == "features":
+            return [Feature(*each) for each in found[name]]
+        if isinstance(found[name], dict):
+            return _filled(getattr(blank, name), found[name])
+        return np.array(found[name], dtype=float) if isinstance(found[name], list) else found[name]
+
+    return replace(blank, **{each.name: part(each.name) for each in fields(blank)})
+
+
+def _encode(record: Record) -> Json:
+    found = {"settings": record.settings.encoded(), "ends": record.ends.tolist()}
+    for key in ("base", "read", "given", "looks", "allocation", "ledgers"):
+        found[key] = _plain(getattr(record, key))
+    for key in _TABLES:
+        found[key] = {name: values.encode_cells(c) for name, c in getattr(record, key).items()}
+    for key in _NAMES:
+        found[key] = sorted(frozenset().union(*getattr(record, key).parts))
+    return found | {"digests": record.digests}
+
+
+def _decode(body: Json) -> Record:
+    metrics = [Metric(**each) for each in body["settings"]["metrics"]]
+    blank = Record.start(Settings.of(**body["settings"] | {"metrics": metrics}))
+    parts: Json = {key: Names().added(body[key]) for key in _NAMES}
+    for key in _TABLES:
+        parts[key] = {name: values.decode_cells(column) for name, column in body[key].items()}
+    return replace(
+        blank,
+        ledgers=tuple(_filled(*pair) for pair in zip(blank.ledgers, body["ledgers"], strict=True)),
+        allocation=_filled(blank.allocation, body["allocation"]),
+        looks=tuple(Look(n, held, np.array(rows, dtype=float)) for n, held, rows in body["looks"]),
+        ends=np.array(body["ends"], dtype=bool),
+        base=body["base"],
+        read=body["read"],
+        given=tuple(body["given"]),
+        digests={name: tuple(found) for name, found in body["digests"].items()},
+        **parts,
+    )
+
+
+def changes(saved: Settings, settings: Settings) -> str:
+    """Each difference between two experiments' settings, in words."""
+    before, after = saved.compared(), settings.compared()
+    return values.changes({key: before[key] for key in before if key in after}, after)
+
+
+def _conflict(saved: Record, record: Record) -> str | None:
+    if changed := changes(saved.settings, record.settings):
+        return f"belongs to another experiment: {changed}. Choose another file, or remove this one"
+    same = _plain(saved.looks) == _plain(record.looks[: len(saved.looks)])
+    if same and saved.read <= record.read:
+        return None
+    return (
+        "holds rows or looks that this experiment lacks, as when another writer saved first. Load "
+        "it again and add your rows to that, or choose another file"
+    )
+
+
+STATE = Format("ewa_pp.experiment", 1, _encode, _decode, _conflict)
