@@ -1,6 +1,7 @@
 """Numbers as text, and as strict JSON."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -66,3 +67,8 @@ def strict(value: Any) -> Any:
         return [strict(item) for item in value]
     value = value.item() if hasattr(value, "item") else value
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def joined(items: Sequence[str]) -> str:
+    """A list in words, as in a, b and c."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -1,0 +1,61 @@
+"""From an interval to a decision, a lift, and the units that a decision may still take."""
+
+import math
+
+import numpy as np
+
+from ewa_pp.experiment.bets import SIDES, log_sum
+from ewa_pp.experiment.ledger import DIFFERENCE, Ledger
+from ewa_pp.experiment.looks import Reading
+from ewa_pp.experiment.metric import Metric
+from ewa_pp.experiment.settings import Settings
+
+BETTER, WORSE, NOT_WORSE, EQUIVALENT = "better", "worse", "not worse", "equivalent"
+FUTILE, CONTINUE, WITHHELD = "futile", "continue", "withheld"
+FURTHEST = 100  # times the units so far, beyond which nothing is projected
+_FEWEST = 10  # units in each arm, below which nothing is
+
+
+def oriented(metric: Metric, lower: float, upper: float) -> tuple[float, float]:
+    """An interval for the difference, turned so that higher is better."""
+    return (lower, upper) if metric.better == "higher" else (-upper, -lower)
+
+
+def decision(metric: Metric, lower: float, upper: float, overdue: bool) -> str:
+    """What an interval shows. `overdue` says that the planned size is reached."""
+    (worst, best), margin = oriented(metric, lower, upper), metric.margin
+    if worst > 0:
+        return BETTER
+    if worst > -margin:
+        return EQUIVALENT if best < margin else NOT_WORSE
+    if best < (-margin if metric.guardrail else 0):
+        return WORSE
+    return FUTILE if overdue or (best < margin and not metric.guardrail) else CONTINUE
+
+
+def lift(metric: Metric, reading: Reading) -> tuple[float, float, float]:
+    """The difference over the control's mean, and an interval from the intervals of both."""
+    low, high, mean = reading.control_lower, reading.control_upper, reading.control_mean
+    estimate = reading.mean / mean - 1 if mean > 0 else math.nan
+    floor = -1.0 if metric.low >= 0 else -math.inf
+    if low < 0 or high <= 0:
+        return estimate, floor, math.inf
+    largest = 1 / low if low else math.inf
+    lower = reading.lower / high if reading.lower >= 0 else reading.lower * largest
+    upper = reading.upper / high if reading.upper <= 0 else reading.upper * largest
+    return estimate, max(lower, floor), upper
+
+
+def more_units(settings: Settings, ledger: Ledger, j: int, reading: Reading) -> float:
+    """About how many more units would decide comparison `j`, if each stake kept its rate so far."""
+    if min(reading.n, reading.control_n) < _FEWEST:
+        return math.nan
+    metric, stakes = settings.metrics[ledger.metric], settings.stakes[ledger.metric]
+    sizes, weights = (part[j, DIFFERENCE] for part in stakes)
+    harm = (-1 if metric.better == "higher" else 1) == SIDES
+    bar = np.where(harm & metric.guardrail, 1, -1) * metric.margin / metric.width
+    so_far = log_sum(ledger.sums[:, j, DIFFERENCE], axis=0) - np.outer(bar * reading.units, sizes)
+    more = np.geomspace(0.01, FURTHEST, 400)
+    later = log_sum(weights + np.multiply.outer(1 + more, so_far)).max(axis=1)
+    enough = more[later >= settings.levels[DIFFERENCE]]
+    return float(f"{max(enough[0] * ledger.units, 1):.2g}") if len(enough) else math.inf

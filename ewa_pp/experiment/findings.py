@@ -1,0 +1,90 @@
+"""From an experiment's record to its results."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+import ewa_pp
+from ewa_pp.experiment import checks, decisions, wording
+from ewa_pp.experiment.ledger import DIFFERENCE
+from ewa_pp.experiment.looks import Look, Reading
+from ewa_pp.experiment.record import Record
+from ewa_pp.experiment.results import Score, Scorecard
+
+
+def scores(record: Record, look: Look, project: bool = False) -> Iterator[Score]:
+    """Every comparison of every metric. Only the last look can `project` the units to come."""
+    settings = record.settings
+    for metric, ledger, rows in zip(settings.metrics, record.ledgers, look.readings, strict=True):
+        for j, each in enumerate(settings.comparisons):
+            at = Reading._make(rows[j].tolist())
+            lift, *lifts = decisions.lift(metric, at)
+            ends, more = [at.lower, at.upper], math.nan
+            p = settings.delta * math.exp(min(settings.levels[DIFFERENCE] - at.best_log_e, 700))
+            overdue = at.analysed >= (settings.horizon or math.inf)
+            decision = decisions.decision(metric, at.lower, at.upper, overdue)
+            if look.withheld:
+                ends, lifts, p, decision = (
+                    [math.nan] * 2,
+                    [math.nan] * 2,
+                    math.nan,
+                    decisions.WITHHELD,
+                )
+            if project and decision == decisions.CONTINUE:
+                more = decisions.more_units(settings, ledger, j, at)
+            means = at.mean, at.control_mean, at.mean - at.control_mean
+            control = settings.split.arms[each.control], int(at.control_n)
+            figures = (*means, *ends, lift, *lifts, min(p, 1.0), decision, *control, more)
+            yield Score._make((metric.name, each.label, int(at.n), *figures))
+
+
+def history(record: Record) -> pd.DataFrame:
+    """Every score at every look, as one long table."""
+    rows = [
+        (k, int(analysed), *score[:-1])
+        for k, look in enumerate(record.looks, start=1)
+        for analysed, score in zip(look.readings[..., 0].ravel(), scores(record, look), strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["look", "units", *Score._fields[:-1]])
+
+
+def _metrics(record: Record) -> dict[str, dict[str, Any]]:
+    found, arms = {}, record.settings.split.arms
+    for metric, ledger in zip(record.settings.metrics, record.ledgers, strict=True):
+        n, scaled, clipped = ledger.totals
+        total = metric.low * n + metric.width * scaled
+        parts = {"n": n.astype(int), "total": total.round() if metric.binary else total}
+        found[metric.name] = {
+            "binary": metric.binary,
+            "waiting": record.assigned - ledger.units,
+            "clipped": int(clipped.sum()),
+        } | {key: dict(zip(arms, part.tolist(), strict=True)) for key, part in parts.items()}
+    return found
+
+
+def scorecard(record: Record) -> Scorecard:
+    """Everything that is shown about the last look."""
+    settings, found = record.settings, [*scores(record, record.last, project=True)]
+    arms, pairs = settings.split.arms, settings.comparisons
+    waiting = record.assigned - min(ledger.units for ledger in record.ledgers)
+    by_arm = [found[j :: len(pairs)] for j in range(len(arms) - 1)]
+    counts = zip(arms, *record.allocation.counts[:, 0].tolist(), strict=True)
+    return Scorecard(
+        version=ewa_pp.__version__,
+        settings=settings.encoded(),
+        n=record.assigned,
+        rows={"read": record.read},
+        looks=[look.units for look in record.looks],
+        arms={arm: {"n": int(n), "expected": expected} for arm, n, expected in counts},
+        metrics=_metrics(record),
+        scores=found,
+        sentences=[wording.sentence(settings, k, score) for k, score in enumerate(found)],
+        sample_ratio_p_value=float(record.allocation.p_values.min()),
+        verdicts={each[0].arm: wording.verdict(settings.metrics, each) for each in by_arm},
+        conclusion=wording.conclusion(settings, record.assigned, waiting, by_arm),
+        guarantee=" ".join(wording.guarantee(settings)),
+        guarantee_in_doubt=record.withheld,
+        warnings=[notice.text for notice in checks.notices(record)],
+    )

@@ -1,0 +1,158 @@
+"""What an experiment finds, as typed values: the source of the JSON, the terminal and the page."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ewa_pp.report import Summary, text
+
+
+class Score(NamedTuple):
+    """One arm against another on one metric. `Experiment.summary` describes the fields."""
+
+    metric: str
+    arm: str
+    n: int
+    mean: float
+    control_mean: float
+    difference: float
+    lower: float
+    upper: float
+    lift: float
+    lift_lower: float
+    lift_upper: float
+    p_value: float
+    decision: str
+    control: str
+    control_n: int
+    more_units: float
+
+
+class Scale(NamedTuple):
+    """How a metric's numbers are written: a `rate` in per cent, and its differences in points."""
+
+    rate: bool
+
+    def level(self, value: float, digits: int = 3) -> str:
+        """A mean."""
+        shown = text.number(100 * value if self.rate else value, digits)
+        return shown + "%" * (self.rate and not math.isnan(value))
+
+    def means(self, score: Score) -> tuple[str, str]:
+        """The arm's and the control's, to the digits that the interval warrants."""
+        digits = text.digits_for(score.mean, score.mean + (score.upper - score.lower))
+        return self.level(score.mean, digits), self.level(score.control_mean, digits)
+
+    def difference(self, score: Score, unit: bool = True) -> str:
+        """With its interval, and perhaps its unit."""
+        values = (
+            x * (100 if self.rate else 1) for x in (score.difference, score.lower, score.upper)
+        )
+        return _with_interval(*values, after=" points" * (self.rate and unit), each="")
+
+
+def _signed(value: float, digits: int, suffix: str) -> str:
+    return "+" * (value > 0) + text.number(value, digits) + suffix * math.isfinite(value)
+
+
+def _with_interval(value: float, lower: float, upper: float, *, after: str, each: str) -> str:
+    if math.isnan(value):
+        return "n/a"
+    digits = max(text.digits_for(lower, upper) - 1, 2)
+    estimate, *ends = (_signed(x, digits, each) for x in (value, lower, upper))
+    return estimate + after + ("" if math.isnan(lower) else " ({} to {})".format(*ends))
+
+
+def lift_text(score: Score) -> str:
+    """The relative lift, with its interval."""
+    values = (100 * x for x in (score.lift, score.lift_lower, score.lift_upper))
+    return _with_interval(*values, after="", each="%")
+
+
+def p_text(score: Score) -> str:
+    """The anytime p-value."""
+    return "n/a" if math.isnan(score.p_value) else text.p_value(score.p_value)
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    """Everything that is shown about the last look. docs/cli.md describes the fields.
+
+    `sentences` has one for each of the `scores`.
+    """
+
+    version: str
+    settings: dict[str, Any]
+    n: int
+    rows: dict[str, int]
+    looks: list[int]
+    arms: dict[str, dict[str, Any]]
+    metrics: dict[str, dict[str, Any]]
+    scores: list[Score]
+    sentences: list[str]
+    sample_ratio_p_value: float
+    verdicts: dict[str, str]
+    conclusion: str
+    guarantee: str
+    guarantee_in_doubt: bool
+    warnings: list[str]
+
+    def as_dict(self) -> dict[str, Any]:
+        """The object that ``--json`` prints, with None for an infinite or missing number."""
+        found = dict(vars(self))
+        pairs = zip(self.scores, found.pop("sentences"), strict=True)
+        found["scores"] = [score._asdict() | {"sentence": words} for score, words in pairs]
+        return text.strict(found)
+
+    def scale(self, metric: str) -> Scale:
+        """How a metric is written."""
+        return Scale(self.metrics[metric]["binary"])
+
+    def counts(self) -> list[list[str]]:
+        """Units and raw outcomes by arm, header first."""
+        grid = [["arm", "units", "share", "planned", *self.metrics]]
+        for arm, found in self.arms.items():
+            shares = (
+                Scale(True).level(found[key] / (self.n or math.nan)) for key in ("n", "expected")
+            )
+            grid.append(
+                [arm + " (control)" * (arm == self.settings["control"]), f"{found['n']:,}", *shares]
+            )
+            for name, metric in self.metrics.items():
+                n, total = metric["n"][arm], metric["total"][arm]
+                mean = self.scale(name).level(total / (n or math.nan))
+                of = f" of {n:,}" * (n != found["n"])
+                grid[-1].append(f"{total:,.0f}{of} ({mean})" if metric["binary"] else mean + of)
+        return grid
+
+    def facts(self) -> list[tuple[str, str]]:
+        """The size and the settings, as labelled text."""
+        settings, looks = self.settings, text.counted(len(self.looks), "look")
+        rows = f" from {text.counted(self.rows['read'], 'row')}" * (self.rows["read"] != self.n)
+        planned = f"; {settings['horizon']:,} planned" if settings["horizon"] else ""
+        sure = f"{text.level(settings['delta'])} for all {len(self.scores)} together, at every look"
+        found = [("Units", f"{self.n:,}{rows}, in {looks}{planned}")]
+        found += [("Covariates", settings["covariates"])] * bool(settings["covariates"])
+        return [*found, ("Intervals", sure.replace("for all 1 together, ", ""))]
+
+    def _grid(self, metric: str) -> list[list[str]]:
+        grid, scale = (
+            [[metric, "mean", "difference", "lift", "anytime p", "decision"]],
+            self.scale(metric),
+        )
+        grid[0][2] += " in points" * scale.rate
+        for score in (each for each in self.scores if each.metric == metric):
+            cells = (
+                scale.means(score)[0],
+                scale.difference(score, unit=False),
+                lift_text(score),
+                p_text(score),
+            )
+            grid.append([score.arm, *cells, score.decision])
+        return grid
+
+    @property
+    def summary(self) -> Summary:
+        """The same as text."""
+        grids = [self.counts(), *map(self._grid, self.metrics)]
+        return Summary(self.facts(), grids, self.conclusion, self.warnings, self.guarantee_in_doubt)

@@ -1,0 +1,159 @@
+"""An experiment's results in words, shared by the terminal, the notebook and the report."""
+
+import math
+from collections.abc import Sequence
+from itertools import product
+
+from ewa_pp.experiment import decisions as d
+from ewa_pp.experiment.metric import Metric
+from ewa_pp.experiment.results import Scale, Score, lift_text
+from ewa_pp.experiment.settings import Settings
+from ewa_pp.report import counted, joined, level
+
+ADOPT, REJECT, TRADE_OFF, NO_GAIN, SAFE = "adopt", "reject", "trade-off", "no gain shown", "no harm"
+_CLAIMS = {
+    d.BETTER: "better",
+    d.WORSE: "worse",
+    d.NOT_WORSE: "not worse by the margin",
+    d.EQUIVALENT: "equivalent within the margin",
+    d.FUTILE: "not shown to be better",
+    d.CONTINUE: "undecided",
+}
+_ADVICE = {
+    ADOPT: "That supports adopting it.",
+    REJECT: "That speaks against it.",
+    TRADE_OFF: "That is a trade-off to weigh.",
+    NO_GAIN: "There is little to gain from going on.",
+    SAFE: "That rules out harm beyond the margins.",
+    d.CONTINUE: "",
+}
+
+
+def amount(metric: Metric, value: float) -> str:
+    """A difference, in the metric's units."""
+    return f"{100 * value:.6g} points" if metric.binary else f"{value:.6g}"
+
+
+def _outlook(score: Score) -> str:
+    if math.isnan(score.more_units):
+        return ""
+    if math.isinf(score.more_units):
+        return f" At the estimated effect, a decision would take over {d.FURTHEST} times the units."
+    return (
+        f" At the estimated effect, a decision would take about {score.more_units:,.0f} more units."
+    )
+
+
+def sentence(settings: Settings, k: int, score: Score, figures: bool = True) -> str:
+    """What the `score` at position `k` shows."""
+    metric, each = [*product(settings.metrics, settings.comparisons)][k]
+    subject = settings.split.arms[each.arm]
+    subject += f" [{[*settings.subgroups][each.group - 1]}]" if each.group else ""
+    against, scale = f"{score.control} on {score.metric}", Scale(metric.binary)
+    if score.decision == d.WITHHELD:
+        return f"No conclusion about {subject} against {against} is safe: see the warnings."
+    margin, best = amount(metric, metric.margin), d.oriented(metric, score.lower, score.upper)[1]
+    claim = {
+        d.BETTER: f"{subject} is better than {against}",
+        d.WORSE: f"{subject} is worse than {against}",
+        d.NOT_WORSE: f"{subject} is not worse than {against} by the margin of {margin}",
+        d.EQUIVALENT: f"{subject} is equivalent to {against}, within the margin of {margin}",
+        d.FUTILE: f"At the planned size, {subject} is not shown to differ from {against}",
+        d.CONTINUE: f"It is not yet clear how {subject} compares with {against}",
+    }[score.decision]
+    if score.decision == d.FUTILE and best < metric.margin and not metric.guardrail:
+        claim = (
+            f"{subject} is not better than {against} by the margin of {margin}, and may be worse"
+        )
+    elif score.decision == d.FUTILE and metric.guardrail:
+        claim = f"At the planned size, {subject} may still be worse than {against}"
+    if math.isnan(score.difference):
+        return f"{claim}: one of them has no units yet."
+    means = "{} against {}".format(*scale.means(score))
+    text = f"{claim}: {means}, a difference of {scale.difference(score)}"
+    text += "." if math.isnan(score.lift) else f", or {lift_text(score)}."
+    text = text if figures else f"{claim}."
+    if score.p_value <= settings.delta and score.lower <= 0 <= score.upper:
+        text += " An earlier look showed a difference among the units up to then."
+    return text + _outlook(score)
+
+
+def verdict(metrics: Sequence[Metric], scores: Sequence[Score]) -> str:
+    """What all the metrics of one arm add up to."""
+    pairs = [(metric, score.decision) for metric, score in zip(metrics, scores, strict=True)]
+    goals = {found for metric, found in pairs if not metric.guardrail}
+    guards = {found for metric, found in pairs if metric.guardrail}
+    unsure = {found for metric, found in pairs if metric.guardrail and metric.margin}
+    if d.WITHHELD in goals | guards:
+        return d.WITHHELD
+    if d.WORSE in guards or (d.WORSE in goals and d.BETTER not in goals):
+        return REJECT
+    if d.BETTER in goals:
+        if d.WORSE in goals or d.FUTILE in unsure:
+            return TRADE_OFF
+        return d.CONTINUE if d.CONTINUE in unsure else ADOPT
+    if d.CONTINUE in (goals or guards):
+        return d.CONTINUE
+    return NO_GAIN if d.FUTILE in goals | guards or d.CONTINUE in guards else SAFE
+
+
+def _about(metrics: Sequence[Metric], scores: Sequence[Score]) -> str:
+    claims = []
+    for found, words in _CLAIMS.items():
+        pairs = [pair for pair in zip(metrics, scores, strict=True) if pair[1].decision == found]
+        if pairs:
+            names = [
+                metric.name
+                + " (a guardrail)" * metric.guardrail
+                + f" ({score.lift:+.0%})"
+                * (found in (d.BETTER, d.WORSE) and abs(score.lift) >= 0.01)
+                for metric, score in pairs
+            ]
+            claims.append(f"{words} on {joined(names)}".replace(") (", ", "))
+    return f"{scores[0].arm} is {'; '.join(claims)}. {_ADVICE[verdict(metrics, scores)]}".rstrip()
+
+
+def conclusion(settings: Settings, n: int, waiting: int, by_arm: Sequence[Sequence[Score]]) -> str:
+    """What the last look shows about each arm against the control, among all units."""
+    after = f"After {counted(n, 'unit')}" + f", of which {waiting:,} wait for an outcome" * bool(
+        waiting
+    )
+    if by_arm[0][0].decision == d.WITHHELD:
+        return f"{after}, the conclusion is withheld: the design is in doubt (see the warnings)."
+    if not any(score.n and score.control_n for scores in by_arm for score in scores):
+        return f"Nothing can be concluded yet, after {counted(n, 'unit')}."
+    text = f"{after}: {sentence(settings, 0, by_arm[0][0])}"
+    if len(by_arm) > 1 or len(settings.metrics) > 1:
+        parts = (_about(settings.metrics, scores) for scores in by_arm)
+        text = f"{after}, against {settings.control}: {' '.join(parts)}"
+        adopted = [each[0].arm for each in by_arm if verdict(settings.metrics, each) == ADOPT]
+        if len(adopted) > 1 and not settings.pairs:
+            text += f" This does not say which of {joined(adopted)} is best."
+        waits = [score.more_units for scores in by_arm for score in scores]
+        if soon := [wait for wait in waits if math.isfinite(wait)]:
+            text += f" The next decision may take about {min(soon):,.0f} more units."
+    return f"{text} You may stop or go on: both keep the guarantee."
+
+
+def guarantee(settings: Settings) -> list[str]:
+    """What holds, and then each assumption."""
+    bounded = [metric.name for metric in settings.metrics if not metric.binary]
+    parts = [
+        f"With probability at least {level(settings.delta)}, every interval at every look holds "
+        "the mean effect among the units analysed up to that look. That needs no model, "
+        "and holds under drift and any stopping rule. It says nothing of units still to come.",
+        "Each unit was assigned at random, with the stated probabilities given all earlier units. "
+        "Alternation, blocks and minimisation are not that.",
+        "A unit's outcome does not depend on the arms of later units, and no unit is missing or "
+        "counted twice.",
+        "The metrics, bounds, horizon, pairs and subgroups were fixed before any outcome was seen.",
+    ]
+    if settings.traits:
+        parts.append("Covariates and subgroups were settled before each unit was assigned.")
+    if bounded:
+        parts.append(
+            f"Each unit behind a total of {joined(bounded)} lies within the bounds."
+            if settings.trials
+            else f"Effects on {joined(bounded)} are on the outcome clipped to its bounds."
+        )
+    return parts
