@@ -1,0 +1,203 @@
+"""How many units an experiment needs, or what it can detect."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ewa_pp.core import ErrorBudget, InputError, check_integer
+from ewa_pp.experiment.metric import Metric, finite
+from ewa_pp.experiment.power import Trial
+from ewa_pp.experiment.results import Scale
+from ewa_pp.experiment.split import MAX_ARMS, Split
+from ewa_pp.report import Summary, counted, level, text
+
+QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+_MOST_LOOKS, _OVERRUN, _MOST_UNITS = 200, 3, 1e12
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A design. Sizes are units over all arms, and `n` is the horizon to give `Experiment`.
+
+    `power` is the chance of a decision by `n`, with `looks` looks. `stops` maps a probability to
+    the size by which the decision has come that often, if the experiment may go past `n`; beyond
+    three times `n` it is infinite. `fixed_n` is the size of a z-test with one look and that power.
+    """
+
+    n: int
+    power: float
+    baseline: float
+    difference: float
+    lift: float
+    margin: float
+    median_stop: float
+    stops: dict[float, float]
+    fixed_n: int
+    delta: float
+    comparisons: int
+    looks: int
+    binary: bool
+
+    @property
+    def conclusion(self) -> str:
+        """What looking at will costs, in words."""
+        half = (
+            f"If the effect is as planned, half of all experiments stop by {self.median_stop:,.0f} "
+            f"({self.median_stop / self.fixed_n:.2f} times), and a larger effect stops sooner. "
+        )
+        return (
+            f"Plan for {counted(self.n, 'unit')}. A test that allows only one look would need "
+            f"{self.fixed_n:,}, so looking at will costs {self.n / self.fixed_n:.2f} times the "
+            f"units for the same power. {half * math.isfinite(self.median_stop)}With nothing to "
+            "find, expect to run to the end."
+        )
+
+    def as_dict(self) -> dict[str, Any]:
+        """The object that ``--json`` prints."""
+        return text.strict(vars(self) | {"conclusion": self.conclusion})
+
+    @property
+    def summary(self) -> Summary:
+        """The same as text."""
+        means = (Scale(self.binary).level(self.baseline + x, 4) for x in (0, self.difference))
+        effect = "from {} to {}".format(*means)
+        effect += f", a lift of {100 * self.lift:+.3g}%" * math.isfinite(self.lift)
+        facts = [
+            ("Effect", effect + f"; not worse by {self.margin:g}" * bool(self.margin)),
+            ("Units", f"{self.n:,} over all arms"),
+            ("Power", f"{self.power:.0%}, with {counted(self.looks, 'look')}"),
+            ("Intervals", f"{level(self.delta)}, over {counted(self.comparisons, 'comparison')}"),
+        ]
+        sizes = [f"{n:,.0f}" if n < math.inf else "later" for n in self.stops.values()]
+        grid = [["share stopped", *(f"{q:.0%}" for q in self.stops)], ["by units", *sizes]]
+        return Summary(facts, [grid], self.conclusion, [], False)
+
+    def __str__(self) -> str:
+        return str(self.summary)
+
+
+def _least_enough(enough: Callable[[float], bool], low: float, high: float, refusal: str) -> float:
+    """Where `enough` becomes true, by bisection of the logarithm."""
+    if not enough(high):
+        raise InputError(refusal)
+    while high > 1.0005 * low:
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if enough(middle) else (middle, high)
+    return high
+
+
+def plan(
+    baseline: float,
+    lift: float | None = None,
+    power: float = 0.8,
+    delta: float = 0.05,
+    *,
+    n: int | None = None,
+    difference: float | None = None,
+    bounds: tuple[float, float] | None = None,
+    sd: float | None = None,
+    margin: float = 0.0,
+    better: str = "higher",
+    arms: int | Iterable[float] = 2,
+    metrics: int = 1,
+    comparisons: int | None = None,
+    looks: int = 50,
+) -> Plan:
+    """The size for an effect; with `n` and no effect, the effect it detects; with both, the power.
+
+    Parameters
+    ----------
+    baseline, bounds, sd, margin, better
+        As in `Metric`. Bounds need an sd, which is taken for both arms'. With a margin, the plan is
+        for showing "not worse".
+    lift, difference : float, optional
+        The effect, relative to the baseline (0.1 is 10%) or in the outcome's units.
+    power, delta : float
+    n : int, optional
+        Units over all arms.
+    arms : int or list of float
+        The number of equal arms, or their probabilities, the control's first. The plan is for the
+        smallest of the others.
+    metrics : int
+        How many metrics share δ.
+    comparisons : int, optional
+        How many intervals share δ in all, if there are more pairs or subgroups.
+    looks : int
+        How often you will look, evenly, up to `n`. Beyond 200, more looks add almost nothing.
+
+    Examples
+    --------
+    >>> found = plan(baseline=0.10, lift=0.10)
+    >>> found.fixed_n, round(found.n / found.fixed_n, 1)
+    (29497, 1.6)
+    """
+    metric = Metric("the outcome", bounds, finite("the baseline", baseline), sd, margin, better)
+    if (bounds is None) != (sd is None):
+        raise InputError("bounds and sd go together; for a 0/1 outcome, give neither")
+    if not 0.5 <= finite("the power", power) <= 0.999:
+        raise InputError(f"the power must lie from 0.5 to 0.999, not {power!r}")
+    if isinstance(arms, Iterable):
+        split = Split.of(dict(enumerate(arms))).typical
+    else:
+        split = Split.of(range(min(check_integer("arms", arms, 2), MAX_ARMS + 1))).typical
+    among = (len(split) - 1) * check_integer("metrics", metrics, 1)
+    among = among if comparisons is None else check_integer("comparisons", comparisons, among)
+    looks = min(check_integer("looks", looks, 1), _MOST_LOOKS)
+    trial = Trial(metric, np.array([split[1:].min(), split[0]]), ErrorBudget(delta), among, looks)
+    effect = _effect(trial, lift, difference)
+    size: Any = None if n is None else check_integer("n", n, 2)
+    if effect is None:
+        if size is None:
+            raise InputError(
+                "give a lift or a difference to find the size, or n to find the effect"
+            )
+        effect = _detectable(trial, size, power)
+    elif size is None:
+        refusal = f"that effect would take over {_MOST_UNITS:.0e} units"
+        size = math.ceil(
+            _least_enough(lambda k: trial.decided(effect, k)[-1] >= power, 2, _MOST_UNITS, refusal)
+        )
+    else:
+        power = float(trial.decided(effect, size)[-1])
+    decided = trial.decided(effect, size, _OVERRUN)
+    units = size / looks * np.arange(1, len(decided) + 1)
+    stops = {q: float(np.ceil(np.append(units, np.inf)[(decided < q).sum()])) for q in QUANTILES}
+    change, fixed = effect * metric.width, math.ceil(trial.fixed_n(effect, power))
+    moved = float(baseline), change, change / baseline if baseline > 0 else math.nan, metric.margin
+    rest = trial.budget.delta, among, looks, metric.binary
+    return Plan(size, power, *moved, stops[0.5], stops, max(fixed, 2), *rest)
+
+
+def _effect(trial: Trial, lift: float | None, difference: float | None) -> float | None:
+    metric = trial.metric
+    baseline = metric.baseline or 0.0
+    if lift is not None:
+        if difference is not None or baseline <= 0:
+            raise InputError("give a lift over a positive baseline, or a difference, but not both")
+        difference = baseline * finite("the lift", lift)
+    if difference is None and not metric.margin:
+        return None
+    effect = finite("the difference", difference or 0.0) / metric.width
+    if not 0 < metric.scaled(baseline) + effect < 1:
+        raise InputError(
+            f"that effect takes the mean to {baseline + effect * metric.width:g}, which is not "
+            "within the bounds; a lift of 10% is 0.1"
+        )
+    if trial.side(effect)[1] <= 0:
+        raise InputError("no size can show an effect of zero, or one that is worse than the margin")
+    return effect
+
+
+def _detectable(trial: Trial, n: int, power: float) -> float:
+    start, sign = (
+        trial.metric.scaled(trial.metric.baseline),
+        1 - 2 * (trial.metric.better == "lower"),
+    )
+    room = 0.999 * (1 - start if sign > 0 else start)
+    refusal = f"{counted(n, 'unit')} cannot detect any effect with that power"
+    return sign * _least_enough(
+        lambda e: trial.decided(sign * e, n)[-1] >= power, 1e-12, room, refusal
+    )
