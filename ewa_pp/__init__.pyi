@@ -14,6 +14,14 @@ from .core.errors import (
 )
 from .evidence import SMC as SMC, Bridge as Bridge, Evidence as Evidence, Variational as Variational
 from .evidence.any_model import model_evidence as model_evidence
+from .experiment import (
+    Experiment as Experiment,
+    Metric as Metric,
+    Plan as Plan,
+    Score as Score,
+    Scorecard as Scorecard,
+    plan as plan,
+)
 from .families import (
     Bernoulli as Bernoulli,
     Binomial as Binomial,

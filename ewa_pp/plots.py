@@ -210,6 +210,34 @@ def intervals(
     return _finish(ax, "rows", name, ncols=4, loc="lower center", bbox_to_anchor=(0.5, 1.0))
 
 
+def effects(
+    history: pd.DataFrame, metric: str, arm: str, lift: bool = False, ax: "Axes | None" = None
+) -> "Axes":
+    """An arm's difference from its control, or its `lift`, at each look of `Experiment.history`.
+
+    The vertical range follows the later intervals, so early ones may run off the axes.
+    """
+    table = _table(history)
+    table, ax = table[(table["metric"] == metric) & (table["arm"] == arm)], _axes(ax)
+    if not len(table):
+        raise InputError(f"the history has no arm {arm!r} for the metric {metric!r}")
+    columns = ["lift", "lift_lower", "lift_upper"] if lift else ["difference", "lower", "upper"]
+    n, values = table["units"].to_numpy(), table[columns].to_numpy()
+    low, high = _window(np.append(values[n >= n[-1] / 4], 0.0))
+    estimate, lower, upper = values.clip(2 * low - high, 2 * high - low).T
+    if len(n) < 3:
+        ax.vlines(n, lower, upper, "#a3c4dc", linewidth=8)
+    else:
+        ax.fill_between(n, lower, upper, color="#c6dbea", linewidth=0)
+    ax.plot(n, estimate, "o" if len(n) < 3 else "-", color=BLUE)
+    ax.axhline(0.0, color="black", linewidth=0.8)
+    ax.set(xlim=(0, 1.03 * max(n[-1], 1)), ylim=(low, high))
+    ax.locator_params(nbins=5)
+    ax.xaxis.set_major_formatter("{x:,.0f}")
+    ax.yaxis.set_major_formatter(lambda y, _: f"{100 * y:g}%" if lift else f"{y:g}")
+    return _finish(ax, "units", f"lift in {metric}" if lift else f"difference in {metric}")
+
+
 def smc_health(sequence: ConfidenceSequence, ax: "Axes | None" = None) -> "Axes":
     """The particles' effective size and refreshes, and how far their loss is from the exact one.
 

@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +27,7 @@ from ewa_pp.tables import cells
 from ewa_pp.tables.contrasts import Weights
 from ewa_pp.tables.design import Design
 from ewa_pp.tables.formula import uses_all_columns
+from ewa_pp.tables.reader import as_frame
 
 
 class Monitor:
@@ -131,8 +133,6 @@ class Monitor:
         return tuple(notice.text for notice in findings.all_notices(self._record))
 
     def _read(self, frame: pd.DataFrame) -> tuple[Design, cells.Table]:
-        if not isinstance(frame, pd.DataFrame):
-            raise InputError(f"the rows must be a pandas DataFrame, not a {type(frame).__name__}")
         record, design = self._record, self._record.design
         if not record.table:
             design = design_of(record.settings, [str(name) for name in frame.columns])
@@ -159,6 +159,7 @@ class Monitor:
         If this fails, nothing has changed. A check that starts to fail issues a `MonitorWarning`.
         A batch that repeats earlier rows beyond coincidence is refused, unless `allow_repeat`.
         """
+        frame = as_frame(frame)
         record, (design, batch), messages = self._record, self._read(frame), []
         if not allow_repeat and (found := repeats.repeated(record, batch)):
             advice = (
@@ -181,6 +182,7 @@ class Monitor:
         There is a look at every multiple of `look_every` rows, and one at the end. If this fails,
         nothing has changed.
         """
+        frame = as_frame(frame)
         record, (design, table) = self._record, self._read(frame)
         repeats.require_prefix(record, table, cells.places_in(frame))
         stops = cells.look_stops(record.rows, len(frame), look_every)
@@ -251,4 +253,7 @@ class Monitor:
     def _repr_html_(self) -> str:
         from ewa_pp.report.html import render
 
-        return render("ewa_pp.monitor", "fragment.html", self.findings().summary)
+        summary = self.findings().summary
+        return render(
+            "ewa_pp.monitor", "fragment.html", replace(summary, grids=summary.grids[::-1])
+        )

@@ -26,12 +26,12 @@ def render(package: str, template: str, summary: Summary, **values: Any) -> str:
     return _templates(package).get_template(template).render(values, summary=summary)
 
 
-def picture(draw: Callable[..., Any]) -> str:
+def picture(draw: Callable[..., Any], inches: tuple[float, float] = (7.6, 3.1)) -> str:
     """The chart that `draw(ax=...)` makes, as the address of an embedded image."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    figure, file = Figure(figsize=(7.6, 3.1), layout="constrained"), io.BytesIO()
+    figure, file = Figure(figsize=inches, layout="constrained"), io.BytesIO()
     with PROCESS_STATE, rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
         draw(ax=figure.subplots())

@@ -1,0 +1,189 @@
+"""The experiment that users hold."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from ewa_pp.core import exclusive
+from ewa_pp.experiment import checks, findings, intake, state, wording
+from ewa_pp.experiment.metric import Metric
+from ewa_pp.experiment.record import Record
+from ewa_pp.experiment.results import Scorecard
+from ewa_pp.experiment.settings import Settings
+from ewa_pp.report.notices import announce
+from ewa_pp.storage.sealed import holds_state, require_same
+from ewa_pp.tables.reader import as_frame
+
+
+class Experiment:
+    """Anytime-valid effects in a randomised experiment, with no model of the outcomes.
+
+    Every argument must be fixed before the outcomes are seen. You may then look as often as you
+    like, and stop for any reason.
+
+    Parameters
+    ----------
+    arm : str
+        The column that names each unit's arm.
+    split : mapping or sequence
+        Each arm's probability: a number, the name of a column, or None for an equal part of the
+        rest. A list of the arms is an equal split.
+    metrics : str, Metric, or a sequence of them
+        A name stands for a 0/1 outcome.
+    control : optional
+        The arm that the others are compared with; by default, the first.
+    covariates : str, optional
+        Such as ``"age + sex"``, settled before assignment. They can only narrow the intervals.
+    delta : float
+        The chance that any interval, of any metric and arm, ever misses.
+    horizon : int, optional
+        The planned number of units, near which the intervals are narrowest. You may go past it.
+    unit : str, optional
+        The column that names what was randomised. One unit's rows are summed.
+    period : str, optional
+        A column such as the date. Rows that share it are one batch, and may be in any order.
+    pairs : sequence of (arm, arm)
+        More comparisons: ``[("C", "B")]`` is C against B.
+    subgroups : sequence of str, or mapping from names to them
+        Tests such as ``"age >= 65"``. Every comparison is also made within each.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> day = pd.DataFrame({"page": ["a", "b"], "sales": [100, 200], "visits": [1000, 1000]})
+    >>> x = Experiment("page", {"a": 0.5, "b": 0.5}, Metric("sales", trials="visits")).update(day)
+    >>> x.summary().loc[("sales", "b"), ["lift", "decision"]].tolist()
+    [1.0, 'better']
+    """
+
+    def __init__(
+        self,
+        arm: str,
+        split: Mapping[Any, float | str | None] | Sequence[Any],
+        metrics: str | Metric | Sequence[str | Metric],
+        control: object = None,
+        covariates: str | None = None,
+        delta: float = 0.05,
+        horizon: int | None = None,
+        unit: str | None = None,
+        *,
+        period: str | None = None,
+        pairs: Sequence[tuple[Any, Any]] = (),
+        subgroups: Sequence[str] | Mapping[str, str] = (),
+    ) -> None:
+        columns = {"arm": arm, "unit": unit, "period": period, "covariates": covariates}
+        others = {"delta": delta, "horizon": horizon, "subgroups": subgroups}
+        self._record = Record.start(
+            Settings.of(split, metrics, control, pairs, **columns, **others)
+        )
+        self._told: frozenset[str] = frozenset()
+
+    @property
+    def n(self) -> int:
+        """The number of units so far, with those whose outcomes are pending."""
+        return self._record.assigned
+
+    @property
+    def rows_read(self) -> int:
+        """The number of rows given so far."""
+        return self._record.read
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns that are read."""
+        return list(self._record.settings.roles)
+
+    @property
+    def guarantee(self) -> str:
+        """In words, what holds and what it assumes."""
+        return " ".join(wording.guarantee(self._record.settings))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Every check that fails, the most serious first."""
+        return tuple(notice.text for notice in checks.notices(self._record))
+
+    def _commit(self, record: Record, messages: Sequence[str] = ()) -> Self:
+        """Warn, and only then move on: a warning that is raised as an error changes nothing."""
+        self._told, self._record = announce(checks.notices(record), self._told, messages), record
+        return self
+
+    @exclusive
+    def update(self, frame: pd.DataFrame, *, allow_repeat: bool = False) -> Self:
+        """Add new rows, in the order in which they were assigned, and take one look.
+
+        If this fails, nothing has changed. A check that starts to fail issues a `MonitorWarning`.
+        A batch that repeats earlier rows beyond coincidence is refused, unless `allow_repeat`.
+        """
+        return self._commit(*intake.update(self._record, as_frame(frame), allow_repeat))
+
+    @exclusive
+    def catch_up(self, frame: pd.DataFrame, look_every: int | None = None) -> Self:
+        """Take the whole table so far: its new rows, and outcomes that were pending.
+
+        There is a look at every multiple of `look_every` rows, or where that row's batch ends, and
+        one at the end. A unit's rows count as one. Changes to what was analysed are refused.
+        """
+        return self._commit(intake.catch_up(self._record, as_frame(frame), look_every))
+
+    @exclusive
+    def fill(self, frame: pd.DataFrame) -> Self:
+        """Give pending outcomes, as a table of the unit and some metrics, and take a look."""
+        return self._commit(intake.fill(self._record, as_frame(frame)))
+
+    def summary(self) -> pd.DataFrame:
+        """The last look, indexed by metric and arm.
+
+        `n` and `control_n` are the units analysed. `mean` and `control_mean` allow for a changing
+        split and for covariates. `lower` and `upper` bound their `difference`, and `lift` is that
+        over the control's mean. `p_value` is at most δ once any look has excluded zero.
+        `more_units` projects how long a `decision` of "continue" may last. While the conclusion is
+        "withheld", intervals and p-values are NaN.
+        """
+        scores = findings.scores(self._record, self._record.last, project=True)
+        return pd.DataFrame(scores).set_index(["metric", "arm"])
+
+    def history(self) -> pd.DataFrame:
+        """The summary at every look, as one long table with `look` and the `units` analysed."""
+        return findings.history(self._record)
+
+    def findings(self) -> Scorecard:
+        """Everything that is shown about the last look."""
+        return findings.scorecard(self._record)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one self-contained HTML page."""
+        from ewa_pp.experiment.page import page
+
+        Path(path).write_text(page(self._record), encoding="utf-8")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state file, atomically. An existing one must be one that this continues."""
+        state.STATE.write(path, self._record)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """The experiment in a state file. It goes on exactly as if it had never stopped."""
+        experiment = cls.__new__(cls)
+        experiment._record, experiment._told = state.STATE.read(path), frozenset()
+        return experiment
+
+    def resume(self, path: str | os.PathLike[str]) -> Self:
+        """The experiment in a state file, which must have these settings; or with no file, this."""
+        saved = self.load(path) if holds_state(path) else self
+        require_same(path, state.changes(saved._record.settings, self._record.settings))
+        return saved
+
+    def __repr__(self) -> str:
+        return f"Experiment({self._record.settings.arm!r}, n={self.n})"
+
+    def __str__(self) -> str:
+        return str(self.findings().summary)
+
+    def _repr_html_(self) -> str:
+        from ewa_pp.report.html import render
+
+        return render("ewa_pp.experiment", "fragment.html", self.findings().summary)
