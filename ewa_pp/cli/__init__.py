@@ -10,6 +10,8 @@ from typing import Annotated, Any
 import typer
 
 import ewa_pp as ep
+from ewa_pp.cli import experiments, options as o
+from ewa_pp.cli.options import option
 
 app = typer.Typer(
     add_completion=False,
@@ -18,18 +20,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-
-
-def _option(metavar: str, text: str, **more: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, **more)
-
-
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
-Seed = Annotated[int, _option("N", "Seed of the random numbers.", min=0)]
-Bound = Annotated[
-    str, _option("B", "adaptive, which is far tighter with many rows or coefficients, or exact.")
-]
-Report = Annotated[Path | None, _option("FILE.html", "Write a self-contained HTML report.")]
 
 
 def _version(wanted: bool) -> None:
@@ -44,11 +34,16 @@ def _root(
         bool, typer.Option("--version", callback=_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Confidence intervals for generalised linear models that stay valid however often you look."""
+    """Confidence intervals that stay valid however often you look.
+
+    For a regression, use run. For a randomised experiment, use plan and experiment.
+    """
 
 
 @app.command()
-def demo(seed: Seed = 0, report: Report = None, json: Json = False, bound: Bound = "exact") -> None:
+def demo(
+    seed: o.Seed = 0, report: o.Report = None, json: o.Json = False, bound: o.Bound = "exact"
+) -> None:
     """Monitor a simulated adaptive trial whose truth is known."""
     from ewa_pp.cli.trial import run_demo
 
@@ -57,31 +52,31 @@ def demo(seed: Seed = 0, report: Report = None, json: Json = False, bound: Bound
 
 @app.command()
 def run(
-    file: Annotated[Path, typer.Argument(metavar="FILE", help="A CSV file, oldest row first.")],
-    formula: Annotated[str, _option("F", 'Such as "died ~ treated + age".')],
+    file: o.File,
+    formula: Annotated[str, option("F", 'Such as "died ~ treated + age".')],
     family: Annotated[
-        str, _option("NAME", "bernoulli, binomial, poisson, negative_binomial or gaussian.")
+        str, option("NAME", "bernoulli, binomial, poisson, negative_binomial or gaussian.")
     ],
     focus: Annotated[
         list[str] | None,
-        _option("NAME", "A column or coefficient that gets a narrower interval. Repeatable."),
+        option("NAME", "A column or coefficient that gets a narrower interval. Repeatable."),
     ] = None,
-    bound: Bound = "exact",
+    bound: o.Bound = "exact",
     effect_size: Annotated[
         float | None,
-        _option("E", "The size of a --focus coefficient that matters, such as a log odds ratio."),
+        option("E", "The size of a --focus coefficient that matters, such as a log odds ratio."),
     ] = None,
     contrast: Annotated[
         list[str] | None,
-        _option("SUM", 'Also show a sum such as "arm[T.c] - arm[T.b]". Repeatable.'),
+        option("SUM", 'Also show a sum such as "arm[T.c] - arm[T.b]". Repeatable.'),
     ] = None,
-    success: Annotated[str | None, _option("VALUE", "The outcome that counts as 1.")] = None,
-    trials: Annotated[str | None, _option("COL", "The column of trials (binomial).")] = None,
-    exposure: Annotated[str | None, _option("COL", "The column of exposure (counts).")] = None,
+    success: Annotated[str | None, option("VALUE", "The outcome that counts as 1.")] = None,
+    trials: Annotated[str | None, option("COL", "The column of trials (binomial).")] = None,
+    exposure: Annotated[str | None, option("COL", "The column of exposure (counts).")] = None,
     dispersion: Annotated[
-        float | None, _option("D", "For negative_binomial: the variance is mean + mean^2 / D.")
+        float | None, option("D", "For negative_binomial: the variance is mean + mean^2 / D.")
     ] = None,
-    sigma: Annotated[float | None, _option("S", "For gaussian: the noise's known SD.")] = None,
+    sigma: Annotated[float | None, option("S", "For gaussian: the noise's known SD.")] = None,
     oblivious: Annotated[
         bool,
         typer.Option(
@@ -92,28 +87,22 @@ def run(
     ] = False,
     prior_scale: Annotated[
         float | None,
-        _option("S", "N(0, S^2) on every coefficient; for gaussian without --sigma, in noise SDs."),
+        option("S", "N(0, S^2) on every coefficient; for gaussian without --sigma, in noise SDs."),
     ] = None,
-    delta: Annotated[float, _option("D", "The chance that any interval ever misses.")] = 0.05,
-    method: Annotated[str, _option("M", "auto, bridge, smc or variational.")] = "auto",
-    seed: Seed = 0,
-    look_every: Annotated[
-        int | None, _option("N", "Replay the file in order, with a look every N rows.", min=1)
-    ] = None,
-    state: Annotated[
-        Path | None, _option("FILE", "Resume from this file if it exists, and save to it.")
-    ] = None,
-    report: Report = None,
-    json: Json = False,
-    sep: Annotated[str, _option("CHAR", "The separator: one character, or 'tab'.")] = ",",
-    decimal: Annotated[str, _option("CHAR", "The decimal mark.")] = ".",
-    encoding: Annotated[str, _option("NAME", "The file's encoding.")] = "utf-8-sig",
-    skip_rows: Annotated[int, _option("N", "Lines above the header.", min=0)] = 0,
-    missing: Annotated[
-        list[str] | None, _option("TEXT", "Read this text, such as NA, as blank. Repeatable.")
-    ] = None,
+    delta: Annotated[float, option("D", "The chance that any interval ever misses.")] = 0.05,
+    method: Annotated[str, option("M", "auto, bridge, smc or variational.")] = "auto",
+    seed: o.Seed = 0,
+    look_every: o.LookEvery = None,
+    state: o.State = None,
+    report: o.Report = None,
+    json: o.Json = False,
+    sep: o.Sep = ",",
+    decimal: o.Decimal = ".",
+    encoding: o.Encoding = "utf-8-sig",
+    skip_rows: o.SkipRows = 0,
+    missing: o.Missing = None,
 ) -> None:
-    """Print the evidence, the radii and anytime-valid intervals for a CSV file."""
+    """Fit a generalised linear model to a file, with anytime-valid intervals."""
     from ewa_pp.cli import job
 
     model = job.family_of(family, dispersion, sigma)
@@ -127,6 +116,10 @@ def run(
         return ep.read_table(file, wanted, sep, decimal, encoding, skip_rows, missing or ())
 
     job.run(monitor, read, look_every, contrast or (), state, report, json)
+
+
+app.command()(experiments.experiment)
+app.command()(experiments.plan)
 
 
 def main() -> None:

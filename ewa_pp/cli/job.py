@@ -1,4 +1,4 @@
-"""`ewa-pp run`: from the parsed options to what is printed and written."""
+"""From the parsed options of `run` and `experiment` to what is printed and written."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 import ewa_pp as ep
 from ewa_pp import InputError
 from ewa_pp.cli import output
-from ewa_pp.report import counted, level, plain
+from ewa_pp.report import Summary, counted, level, plain
 
 _FAMILIES = ("bernoulli", "binomial", "poisson", "negative_binomial", "gaussian")
 
@@ -68,9 +68,47 @@ def run(
         )
     if len(found.coefficients) > 2 and not found.joint:
         notes.append("For an effect that you choose in advance, --focus gives a narrower interval.")
+    _show(found.summary, notes, before, added, state, report)
+
+
+def compare(
+    experiment: ep.Experiment,
+    read: Callable[[list[str] | None], Any],
+    look_every: int | None,
+    state: Path | None,
+    report: Path | None,
+    as_json: bool,
+) -> None:
+    """The same for an experiment. Late outcomes can move it on with no new row."""
+    with output.working():
+        experiment = experiment if state is None else experiment.resume(state)
+        before = experiment.rows_read
+        found = experiment.catch_up(read(experiment.columns), look_every).findings()
+        added = experiment.rows_read - before
+        if report is not None:
+            experiment.report(report)
+        if state is not None:
+            experiment.save(state)
+    if as_json:
+        return output.print_json(found.as_dict() | {"rows": found.rows | {"new": added}})
+    note = (
+        "The intervals hold over all looks and any stopping rule, if units were randomised as "
+        "stated and the options were fixed before the outcomes were seen."
+    )
+    _show(found.summary, [note] * (not found.guarantee_in_doubt), before, added, state, report)
+
+
+def _show(
+    summary: Summary,
+    notes: list[str],
+    before: int,
+    added: int,
+    state: Path | None,
+    report: Path | None,
+) -> None:
     if state is not None:
         new = f"Added {counted(added, 'new row')} to" if added else "No new rows for"
         notes.append(f"{new} {state}" + f", which had {before:,}." * bool(before))
     if report is not None:
         notes.append(f"Wrote {report}")
-    output.show(found.summary, "", *(plain(note, "dim") for note in notes))
+    output.show(summary, "", *(plain(note, "dim") for note in notes))

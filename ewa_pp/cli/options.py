@@ -1,0 +1,33 @@
+"""Options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def option(metavar: str, text: str, **more: Any) -> Any:
+    """An option with its help."""
+    return typer.Option(metavar=metavar, help=text, **more)
+
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Seed = Annotated[int, option("N", "Seed of the random numbers.", min=0)]
+Bound = Annotated[
+    str, option("B", "adaptive, which is far tighter with many rows or coefficients, or exact.")
+]
+Report = Annotated[Path | None, option("FILE.html", "Write a self-contained HTML report.")]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A CSV file, oldest row first.")]
+LookEvery = Annotated[
+    int | None, option("N", "Replay the file in order, with a look every N rows.", min=1)
+]
+State = Annotated[
+    Path | None, option("FILE", "Resume from this file if it exists, and save to it.")
+]
+Sep = Annotated[str, option("CHAR", "The separator: one character, or 'tab'.")]
+Decimal = Annotated[str, option("CHAR", "The decimal mark.")]
+Encoding = Annotated[str, option("NAME", "The file's encoding.")]
+SkipRows = Annotated[int, option("N", "Lines above the header.", min=0)]
+Missing = Annotated[
+    list[str] | None, option("TEXT", "Read this text, such as NA, as blank. Repeatable.")
+]
