@@ -27,6 +27,7 @@ _SAFE = 0.9  # the most of its wealth that a stake may lose on one unit
 _STEPS = np.arange(-4, 36)
 STAKES = len(_STEPS)
 _FLAT, _TAIL = 18, 0.75  # weights are equal for so many steps, and then fall by this factor
+_BOLD = 0.3  # the weight of a stake that is safe only under some forecasts
 _TUNED, _SPREAD = 0.9, 0.3
 _NEWTON_STEPS = 8
 
@@ -61,7 +62,8 @@ def stakes_for(chances: Array, spread: float | None, level: float) -> Stakes:
     `spread` is the standard deviation that Σξ will have at the planned size, if there is one.
     """
     sizes = _SAFE * chances.min() * 2.0 ** (-_STEPS / 2)
-    weights = _TAIL ** np.maximum(_STEPS - _FLAT, 0) * (sizes <= chances.max())
+    weights = _TAIL ** np.maximum(_STEPS - _FLAT, 0) * np.where(_STEPS < 0, _BOLD, 1.0)
+    weights *= sizes <= max(chances.max(), 2 * chances.min())
     weights /= weights.sum()
     if spread is not None:
         best = np.clip(math.sqrt(2 * level + 2.5) / spread, sizes[-1], _SAFE * chances.min())

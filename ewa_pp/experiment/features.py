@@ -34,7 +34,8 @@ def _parts(term: Term, table: Table) -> tuple[Array, np.ndarray]:
     for factor in map(expression, term):
         values = factor.values(table, _UNSCALED)
         if is_labels(values) or factor.categorical:
-            level = level + (values if is_labels(values) else as_labels(values)) + "\n"
+            labels = values if is_labels(values) else as_labels(values)
+            value, level = np.where(labels == "", np.nan, value), level + labels + "\n"
         else:
             with np.errstate(all="ignore"):
                 value = value * values

@@ -31,7 +31,8 @@ _ADVICE = {
 
 def amount(metric: Metric, value: float) -> str:
     """A difference, in the metric's units."""
-    return f"{100 * value:.6g} points" if metric.binary else f"{value:.6g}"
+    points = f"{100 * value:.6g}"
+    return f"{points} point{'s' * (points != '1')}" if metric.binary else f"{value:.6g}"
 
 
 def _outlook(score: Score) -> str:

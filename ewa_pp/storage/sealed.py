@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,7 +37,11 @@ class Format(Generic[State]):
         data, name = Path(path).read_bytes().rstrip(), repr(os.fspath(path))
         opening = f'{{"format":"{self.name}",'.encode()
         if not data or not opening.startswith(data[: len(opening)]):
-            raise InputError(f"{name} is not an ewa_pp state file")
+            kind = re.match(rb'{"format":"(ewa_pp\.\w{1,20})"', data)
+            cause = f": it holds an {kind[1].decode()}, not an {self.name}" if kind else ""
+            raise InputError(
+                f"{name} is not an ewa_pp state file" + f" of this kind{cause}" * bool(kind)
+            )
         if data != _sealed(data.rpartition(_SEAL)[0]):
             raise InputError(
                 f"the state file {name} is cut off or was altered: its checksum does not match. "
