@@ -25,7 +25,11 @@ def test_the_examples_run_and_the_links_lead_somewhere(page, tmp_path, monkeypat
 def test_the_reference_covers_every_public_name():
     words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")))
     classes = ep.ConfidenceSequence, ep.ConfidenceSet, ep.ForecasterSequence, ep.Monitor
-    members = {name for kind in (*classes, ep.OptimisticPolicy, ep.Regret) for name in vars(kind)}
+    members = {
+        name
+        for kind in (*classes, ep.OptimisticPolicy, ep.Regret, ep.Experiment)
+        for name in vars(kind)
+    }
     plots = {
         name
         for name, value in inspect.getmembers(ep.plots, inspect.isfunction)
