@@ -4,7 +4,7 @@ VENV ?= .venv
 JOBS ?= auto
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint notebooks bench breaks floors
+.PHONY: demo test lint notebooks bench experiments breaks floors
 
 demo: $(VENV)/.base
 	$(BIN)/ewa-pp demo --bound adaptive
@@ -36,6 +36,10 @@ notebooks: $(VENV)/.dev
 bench: $(VENV)/.test .venv-blackjax/.ready .venv-particles/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
 
+# Experiment beside gbstats, which needs PYTHON to be 3.11.
+experiments: $(VENV)/.test .venv-gbstats/.ready
+	$(BIN)/python -m benchmarks.experiments $(ARGS)
+
 $(VENV)/.base: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
@@ -45,7 +49,7 @@ $(VENV)/.test $(VENV)/.dev: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 
-# The other samplers in the benchmarks pin their own versions of NumPy.
+# The other libraries in the benchmarks pin their own versions of NumPy.
 .venv-%/.ready:
 	$(PYTHON) -m venv .venv-$*
 	.venv-$*/bin/python -m pip install --quiet $*

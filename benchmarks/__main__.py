@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import harness
 
-GROUPS = ("kernels", "evidence", "scale", "looks", "command", "rounds")
+GROUPS = ("kernels", "evidence", "scale", "looks", "updates", "command", "rounds")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)
