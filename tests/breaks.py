@@ -154,7 +154,7 @@ BREAKS = {
     "a total counts as equal outcomes": ("experiment/ledger.py",
         "if settings.trials is not None:", "if False:", "bets totals"),
     "a day's totals are cut apart": ("experiment/batches.py",
-        "% step == 0", "% 1 == 0", "experiment between_days"),
+        "% arms == 0", "% 1 == 0", "experiment between_days"),
     "the control's mean is free": ("core/budget.py",
         "level - math.log(1 - _MEAN_SHARE),", "level,", "bets plain_solver"),
     "metrics do not share δ": ("experiment/settings.py",

@@ -81,11 +81,12 @@ def test_the_whole_stream_is_a_supermartingale_at_every_node_of_a_small_tree(cov
 
 
 @pytest.mark.parametrize("period", [None, "day"])
-def test_a_batch_of_totals_is_a_supermartingale_over_all_assignments(period):
+@pytest.mark.parametrize("earlier", [(0.0, 0.4), (1.0, 1.5)])
+def test_a_batch_of_totals_is_a_supermartingale_over_all_assignments(period, earlier):
     """Six units with fractional outcomes; an early forecast or cut would be seen here."""
-    outcomes = np.array([[1, 1], [0.9, 1], [1, 0.2], [1, 1], [0.5, 1], [0.8, 0.9]])
+    outcomes = np.array([[1, 0], [0.1, 1], [1, 0.2], [0, 1], [0, 1], [0.8, 0]])
     metric = ep.Metric("y", bounds=(0, 1), trials="n")
-    before = pd.DataFrame({"day": 0, "arm": [0, 1], "n": [2, 3], "y": [0.0, 0.4]})
+    before = pd.DataFrame({"day": 0, "arm": [0, 1], "n": [2, 3], "y": earlier})
     mean, ratio = 0.0, 0.0
     for arms in map(np.array, itertools.product((0, 1), repeat=6)):
         x = ep.Experiment("arm", {0: 0.7, 1: 0.3}, metric, period=period).update(before)

@@ -168,7 +168,7 @@ def test_the_sample_ratio_of_totals_and_of_subgroups():
 
 
 def test_a_covariate_that_the_arm_affects_withholds_the_conclusion():
-    frame = shop(4000).assign(basket=lambda f: f["bought"])
+    frame = shop(4000).assign(basket=lambda f: f["bought"] * (f.index % 2))
     x = experiment(covariates="age + basket").update(frame)
     assert "after assignment" in x.warnings[0] and set(x.summary()["decision"]) == {"withheld"}
     for seed in range(10):
@@ -403,3 +403,39 @@ def test_the_two_commands(tmp_path):
     assert [s["lower"] for s in found["scores"]] == pytest.approx(x.summary()["lower"].tolist())
     assert found["rows"] == {"read": 2000, "new": 1100} and found["verdicts"]["B"] == "adopt"
     assert (tmp_path / "x.html").read_text().count("<img") == 6
+
+
+def test_a_day_or_a_table_that_is_appended_twice_is_refused():
+    days, frame = totals(shop()), shop()
+    revised = days[-3:].assign(n=days["n"] + 1)[::-1]
+    with pytest.raises(ep.InputError, match="period '19' has a second total"):
+        daily(period="day").update(days).update(revised)
+    with pytest.raises(ep.InputError, match="period '19' has a second total"):
+        daily(period="day").catch_up(pd.concat([days, revised]))
+    with pytest.raises(ep.InputError, match="from row 2000 repeats rows"):
+        experiment().catch_up(frame).catch_up(pd.concat([frame, frame], ignore_index=True))
+    assert (
+        "counted again" in daily().catch_up(days).catch_up(pd.concat([days, days[-3:]])).warnings[0]
+    )
+    one_arm = days.query("arm == 'A'")
+    assert daily().update(one_arm[:2]).update(one_arm[2:]).n == 0
+
+
+def test_a_covariate_that_is_the_outcome_and_bounds_in_other_units_withhold():
+    frame = streams.ramp(np.random.default_rng(0))[0].assign(paid=lambda f: f["y"])
+    x = ep.Experiment("arm", {0: None, 1: "p"}, "y", covariates="paid").update(frame)
+    assert x.findings().guarantee_in_doubt and "foretell" in x.warnings[0]
+    x = experiment().update(shop().assign(spend=900))
+    assert x.findings().guarantee_in_doubt and "bounds' units" in x.warnings[0]
+
+
+def test_a_guardrail_with_no_data_holds_back_a_win():
+    metrics = ["bought", ep.Metric("refund", better="lower", guardrail=True)]
+    x = ep.Experiment("arm", [*"ABC"], metrics)
+    assert x.catch_up(shop().assign(refund=np.nan)).findings().verdicts["B"] == "continue"
+    assert x.catch_up(shop().assign(refund=0)).findings().verdicts["B"] == "adopt"
+
+
+def test_rows_sorted_by_outcome_get_a_warning_and_no_looks_within():
+    x = ep.Experiment("arm", [*"ABC"], "bought").catch_up(shop().sort_values("bought"), 100)
+    assert "sorted by 'bought'" in x.warnings[-1] and x.findings().looks == [2000]

@@ -30,12 +30,10 @@ def ends_of(settings: Settings, table: Table, units: Units) -> np.ndarray:
     n, arms = len(units.arm), len(settings.split.arms)
     if not n or (settings.period is None and settings.trials is None):
         return np.ones(n, dtype=bool)
-    if settings.period is None:
-        step = arms if _in_rounds(settings, table, units) else n
-        return np.arange(1, n + 1) % step == 0
-    period = table[settings.period]
-    last = period == period[-1]
-    whole = np.isin(np.flatnonzero(units.chances[-1]), units.arm[last]).all()
+    if settings.period is None and _in_rounds(settings, table, units):
+        return np.arange(1, n + 1) % arms == 0
+    period = np.zeros(n) if settings.period is None else table[settings.period]
+    whole = np.isin(np.flatnonzero(units.chances[-1]), units.arm[period == period[-1]]).all()
     return np.append(period[1:] != period[:-1], whole)
 
 

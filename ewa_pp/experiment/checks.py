@@ -10,6 +10,7 @@ from ewa_pp.report import counted, joined, p_value
 from ewa_pp.report.notices import Notice
 from ewa_pp.tables.cells import listing
 
+_SUSPECT_RATE, _SUSPECT = 0.7, 0.98
 _ENOUGH = 200  # units, after which an empty subgroup is worth a word
 
 
@@ -45,6 +46,14 @@ def _covariates(record: Record) -> Iterator[Notice]:
             "start again without it."
         )
         yield Notice("imbalance", text, serious=True)
+    for metric, ledger in zip(record.settings.metrics, record.ledgers, strict=True):
+        share = ledger.regression.explained if ledger.regression is not None else 0.0
+        if share > (_SUSPECT_RATE if metric.binary else _SUSPECT):
+            text = (
+                f"The covariates foretell {share:.1%} of the variance of {metric.name!r}. If one "
+                "was measured after assignment, it hides the effect: start again without it."
+            )
+            yield Notice(f"leak {metric.name}", text, ledger.leaks(record.settings))
 
 
 def _waiting(record: Record) -> Iterator[Notice]:
@@ -64,9 +73,9 @@ def _waiting(record: Record) -> Iterator[Notice]:
             yield Notice(f"pending {metric.name}", text)
     if whole < record.rows:
         text = (
-            f"The last batch, of {counted(record.rows - whole, 'row')}, waits for its other arms. "
-            "For an arm that had no units, give a total of 0."
+            f"The last batch, of {counted(record.rows - whole, 'row')}, waits for its other arms."
         )
+        text += " For an arm that had no units, give a total of 0." * bool(settings.trials)
         yield Notice("batch", text)
 
 
@@ -78,7 +87,8 @@ def _metrics(record: Record) -> Iterator[Notice]:
                 f"{metric.low + metric.width:g} in {clipped:,} of {counted(ledger.units, 'unit')}. "
                 "The results are about the clipped outcome."
             )
-            yield Notice(f"clipped {metric.name}", text)
+            text += " That is nearly all: check the bounds' units." * ledger.flattened
+            yield Notice(f"clipped {metric.name}", text, ledger.flattened)
         if ledger.regression is not None and ledger.regression.failures:
             text = (
                 f"The forecaster of {metric.name!r} could not learn from "
@@ -97,4 +107,6 @@ def _subgroups(record: Record) -> Iterator[Notice]:
 def notices(record: Record) -> list[Notice]:
     """Every check that fails, the serious ones first."""
     checks = _sample_ratio, _covariates, _waiting, _metrics, _subgroups
-    return [notice for check in checks for notice in check(record)]
+    found = [notice for check in checks for notice in check(record)]
+    found += [Notice(text, text) for text in record.notes]
+    return sorted(found, key=lambda notice: not notice.serious)

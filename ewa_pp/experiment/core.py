@@ -106,9 +106,9 @@ class Experiment:
         """Every check that fails, the most serious first."""
         return tuple(notice.text for notice in checks.notices(self._record))
 
-    def _commit(self, record: Record, messages: Sequence[str] = ()) -> Self:
+    def _commit(self, record: Record) -> Self:
         """Warn, and only then move on: a warning that is raised as an error changes nothing."""
-        self._told, self._record = announce(checks.notices(record), self._told, messages), record
+        self._told, self._record = announce(checks.notices(record), self._told), record
         return self
 
     @exclusive
@@ -118,7 +118,7 @@ class Experiment:
         If this fails, nothing has changed. A check that starts to fail issues a `MonitorWarning`.
         A batch that repeats earlier rows beyond coincidence is refused, unless `allow_repeat`.
         """
-        return self._commit(*intake.update(self._record, as_frame(frame), allow_repeat))
+        return self._commit(intake.update(self._record, as_frame(frame), allow_repeat))
 
     @exclusive
     def catch_up(self, frame: pd.DataFrame, look_every: int | None = None) -> Self:

@@ -23,7 +23,7 @@ def scores(record: Record, look: Look, project: bool = False) -> Iterator[Score]
             lift, *lifts = decisions.lift(metric, at)
             ends, more = [at.lower, at.upper], math.nan
             p = settings.delta * math.exp(min(settings.levels[DIFFERENCE] - at.best_log_e, 700))
-            overdue = at.analysed >= (settings.horizon or math.inf)
+            overdue = at.analysed >= (settings.horizon or math.inf) and at.n * at.control_n > 0
             decision = decisions.decision(metric, at.lower, at.upper, overdue)
             if look.withheld:
                 ends, lifts, p, decision = (
@@ -32,7 +32,8 @@ def scores(record: Record, look: Look, project: bool = False) -> Iterator[Score]
                     math.nan,
                     decisions.WITHHELD,
                 )
-            if project and decision == decisions.CONTINUE:
+            unsettled = decisions.decision(metric, at.lower, at.upper, False) == decisions.CONTINUE
+            if project and unsettled and not look.withheld:
                 more = decisions.more_units(settings, ledger, j, at)
             means = at.mean, at.control_mean, at.mean - at.control_mean
             control = settings.split.arms[each.control], int(at.control_n)

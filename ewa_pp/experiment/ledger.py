@@ -20,6 +20,7 @@ _GROWTH, _FIRST_BLOCK, _LARGEST_BLOCK = 0.5, 4, 4096
 _GUESSES = np.sin(np.pi * (np.arange(12) + 0.5) / 24) ** 2  # evenly spaced in standard deviations
 _TRUST = 0.9  # the weight of a declared baseline among the guesses
 _PSEUDO_UNITS = 10.0
+_MOST_CLIPPED, _FEWEST_CLIPPED, _LEAK = 0.9, 20, 0.98
 
 
 class Tally(NamedTuple):
@@ -96,6 +97,16 @@ class Ledger:
     def tally(self) -> Tally:
         """Each field is (comparisons, 2)."""
         return Tally(*np.moveaxis(self.tallies, 1, 0))
+
+    @property
+    def flattened(self) -> bool:
+        """Whether nearly every outcome was clipped, as when the bounds are in other units."""
+        return bool(self.totals[2].sum() > max(_MOST_CLIPPED * self.units, _FEWEST_CLIPPED))
+
+    def leaks(self, settings: Settings) -> bool:
+        """Whether the covariates foretell a 0/1 outcome all but exactly."""
+        binary = settings.metrics[self.metric].binary
+        return binary and self.regression is not None and self.regression.explained > _LEAK
 
     def log_wealth(self, settings: Settings) -> Array:
         """S plus the stakes' log weights, (comparisons, 3, 2, k)."""

@@ -48,11 +48,15 @@ class Plan:
             f"If the effect is as planned, half of all experiments stop by {self.median_stop:,.0f} "
             f"({self.median_stop / self.fixed_n:.2f} times), and a larger effect stops sooner. "
         )
+        dear = (
+            " At this size, most of the cost comes from allowing for any outcomes within the "
+            "bounds: a more even split, or tighter bounds, would lower it."
+        )
         return (
             f"Plan for {counted(self.n, 'unit')}. A test that allows only one look would need "
             f"{self.fixed_n:,}, so looking at will costs {self.n / self.fixed_n:.2f} times the "
             f"units for the same power. {half * math.isfinite(self.median_stop)}With nothing to "
-            "find, expect to run to the end."
+            f"find, expect to run to the end.{dear * (self.n > 2.5 * self.fixed_n)}"
         )
 
     def as_dict(self) -> dict[str, Any]:

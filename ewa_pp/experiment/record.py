@@ -33,6 +33,8 @@ class Record:
         A cell of each covariate, which tells numbers from labels.
     units, periods, batches
         The names seen so far, and the digests of the batches.
+    notes
+        What was odd about any batch as it came.
     """
 
     settings: Settings
@@ -49,6 +51,7 @@ class Record:
     units: Names = field(default_factory=Names)
     periods: Names = field(default_factory=Names)
     batches: Names = field(default_factory=Names)
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def start(cls, settings: Settings) -> "Record":
@@ -82,7 +85,8 @@ class Record:
 
     @property
     def withheld(self) -> bool:
-        return bool(self.allocation.failed.any() or self.imbalanced)
+        spoilt = any(each.leaks(self.settings) or each.flattened for each in self.ledgers)
+        return bool(self.allocation.failed.any() or self.imbalanced or spoilt)
 
     @property
     def last(self) -> Look:

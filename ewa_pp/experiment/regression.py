@@ -21,6 +21,7 @@ from ewa_pp.optimize import Penalised, minimise
 from ewa_pp.tables.formula import Term
 
 _LEVEL_RIDGE, _RIDGE = 0.01, 10.0  # on the intercept, and on a slope per standard deviation
+_LEAST_SEEN = 5.0  # of squared error, which is about so many rare events
 _MEMORY = 0.8  # how much of the blend's record one block passes to the next
 
 
@@ -29,8 +30,9 @@ class Regression:
     """Coefficients `theta` (d,) for an intercept, the arms and the `features`.
 
     The loss so far is about ½ θᵀ `curvature` θ − `pull`ᵀ θ, and `moments` (3, d) sum the columns'
-    powers. `blend` (2,) is the regression, so far, of the plain forecast's errors on this one's
-    departures from it: useless covariates earn no weight. `failures` counts blocks not learnt.
+    powers. `blend` (3,) sums the plain forecast's errors times this one's departures from it, the
+    departures' squares, and the errors': useless covariates earn no weight. `failures` counts the
+    blocks that were not learnt.
     """
 
     features: list[Feature]
@@ -45,7 +47,13 @@ class Regression:
     def start(cls, arms: int) -> "Regression":
         """One that has seen nothing."""
         d = 1 + arms
-        return cls([], np.zeros(d), np.zeros((d, d)), np.zeros(d), np.zeros((3, d)), np.zeros(2))
+        return cls([], np.zeros(d), np.zeros((d, d)), np.zeros(d), np.zeros((3, d)), np.zeros(3))
+
+    @property
+    def explained(self) -> float:
+        """The share of the plain forecast's recent squared error that this one foresaw."""
+        cross, departures, errors = self.blend
+        return float(cross**2 / (departures * errors)) if cross > _LEAST_SEEN else 0.0
 
     def _departures(self, terms: Sequence[Term], binary: bool, rows: Units, plain: Array) -> Array:
         level, arms, slopes = np.split(self.theta, [1, 1 + len(plain)])
@@ -90,7 +98,8 @@ class Regression:
         blend = _MEMORY * self.blend
         if plain is not None:
             moved = self._departures(terms, binary, rows, plain)[np.arange(len(y)), rows.arm]
-            blend = blend + np.array([y - plain[rows.arm], moved]) @ (rows.counts * moved)
+            error = y - plain[rows.arm]
+            blend = blend + np.array([error * moved, moved**2, error**2]) @ rows.counts
         try:
             with np.errstate(all="ignore"):
                 return replace(self._fitted(terms, binary, rows, y), blend=blend)

@@ -42,7 +42,7 @@ def _filled(blank: Any, found: Json) -> Any:
 
 def _encode(record: Record) -> Json:
     found = {"settings": record.settings.encoded(), "ends": record.ends.tolist()}
-    for key in ("base", "read", "given", "looks", "allocation", "ledgers"):
+    for key in ("base", "read", "given", "notes", "looks", "allocation", "ledgers"):
         found[key] = _plain(getattr(record, key))
     for key in _TABLES:
         found[key] = {name: values.encode_cells(c) for name, c in getattr(record, key).items()}
@@ -64,6 +64,7 @@ def _decode(body: Json) -> Record:
         looks=tuple(Look(n, held, np.array(rows, dtype=float)) for n, held, rows in body["looks"]),
         ends=np.array(body["ends"], dtype=bool),
         base=body["base"],
+        notes=tuple(body["notes"]),
         read=body["read"],
         given=tuple(body["given"]),
         digests={name: tuple(found) for name, found in body["digests"].items()},

@@ -23,7 +23,7 @@ _ADVICE = {
     ADOPT: "That supports adopting it.",
     REJECT: "That speaks against it.",
     TRADE_OFF: "That is a trade-off to weigh.",
-    NO_GAIN: "There is little to gain from going on.",
+    NO_GAIN: "So far, that gives no reason to adopt it.",
     SAFE: "That rules out harm beyond the margins.",
     d.CONTINUE: "",
 }
@@ -92,8 +92,13 @@ def verdict(metrics: Sequence[Metric], scores: Sequence[Score]) -> str:
     if d.BETTER in goals:
         if d.WORSE in goals or d.FUTILE in unsure:
             return TRADE_OFF
-        return d.CONTINUE if d.CONTINUE in unsure else ADOPT
-    if d.CONTINUE in (goals or guards):
+        most = max(score.n for score in scores)
+        lags = any(
+            metric.guardrail and score.decision == d.CONTINUE and score.n < most / 2
+            for metric, score in zip(metrics, scores, strict=True)
+        )
+        return d.CONTINUE if lags or d.CONTINUE in unsure else ADOPT
+    if d.CONTINUE in (goals or guards) | unsure:
         return d.CONTINUE
     return NO_GAIN if d.FUTILE in goals | guards or d.CONTINUE in guards else SAFE
 

@@ -1,0 +1,94 @@
+"""Signs that new rows are not new, or are not in the order of their assignment."""
+
+import numpy as np
+import pandas as pd
+
+from ewa_pp.core import InputError
+from ewa_pp.experiment import units
+from ewa_pp.experiment.memory import table_digest
+from ewa_pp.experiment.record import Record
+from ewa_pp.experiment.settings import Settings
+from ewa_pp.experiment.units import names_in
+from ewa_pp.tables import cells
+from ewa_pp.tables.cells import Place, Table, select, size
+
+_IMPLAUSIBLE = 20.0  # nats, beyond which a pattern is no coincidence
+_ODD, _ODD_AT_ONCE = 12.0, 4.0  # beyond which a repeat is mentioned; if it follows its original
+
+
+def require_order(record: Record, new: Table, place: Place) -> None:
+    """A period's rows stand together. The last period may go on, but not repeat a total."""
+    settings, column = record.settings, record.settings.period
+    if column is None or not size(new):
+        return
+    names = names_in(new, column)
+    last = names_in(record.table, column)[-1] if size(record.table) else None
+    starts, seen = np.flatnonzero(names != np.append(np.array(last), names[:-1])), set()
+    for row, name in zip(starts.tolist(), names[starts], strict=True):
+        if name in seen or name in record.periods:
+            raise InputError(
+                f"the period {name!r} comes again at {place(row)}, after others. Sort the "
+                f"rows by {column!r}, oldest first, and give each period once"
+            )
+        seen.add(name)
+    if settings.trials is not None:
+        table, key = cells.joined(record.table, new), [column, settings.arm, *settings.traits]
+        again = pd.DataFrame({name: table[name] for name in (*key, *settings.split.columns)})
+        if (twice := again.duplicated().to_numpy()[size(record.table) :]).any():
+            row = int(twice.argmax())
+            raise InputError(
+                f"the period {names[row]!r} has a second total for one arm, at {place(row)}. Give "
+                "each once, when it is final. If a period has a row for each segment, such as a "
+                "country, name that column among the covariates"
+            )
+
+
+def _surprise(record: Record, batch: Table, place: Place) -> float:
+    """About how many nats a batch would cost to come again by chance."""
+    settings = record.settings
+    rows = units.units_of(settings, batch, place)
+    if settings.trials is None:
+        return float(-np.log(rows.chances[np.arange(len(rows.arm)), rows.arm]).sum())
+    if settings.period is not None:
+        return np.inf
+    variances = rows.counts[:, None] * np.nan_to_num(rows.y * (1 - rows.y))
+    if np.ptp(rows.counts):  # so they too are left to chance
+        variances = np.column_stack([variances, rows.counts])
+    return float(np.log1p(2 * np.pi * np.e * variances).sum() / 2)
+
+
+def key_of(batch: Table) -> str:
+    """What a batch is remembered by."""
+    return f"{table_digest(batch)[0]:x}"
+
+
+def repeats(record: Record, batch: Table, place: Place, advice: str) -> list[str]:
+    """Refuse rows that were given before. If they may be a coincidence, a note."""
+    held, count = size(record.table), size(batch)
+    start = select(batch, slice(record.read))
+    everything = 0 < record.read <= count and table_digest(start) == record.given
+    latest = 0 < count <= held and not cells.first_difference(
+        select(record.table, slice(held - count, None)), batch
+    )
+    if not (everything or latest or (count and key_of(batch) in record.batches)):
+        return []
+    surprise = _surprise(record, start if everything else batch, place)
+    if surprise > _IMPLAUSIBLE:
+        raise InputError(f"the batch from {place(0)} repeats rows that were given before. {advice}")
+    odd = surprise > (_ODD_AT_ONCE if everything or latest else _ODD)
+    return [f"The batch from {place(0)} equals earlier rows, and is counted again. {advice}"] * odd
+
+
+def sorted_by_outcome(settings: Settings, batch: Table) -> list[str]:
+    """A note for each metric by which units are in order, beyond coincidence."""
+    found = []
+    for metric in settings.metrics if settings.trials is None and settings.period is None else ():
+        y = batch[metric.name][~np.isnan(batch[metric.name])]
+        if (np.diff(y) >= 0).all() or (np.diff(y) <= 0).all():
+            counts = np.unique_counts(y).counts
+            if counts @ np.log(len(y) / counts) > _IMPLAUSIBLE + np.log1p(len(y)):
+                found.append(
+                    f"{len(y):,} rows came sorted by {metric.name!r}. The guarantee needs them in "
+                    "order of assignment, or else whole, with a period column."
+                )
+    return found
