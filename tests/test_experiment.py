@@ -424,7 +424,10 @@ def test_a_day_or_a_table_that_is_appended_twice_is_refused():
 def test_a_covariate_that_is_the_outcome_and_bounds_in_other_units_withhold():
     frame = streams.ramp(np.random.default_rng(0))[0].assign(paid=lambda f: f["y"])
     x = ep.Experiment("arm", {0: None, 1: "p"}, "y", covariates="paid").update(frame)
-    assert x.findings().guarantee_in_doubt and "foretell" in x.warnings[0]
+    assert x.findings().guarantee_in_doubt and "'paid' has given away" in x.warnings[0]
+    honest = frame.assign(paid=frame["y"].mask(frame.index % 300 == 0, 1))
+    x = ep.Experiment("arm", {0: None, 1: "p"}, "y", covariates="paid").update(honest)
+    assert not x.findings().guarantee_in_doubt and "foretell" in x.warnings[0]
     x = experiment().update(shop().assign(spend=900))
     assert x.findings().guarantee_in_doubt and "bounds' units" in x.warnings[0]
 
@@ -439,3 +442,23 @@ def test_a_guardrail_with_no_data_holds_back_a_win():
 def test_rows_sorted_by_outcome_get_a_warning_and_no_looks_within():
     x = ep.Experiment("arm", [*"ABC"], "bought").catch_up(shop().sort_values("bought"), 100)
     assert "sorted by 'bought'" in x.warnings[-1] and x.findings().looks == [2000]
+
+
+def test_a_copied_day_of_units_is_named():
+    frame = shop(3000)
+    again = pd.concat([frame[:2000], frame[1500:]], ignore_index=True)
+    x = ep.Experiment("arm", [*"ABC"], "bought").catch_up(frame[:2000]).catch_up(again)
+    assert "from row 2000 equal those from row 1500" in x.warnings[0]
+
+
+def test_sound_segments_and_tiny_batches_are_not_warned():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"day": np.arange(84) // 6, "city": [*"xxxyyy"] * 14, "arm": [*"ABC"] * 28})
+    rows["n"] = rng.multinomial(30_000, [1 / 3] * 3, 28).ravel()
+    rows["bought"] = rng.binomial(rows["n"], np.where(rows["city"] == "x", 0.1, 0.03))
+    assert daily(period="day", covariates="city").update(rows).warnings == ()
+    assert daily(period="day").update(rows, allow_repeat=True).warnings == ()
+    x = ep.Experiment("arm", [0, 1], "y")
+    for arms in rng.integers(2, size=(300, 6)):
+        x.update(pd.DataFrame({"arm": arms, "y": 0}))
+    assert x.warnings == ()

@@ -48,12 +48,18 @@ def _covariates(record: Record) -> Iterator[Notice]:
         yield Notice("imbalance", text, serious=True)
     for metric, ledger in zip(record.settings.metrics, record.ledgers, strict=True):
         share = ledger.regression.explained if ledger.regression is not None else 0.0
-        if share > (_SUSPECT_RATE if metric.binary else _SUSPECT):
+        if names := ledger.leaks(record.settings):
+            text = (
+                f"{listing(names)} has given away {metric.name!r} for every unit. If it was "
+                "measured after assignment, it hides the effect: start again without it."
+            )
+            yield Notice(f"leak {metric.name}", text, serious=True)
+        elif share > (_SUSPECT_RATE if metric.binary else _SUSPECT):
             text = (
                 f"The covariates foretell {share:.1%} of the variance of {metric.name!r}. If one "
                 "was measured after assignment, it hides the effect: start again without it."
             )
-            yield Notice(f"leak {metric.name}", text, ledger.leaks(record.settings))
+            yield Notice(f"foretold {metric.name}", text)
 
 
 def _waiting(record: Record) -> Iterator[Notice]:
@@ -87,7 +93,7 @@ def _metrics(record: Record) -> Iterator[Notice]:
                 f"{metric.low + metric.width:g} in {clipped:,} of {counted(ledger.units, 'unit')}. "
                 "The results are about the clipped outcome."
             )
-            text += " That is nearly all: check the bounds' units." * ledger.flattened
+            text += " That is most of them: check the bounds' units." * ledger.flattened
             yield Notice(f"clipped {metric.name}", text, ledger.flattened)
         if ledger.regression is not None and ledger.regression.failures:
             text = (

@@ -28,7 +28,7 @@ def _taken(
     record: Record, batch: Table, new: Table, stops: list[int], place: Place, advice: str | None
 ) -> Record:
     """With a `batch` of rows, which is `new` once it is summed. No `advice` allows a repeat."""
-    order.require_order(record, new, place)
+    order.require_order(record, new, place, allow_repeat=advice is None)
     notes = order.sorted_by_outcome(record.settings, new)
     found = record.extended(new, () if notes else stops, place)
     if advice and record.settings.unit is None:
@@ -54,7 +54,8 @@ def update(record: Record, frame: pd.DataFrame, allow_repeat: bool) -> Record:
     found = _taken(
         record, batch, new, [], lambda k: place(first[k]), None if allow_repeat else _REPEAT
     )
-    return replace(found, given=table_digest(batch, record.read, record.given))
+    notes = (*found.notes, *order.copied_run(record, batch, 0, place))
+    return replace(found, given=table_digest(batch, record.read, record.given), notes=notes)
 
 
 def _require_prefix(record: Record, table: Table, place: Place) -> None:
@@ -92,7 +93,8 @@ def catch_up(record: Record, frame: pd.DataFrame, look_every: int | None) -> Rec
     batch, new = select(given, slice(record.read, None)), select(table, slice(record.rows, None))
     stops, advice = cells.look_stops(record.rows, size(table), look_every), "Remove a second copy."
     found = _taken(held, batch, new, stops, lambda k: place(first[record.rows + k]), advice)
-    return replace(found, given=table_digest(given))
+    notes = (*found.notes, *order.copied_run(record, given, record.read, place))
+    return replace(found, given=table_digest(given), notes=notes)
 
 
 def fill(record: Record, frame: pd.DataFrame) -> Record:

@@ -14,13 +14,14 @@ from ewa_pp.experiment.bets import SIDES, STAKES, Draws, gains, log_sum
 from ewa_pp.experiment.regression import Regression
 from ewa_pp.experiment.settings import Comparison, Settings
 from ewa_pp.experiment.units import Units
+from ewa_pp.tables.cells import is_blank
 
 DIFFERENCE, CONTROL, PLACEBO = range(3)  # what is bet on, in each comparison
 _GROWTH, _FIRST_BLOCK, _LARGEST_BLOCK = 0.5, 4, 4096
 _GUESSES = np.sin(np.pi * (np.arange(12) + 0.5) / 24) ** 2  # evenly spaced in standard deviations
 _TRUST = 0.9  # the weight of a declared baseline among the guesses
 _PSEUDO_UNITS = 10.0
-_MOST_CLIPPED, _FEWEST_CLIPPED, _LEAK = 0.9, 20, 0.98
+_FEWEST = 20  # clipped outcomes, or events, from which something is concluded
 
 
 class Tally(NamedTuple):
@@ -58,6 +59,8 @@ class Ledger:
         The fields of `Tally`.
     totals : (3, arms)
         Units, their scaled outcomes, and those that were clipped.
+    matches : (2, traits)
+        The units in which a trait's not being zero equals the outcome, and equals its opposite.
     plain : (arms,) or None
         The forecast without covariates, for the open block; None in the first.
     closed : float
@@ -70,6 +73,7 @@ class Ledger:
     sums: Array
     tallies: Array
     totals: Array
+    matches: Array
     regression: Regression | None
     plain: Array | None = None
     done: int = 0
@@ -87,7 +91,14 @@ class Ledger:
         sums = np.multiply.outer(np.log(weights), np.ones((pairs, 3, len(SIDES), STAKES)))
         regression = Regression.start(arms) if settings.terms else None
         tallies = np.zeros((pairs, len(Tally._fields), 2))
-        return cls(metric, sums, tallies, np.zeros((3, arms)), regression)
+        return cls(
+            metric,
+            sums,
+            tallies,
+            np.zeros((3, arms)),
+            np.zeros((2, len(settings.traits))),
+            regression,
+        )
 
     @property
     def units(self) -> int:
@@ -100,13 +111,16 @@ class Ledger:
 
     @property
     def flattened(self) -> bool:
-        """Whether nearly every outcome was clipped, as when the bounds are in other units."""
-        return bool(self.totals[2].sum() > max(_MOST_CLIPPED * self.units, _FEWEST_CLIPPED))
+        """Whether most outcomes were clipped, as when the bounds are in other units."""
+        return bool(self.totals[2].sum() > max(self.units / 2, _FEWEST))
 
-    def leaks(self, settings: Settings) -> bool:
-        """Whether the covariates foretell a 0/1 outcome all but exactly."""
-        binary = settings.metrics[self.metric].binary
-        return binary and self.regression is not None and self.regression.explained > _LEAK
+    def leaks(self, settings: Settings) -> list[str]:
+        """The covariates that are not zero exactly when a 0/1 outcome is 1, or exactly when not."""
+        events = self.totals[1].sum()
+        if not settings.metrics[self.metric].binary or min(events, self.units - events) < _FEWEST:
+            return []
+        pairs = zip(settings.traits, self.matches.T, strict=True)
+        return [name for name, (same, other) in pairs if self.units in (same, other)]
 
     def log_wealth(self, settings: Settings) -> Array:
         """S plus the stakes' log weights, (comparisons, 3, 2, k)."""
@@ -128,6 +142,10 @@ class Ledger:
         source, y, count = np.arange(len(rows.arm)), rows.y[:, self.metric], rows.counts
         parts = count, count * y, rows.clipped[:, self.metric]
         totals = self.totals + [np.bincount(rows.arm, part, arms) for part in parts]
+        matches = self.matches.copy()
+        for k, trait in enumerate(rows.traits.values()):
+            present = ~is_blank(trait) & (trait != 0)
+            matches[:, k] += count @ (present == y), count @ (present == 1 - y)
         if settings.trials is not None:  # log(1 + λξ) is concave in Y, so the extremes are safe
             source, count = np.tile(source, 2), np.append(count * y, count * (1 - y))
             y = np.repeat([1.0, 0.0], len(y))
@@ -152,7 +170,12 @@ class Ledger:
                 sums[0, j, PLACEBO] += gains(c, placebo, level, sizes[j, DIFFERENCE])
             tallies[j] += _tally(each, draws, extra)
         ledger = replace(
-            self, sums=sums, tallies=tallies, totals=totals, done=self.done + len(rows.arm)
+            self,
+            sums=sums,
+            tallies=tallies,
+            totals=totals,
+            matches=matches,
+            done=self.done + len(rows.arm),
         )
         if self.regression is None:
             return ledger

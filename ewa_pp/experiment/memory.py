@@ -41,6 +41,16 @@ def table_digest(table: Table, start: int = 0, before: Digest = EMPTY) -> Digest
     return _digest(hashes, start, before)
 
 
+def run_hashes(table: Table, length: int) -> np.ndarray:
+    """A hash of each run of rows of this `length`, a power of 2, wherever it starts."""
+    hashes, span = np.zeros(size(table), dtype=np.uint64), 1
+    for column in table.values():
+        hashes = hash_array(hashes + hash_array(column))
+    while span < length:
+        hashes, span = hash_array(hashes[:-span]) + hashes[span:], 2 * span
+    return hashes
+
+
 def changed_row(then: Digest, now: Digest, rows: int) -> int | None:
     """The position of the row in which two digests differ, if there is just one."""
     change, moment = (np.uint64((b - a) % _WORD) for a, b in zip(then, now, strict=True))
@@ -56,6 +66,9 @@ class Names:
 
     def __contains__(self, name: str) -> bool:
         return any(name in part for part in self.parts)
+
+    def __len__(self) -> int:
+        return sum(map(len, self.parts))
 
     def first_among(self, names: np.ndarray) -> int | None:
         """The position of the first of `names` (n,) that is in the set."""

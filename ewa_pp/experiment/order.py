@@ -1,11 +1,13 @@
 """Signs that new rows are not new, or are not in the order of their assignment."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
 from ewa_pp.core import InputError
 from ewa_pp.experiment import units
-from ewa_pp.experiment.memory import table_digest
+from ewa_pp.experiment.memory import run_hashes, table_digest
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.experiment.units import names_in
@@ -13,10 +15,11 @@ from ewa_pp.tables import cells
 from ewa_pp.tables.cells import Place, Table, select, size
 
 _IMPLAUSIBLE = 20.0  # nats, beyond which a pattern is no coincidence
-_ODD, _ODD_AT_ONCE = 12.0, 4.0  # beyond which a repeat is mentioned; if it follows its original
+_ODD = 6.0  # beyond which a repeat is mentioned
+_RUN = 256  # rows that are compared at a time
 
 
-def require_order(record: Record, new: Table, place: Place) -> None:
+def require_order(record: Record, new: Table, place: Place, allow_repeat: bool) -> None:
     """A period's rows stand together. The last period may go on, but not repeat a total."""
     settings, column = record.settings, record.settings.period
     if column is None or not size(new):
@@ -31,7 +34,7 @@ def require_order(record: Record, new: Table, place: Place) -> None:
                 f"rows by {column!r}, oldest first, and give each period once"
             )
         seen.add(name)
-    if settings.trials is not None:
+    if settings.trials is not None and not allow_repeat:
         table, key = cells.joined(record.table, new), [column, settings.arm, *settings.traits]
         again = pd.DataFrame({name: table[name] for name in (*key, *settings.split.columns)})
         if (twice := again.duplicated().to_numpy()[size(record.table) :]).any():
@@ -73,10 +76,29 @@ def repeats(record: Record, batch: Table, place: Place, advice: str) -> list[str
     if not (everything or latest or (count and key_of(batch) in record.batches)):
         return []
     surprise = _surprise(record, start if everything else batch, place)
+    surprise -= math.log1p(len(record.batches)) * (1 if everything or latest else 2)  # the chances
     if surprise > _IMPLAUSIBLE:
         raise InputError(f"the batch from {place(0)} repeats rows that were given before. {advice}")
-    odd = surprise > (_ODD_AT_ONCE if everything or latest else _ODD)
-    return [f"The batch from {place(0)} equals earlier rows, and is counted again. {advice}"] * odd
+    note = f"The batch from {place(0)} equals earlier rows, and is counted again. Is it a copy?"
+    return [note] * (surprise > _ODD)
+
+
+def copied_run(record: Record, table: Table, start: int, place: Place) -> list[str]:
+    """A note if a long run of units, which ends after row `start`, is a copy of an earlier one."""
+    if record.settings.unit or record.settings.trials or size(table) < max(2 * _RUN, start + 1):
+        return []
+    codes = pd.factorize(run_hashes(table, _RUN))[0]
+    first, rows = np.unique(codes, return_index=True)[1][codes], np.arange(len(codes))
+    again = (rows - first >= _RUN) & (np.bincount(codes)[codes] <= 3) & (rows + _RUN > start)
+    if not again.any():  # a run that comes more often is a pattern, such as a sorted file has
+        return []
+    row = int(again.argmax())
+    run = select(table, slice(row, row + _RUN))
+    note = (
+        f"At least {_RUN} rows from {place(row)} equal those from {place(int(first[row]))}. If "
+        "they are a copy, the intervals are too narrow: remove it, and start afresh."
+    )
+    return [note] * (_surprise(record, run, place) > _IMPLAUSIBLE + 2 * math.log(len(codes)))
 
 
 def sorted_by_outcome(settings: Settings, batch: Table) -> list[str]:

@@ -95,11 +95,11 @@ class Regression:
         self, terms: Sequence[Term], binary: bool, rows: Units, y: Array, plain: Array | None
     ) -> "Regression":
         """After a block with scaled outcomes `y` (n,), for which the `plain` forecast was made."""
-        blend = _MEMORY * self.blend
+        blend, within = _MEMORY * self.blend, y * (1 - y) * (binary or (rows.counts > 1))
         if plain is not None:
             moved = self._departures(terms, binary, rows, plain)[np.arange(len(y)), rows.arm]
             error = y - plain[rows.arm]
-            blend = blend + np.array([error * moved, moved**2, error**2]) @ rows.counts
+            blend = blend + np.array([error * moved, moved**2, error**2 + within]) @ rows.counts
         try:
             with np.errstate(all="ignore"):
                 return replace(self._fitted(terms, binary, rows, y), blend=blend)
