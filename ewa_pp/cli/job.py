@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -27,16 +28,23 @@ def family_of(name: str, dispersion: float | None, sigma: float | None) -> Any:
     return name if sigma is None else ep.Gaussian(sigma)
 
 
+def _same(first: Path, second: Path) -> bool:
+    exist = first.exists() and second.exists()
+    return first.samefile(second) if exist else first.resolve() == second.resolve()
+
+
 def check_outputs(file: Path | None, state: Path | None, report: Path | None) -> None:
     """Refuse, before any work, a path that cannot be written or that would overwrite an input."""
-    paths = [path.resolve() for path in (file, state, report) if path is not None]
-    if len(set(paths)) < len(paths):
+    paths = [path for path in (file, state, report) if path is not None]
+    if any(_same(*pair) for pair in combinations(paths, 2)):
         raise InputError("the data, --state and --report must be different files")
     for path in filter(None, (state, report)):
         if path.is_dir() or not os.access(path.resolve().parent, os.W_OK):
             raise InputError(
                 f"{str(path)!r} must be a file in a folder that exists and is writable"
             )
+    if state is not None and state.is_file() and not state.stat().st_size:
+        output.aside(f"the state file {str(state)!r} is empty, so this run starts afresh")
 
 
 def run(

@@ -10,6 +10,7 @@ from typing import Any
 from rich.console import Console
 
 from ewa_pp import MonitorWarning, progress
+from ewa_pp.report import plain
 
 
 @contextmanager
@@ -31,3 +32,8 @@ def show(*parts: Any) -> None:
 def print_json(found: Mapping[str, Any]) -> None:
     """One strict JSON object."""
     sys.stdout.write(json.dumps(found, indent=2, allow_nan=False) + "\n")
+
+
+def aside(text: str) -> None:
+    """A note on standard error."""
+    sys.stderr.write(f"ewa-pp: note: {plain(text)}\n")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
@@ -14,6 +13,7 @@ from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.results import Scorecard
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.report.notices import announce
+from ewa_pp.storage.files import write_report
 from ewa_pp.storage.sealed import holds_state, require_same
 from ewa_pp.tables.reader import as_frame
 
@@ -158,7 +158,7 @@ class Experiment:
         """Write one self-contained HTML page."""
         from ewa_pp.experiment.page import page
 
-        Path(path).write_text(page(self._record), encoding="utf-8")
+        write_report(path, page(self._record))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state file, atomically. An existing one must be one that this continues."""

@@ -4,7 +4,6 @@ import copy
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -22,6 +21,7 @@ from ewa_pp.monitor.state import STATE
 from ewa_pp.priors import Prior
 from ewa_pp.report.notices import announce
 from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.storage.files import write_report
 from ewa_pp.storage.sealed import holds_state, require_same
 from ewa_pp.tables import cells
 from ewa_pp.tables.contrasts import Weights
@@ -222,7 +222,7 @@ class Monitor:
         """Write one self-contained HTML page, with a row for each of `contrasts` too."""
         from ewa_pp.monitor.page import page
 
-        Path(path).write_text(page(self._record, self.findings(contrasts)), encoding="utf-8")
+        write_report(path, page(self._record, self.findings(contrasts)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state file, atomically. It holds the cells of the columns that are used.

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any, Generic, TypeVar
 
 import ewa_pp
 from ewa_pp.core import InputError
+from ewa_pp.storage.files import replace_file
 
 State = TypeVar("State")
 _SEAL = b',"sha256":"'
@@ -36,7 +36,9 @@ class Format(Generic[State]):
         """The state in a file."""
         data, name = Path(path).read_bytes().rstrip(), repr(os.fspath(path))
         opening = f'{{"format":"{self.name}",'.encode()
-        if not data or not opening.startswith(data[: len(opening)]):
+        if not data:
+            raise InputError(f"the state file {name} is empty: restore a copy, or start afresh")
+        if not opening.startswith(data[: len(opening)]):
             kind = re.match(rb'{"format":"(ewa_pp\.\w{1,20})"', data)
             cause = f": it holds an {kind[1].decode()}, not an {self.name}" if kind else ""
             raise InputError(
@@ -66,23 +68,13 @@ class Format(Generic[State]):
         text = json.dumps(body | self.encode(state), separators=(",", ":"), allow_nan=False)
         if not (target := Path(path).resolve()).parent.is_dir():
             raise InputError(f"the folder of {os.fspath(path)!r} does not exist")
-        draft = target.with_name(f".{target.name}.tmp")
         with FileLock(target.with_name(f".{target.name}.lock"), timeout=_LOCK_SECONDS):
             try:
                 if holds_state(path) and (cause := self.conflict(self.read(path), state)):
                     raise InputError(f"{os.fspath(path)!r} {cause}")
             except InputError as error:
                 raise InputError(f"nothing was saved, because {error}") from None
-            try:
-                with draft.open("wb") as file:
-                    if target.exists():
-                        shutil.copymode(target, draft)
-                    file.write(_sealed(text.encode()[:-1]))
-                    file.flush()
-                    os.fsync(file.fileno())
-                os.replace(draft, target)
-            finally:
-                draft.unlink(missing_ok=True)
+            replace_file(path, _sealed(text.encode()[:-1]), locked=True)
 
 
 def holds_state(path: str | os.PathLike[str]) -> bool:
