@@ -13,6 +13,7 @@ import numpy as np
 
 from ewa_pp.core import Array, InputError
 from ewa_pp.data import MAX_MAGNITUDE
+from ewa_pp.tables import dates
 from ewa_pp.tables.cells import Place, Table, as_labels, is_labels, likeness, listing, size
 from ewa_pp.tables.expressions import Constants, Expression, expression
 from ewa_pp.tables.formula import MAX_COEFFICIENTS, Term, coding, too_many
@@ -190,10 +191,15 @@ class Design:
             if codes.min() < 0:
                 row, factor = int(codes.argmin()), expression(text)
                 label = values[text][row]
+                declared = _declaration(factor, [*levels, label])
+                if dates.is_iso(label):
+                    declared = f"C({factor.column}, levels=dates('{min(levels)[:10]}', DAYS))"
+                elif all(map(str.isdecimal, (*levels, label))):
+                    declared += f", or levels=range({min(levels, key=int)}, STOP) for days to come"
                 raise InputError(
                     f"{factor.name!r} has the new level {label!r} at {place(row)}, but its levels "
                     f"are fixed as {listing(levels)}. Correct the cell, or start a monitor that "
-                    f"declares every level: {_declaration(factor, [*levels, label])}"
+                    f"declares every level: {declared}"
                 )
             values[text] = codes
         for j, column in enumerate(self.columns):

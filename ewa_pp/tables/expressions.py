@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from ewa_pp.core import InputError
+from ewa_pp.tables import dates
 from ewa_pp.tables.cells import Role, Table, as_labels, label_of, size
 
 Constants = list[list[float]]  # a [centre, scale] for each center() or scale(), innermost first
@@ -21,6 +22,7 @@ Step = Callable[[Table, Callable[[str, Any], Any]], Any]
 _UNARY = ("log", "log2", "log10", "log1p", "exp", "sqrt", "abs", "sin", "cos", "floor")
 _FUNCTIONS: dict[str, np.ufunc] = {
     "I": np.positive,
+    "round": np.rint,
     **{name: getattr(np, name) for name in (*_UNARY, "minimum", "maximum")},
 }
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -43,6 +45,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Eq: np.equal,
     ast.NotEq: np.not_equal,
 }
+_ORDERS, _SPAN = (ast.Lt, ast.LtE, ast.Gt, ast.GtE), 1000
 _QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
 
@@ -51,6 +54,10 @@ def _dotted(node: ast.AST) -> str | None:
         owner = _dotted(node.value)
         return owner and f"{owner}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else None
+
+
+def _days(table: Table, column: str) -> np.ndarray:
+    return dates.as_days(as_labels(table[column]), f"column {column!r}")
 
 
 def _applying(function: Callable[..., Any], *operands: Step) -> Step:
@@ -88,7 +95,7 @@ class Expression:
         self.compared: list[tuple[str, str]] = []
         self.levels: tuple[str, ...] | None = None
         self.reference: str | None = None
-        self.categorical = self.learns = False
+        self.categorical = self.learns = self._by_day = False
         self._quoted: dict[str, str] = {}
         try:
             self._read(ast.parse(_QUOTED.sub(self._alias, text).strip(), mode="eval").body)
@@ -125,6 +132,8 @@ class Expression:
         else:
             self.uses.append((column, "label" if self.categorical else "either"))
             self._step = lambda table, _: table[column]
+            if self._by_day:
+                self._step = lambda table, _: dates.day_labels(_days(table, column))
             self.name = column
         if self.categorical:
             inner = re.sub(r"_quoted_\d+_", lambda m: f"`{self._quoted[m[0]]}`", ast.unparse(node))
@@ -140,10 +149,31 @@ class Expression:
             raise self._refusal("labels must be written out, as in ['a', 'b']")
         return values
 
+    def _span(self, node: ast.expr) -> list[Any]:
+        """The levels of range(first, stop) or of dates(first, count), if it is one of them."""
+        if not isinstance(node, ast.Call) or _dotted(node.func) not in ("range", "dates"):
+            return []
+        match _dotted(node.func), [self._literals(each)[0] for each in node.args]:
+            case "range", [int()] | [int(), int()] as ends if ends[-1] - sum(ends[:-1]) <= _SPAN:
+                return [*range(*ends)]
+            case "dates", [str(first), int(count)] if count <= _SPAN:
+                self._by_day = True
+                return dates.day_labels(self._day(first) + np.arange(count, dtype=float)).tolist()
+        raise self._refusal("write up to 100 levels as range(1, 29), or as dates('2025-03-01', 28)")
+
+    def _day(self, text: str) -> float:
+        return float(dates.as_days(np.array([text], object), f"the term {self.text!r}")[0])
+
+    def _since(self, node: ast.expr, origin: float) -> Step:
+        if (column := self._column(node)) is None:
+            raise self._refusal("only a column can hold dates")
+        self.uses.append((column, "label"))
+        return lambda table, _: _days(table, column) - origin
+
     def _declare(self, call: ast.Call) -> None:
         for key, node in [*((None, arg) for arg in call.args[1:]), *map(_pair, call.keywords)]:
             if key == "levels":
-                self.levels = tuple(map(label_of, self._literals(node)))
+                self.levels = tuple(map(label_of, self._span(node) or self._literals(node)))
                 if not 2 <= len(set(self.levels)) == len(self.levels):
                     raise self._refusal("it needs two or more levels, all different")
             elif (
@@ -156,6 +186,17 @@ class Expression:
                 raise self._refusal("C() takes levels=[...] and contr.treatment('reference')")
 
     def _comparison(self, left: ast.expr, operator: ast.cmpop, right: ast.expr) -> Step:
+        for side, other, sign in (left, right, 1), (right, left, -1):
+            text = other.value if isinstance(other, ast.Constant) else None
+            if type(operator) in _ORDERS and isinstance(text, str) and dates.DATE.fullmatch(text):
+                # A date with no time stands for its whole day.
+                since, cut = (
+                    self._since(side, self._day(text)),
+                    np.positive if ":" in text else np.floor,
+                )
+                return _applying(
+                    lambda x, s=sign, f=cut: _OPERATORS[type(operator)](s * f(x), 0), since
+                )
         if isinstance(left, ast.Constant) and isinstance(left.value, str):
             left, right = right, left
         member = isinstance(operator, ast.In | ast.NotIn)
@@ -176,10 +217,15 @@ class Expression:
 
     def _call(self, call: ast.Call) -> Step:
         name = re.sub(r"^(np|numpy)\.", "", _dotted(call.func) or "")
+        if name == "days":
+            if call.keywords or len(call.args) not in (1, 2):
+                raise self._refusal("write days(date), or days(date, '2025-03-01')")
+            origins = [self._day(str(self._literals(each)[0])) for each in call.args[1:]]
+            return self._since(call.args[0], sum(origins))
         if name not in (*_FUNCTIONS, "center", "scale"):
             raise self._refusal(
                 "a row's value must not depend on its batch, and no code may run, so the only "
-                f"functions are {', '.join(_FUNCTIONS)}, center, scale, and an outermost C"
+                f"functions are {', '.join(_FUNCTIONS)}, days, center, scale, and an outermost C"
                 + ("; give an offset as the exposure" if name == "offset" else "")
             )
         count = _FUNCTIONS[name].nin if name in _FUNCTIONS else 1

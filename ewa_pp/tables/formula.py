@@ -85,6 +85,14 @@ def parse(formula: str, columns: Collection[str] = ()) -> tuple[str, tuple[Term,
     parser = DefaultFormulaParser(feature_flags=DefaultFormulaParser.FeatureFlags.TWOSIDED)
     context = {"__formulaic_variables_available__": list(columns)}
     try:
+        symbols = spelling(formula)
+        if "|" in symbols or "||" in symbols:
+            raise InputError(
+                "random effects, such as (1 | site), are not supported: write + site for a fixed "
+                "effect of each level"
+            )
+        if "." in symbols and len(columns) - len(symbols) > MAX_COEFFICIENTS:
+            raise too_many(f"at least {len(columns) - len(symbols):,}")
         if _expansion(parser.get_ast(formula, context=context), len(columns) + 2) > _MAX_EXPANSION:
             raise too_many("too many")
         parsed: Any = Formula(formula, _parser=parser, _context=context)
