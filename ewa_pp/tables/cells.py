@@ -7,6 +7,7 @@ strings with "" for a blank.
 import difflib
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ import pandas as pd
 
 from ewa_pp.core import InputError, check_integer
 from ewa_pp.data import MAX_MAGNITUDE
+from ewa_pp.tables import dates, numerals
 
 Table = dict[str, np.ndarray]
 Role = Literal["number", "label", "either", "code"]  # codes are labels among which NA is a blank
@@ -22,8 +24,7 @@ Place = Callable[[int], str]
 
 MAX_LOOKS = 10_000  # in one call
 OBVIOUS = {"1": "0", "true": "false", "yes": "no", "y": "n", "success": "failure"}
-_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.I)
-_DRESSED = re.compile(r"[-+−(<>$€£' ]*[.,]?\d[\d.,'’ ]*(e[-+]?\d+)?[%$€£) -]*", re.I)
+_FEW_LEVELS = 10
 _WORDS = {"true": 1.0, "false": 0.0, "": np.nan}
 _NO_NUMBER = ("NA", "NaN", "nan")  # how R and NumPy write a blank among numbers
 
@@ -38,7 +39,7 @@ def listing(items: Iterable[object], most: int = 8) -> str:
 def label_of(value: object) -> str:
     """A value as a label: without stray spaces, and the same for 3 and 3.0."""
     text = " ".join(unicodedata.normalize("NFC", str(value)).split())
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+    return re.sub(r"^(-?\d++)\.0++$", r"\1", text)
 
 
 def likeness(label: str) -> str:
@@ -151,10 +152,11 @@ def places_in(frame: pd.DataFrame) -> Place:
 def require_columns(wanted: Iterable[str], present: Iterable[object], advice: str = "") -> None:
     """Refuse a header in which a wanted name is absent or repeated."""
     names = [str(name) for name in present]
+    counts = Counter(names)
     for name in wanted:
-        if names.count(name) > 1:
-            raise InputError(f"there are {names.count(name)} columns named {name!r}")
-        if name not in names:
+        if counts[name] > 1:
+            raise InputError(f"there are {counts[name]} columns named {name!r}")
+        if not counts[name]:
             folded = {other.casefold(): other for other in names}
             close = difflib.get_close_matches(name.casefold(), folded, 1, 0.7)
             hint = f" Did you mean {folded[close[0]]!r}?" if close else advice
@@ -163,7 +165,7 @@ def require_columns(wanted: Iterable[str], present: Iterable[object], advice: st
 
 
 def _number(label: str) -> float | None:
-    return float(label) if _NUMBER.fullmatch(label) else _WORDS.get(label.lower())
+    return float(label) if numerals.NUMBER.fullmatch(label) else _WORDS.get(label.lower())
 
 
 def _from_text(name: str, labels: np.ndarray, role: Role, place: Place) -> np.ndarray:
@@ -175,17 +177,20 @@ def _from_text(name: str, labels: np.ndarray, role: Role, place: Place) -> np.nd
         numbers[absent], strays = np.nan, strays & ~absent
     if not strays.any():
         return numbers.astype(float)
-    distinct = set(labels) - {""}
-    words = sum(_number(text) is None and not _DRESSED.fullmatch(text) for text in distinct)
-    if role == "either" and 2 * words > len(distinct):
+    distinct, row = set(labels) - {""}, int(strays.argmax())
+    odd = set(labels[strays]) - set(_NO_NUMBER)
+    if 2 * len(days := {text for text in odd if dates.DATE.fullmatch(text)}) > len(distinct):
+        row = next(k for k, label in enumerate(labels) if label in days)
+        raise dates.refusal(name, labels[row], place(row))
+    dressed = numerals.dressed(odd)
+    if role == "either" and 2 * sum(_number(x) is None for x in distinct - dressed) > len(distinct):
         return labels
-    row = int(strays.argmax())
     advice = (
-        "Write plain numbers, without units or thousands marks; a decimal comma needs --decimal ,"
-        if _DRESSED.fullmatch(labels[row])
+        numerals.advice(labels[row], distinct)
+        if labels[row] in dressed
         else "If it stands for a missing value, blank it or name it with --missing"
     )
-    if role == "either":
+    if role == "either" and (labels[row] not in dressed or len(distinct) <= _FEW_LEVELS):
         advice += f"; if the column holds labels, write C({name}) in the formula"
     raise InputError(
         f"column {name!r} has {labels[row][:60]!r} at {place(row)}, which is not a number. {advice}"
@@ -199,7 +204,9 @@ def _column(name: str, series: pd.Series, role: Role, place: Place) -> np.ndarra
         return np.where(np.isin(labels, _NO_NUMBER), "", labels)
     if role == "label" or (role == "either" and series.dtype == "category"):
         return as_labels(series)
-    if kind in "mMc":
+    if kind == "M" and len(found := series.dropna()):
+        raise dates.refusal(name, str(found.iloc[0]), place(int(series.notna().argmax())))
+    if kind in "mc":
         raise InputError(f"column {name!r} has the type {series.dtype}: turn it into real numbers")
     if kind in "biuf":
         column = series.to_numpy(dtype=float, na_value=np.nan, copy=True)

@@ -1,63 +1,156 @@
-"""A delimited text file as a table of text, indexed by line number."""
+"""Files and other libraries' tables, as data frames. Text stays text, indexed by line number."""
 
+import bz2
 import csv
+import gzip
+import io
 import itertools
+import lzma
 import os
-import re
-from collections.abc import Collection, Iterable
+import zipfile
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 
 from ewa_pp.core import InputError
+from ewa_pp.tables import numerals
 from ewa_pp.tables.cells import require_columns
 
+OPEN_END = "ewa_pp.open_end"  # in a frame's attrs: the column whose last cell had no line end
 _LAYOUT = (
     " If the separator is not {!r}, give it with --sep (such as ';' or tab); if other lines stand "
     "above the header, count them in --skip-rows."
 )
-_WITH_MARK = re.compile(r"[-+]?[\d.,]*\d[\d.,]*(e[-+]?\d+)?", re.I)
+_SUFFIXES = {
+    ".parquet": "parquet",
+    ".pq": "parquet",
+    ".gz": "gzip",
+    ".bz2": "bz2",
+    ".xz": "xz",
+    ".zip": "zip",
+}
+
+
+def _open_zip(path: Any, _: str, **options: Any) -> IO[str]:
+    with zipfile.ZipFile(path) as archive:
+        names = [
+            n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")
+        ]
+        if len(names) != 1:
+            raise InputError(f"{os.fspath(path)!r} must hold one file, not {len(names)}")
+        return io.TextIOWrapper(archive.open(names[0]), **options)
+
+
+_OPENERS: dict[str, Any] = {
+    "csv": open,
+    "gzip": gzip.open,
+    "bz2": bz2.open,
+    "xz": lzma.open,
+    "zip": _open_zip,
+}
 
 
 def _records(
-    lines: Iterable[str], wanted: Collection[str] | None, sep: str, skipped: int
-) -> tuple[list[str], list[int], list[list[str]]]:
-    reader = csv.reader(lines, delimiter=sep, skipinitialspace=True)
+    lines: Iterable[str], wanted: Collection[str] | None, sep: str, skipped: int, marks: set[str]
+) -> pd.DataFrame:
+    ended = True
+
+    def watched() -> Iterator[str]:
+        nonlocal ended
+        for line in lines:
+            ended = line.endswith(("\n", "\r"))
+            yield line
+
+    reader = csv.reader(watched(), delimiter=sep, skipinitialspace=True)
     filled = (cells for cells in reader if "".join(cells).strip())
     header = [name.strip() for name in next(filled, [])]
     if not header:
         raise InputError("the file is empty: it needs at least a header line")
     names = [name for name in header if name] if wanted is None else list(wanted)
     require_columns(names, header, _LAYOUT.format(sep))
-    positions, numbers, rows = [header.index(name) for name in names], [], []
-    last = reader.line_num
+    at = {name: k for k, name in enumerate(header)}
+    positions, numbers, rows, last = [at[name] for name in names], [], [], reader.line_num
     for cells in filled:
-        line = reader.line_num + skipped
+        line, before, last = reader.line_num + skipped, last, reader.line_num
+        if marks and not marks.isdisjoint(map(str.strip, cells)):
+            continue
         if len(cells) != len(header) and (
             len(cells) < len(header) or "".join(cells[len(header) :]).strip()
         ):
             raise InputError(
                 f"line {line} has {len(cells)} cells, but the header has {len(header)}. Look "
                 f"there for a line that is cut off or is not data, or for an unquoted {sep!r}."
+                + " It has no line end: if it is still being written, run again."
+                * (not ended)
             )
-        if reader.line_num > last + 1 and any(
+        if last > before + 1 and any(
             part.count(sep) >= len(header) - 1 for cell in cells for part in cell.splitlines()[1:]
         ):
             raise InputError(f"a quotation mark left open has swallowed rows, up to line {line}")
-        last = reader.line_num
         numbers.append(line)
         rows.append([cells[k].strip() for k in positions])
-    return names, numbers, rows
+    frame = pd.DataFrame(rows, pd.Index(numbers, name="line"), names, dtype=object)
+    if not ended and numbers[-1:] == [reader.line_num + skipped] and header[-1] in names:
+        frame.attrs[OPEN_END] = header[-1]
+    return frame
 
 
-def _with_points(name: str, column: pd.Series) -> pd.Series:
-    numeric = column.map(_WITH_MARK.fullmatch).notna()
-    pointed = column[numeric & column.str.contains(".", regex=False)]
-    if len(pointed):
-        raise InputError(
-            f"column {name!r} has {pointed.iloc[0]!r} at line {pointed.index[0]}, but --decimal "
-            "says that the mark is a comma. Remove thousands marks, or leave --decimal out"
-        )
-    return column.mask(numeric, column.str.replace(",", "."))
+def _parquet(path: Any, wanted: Collection[str] | None, marks: set[str]) -> pd.DataFrame:
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        with open(path, "rb") as file:
+            source = parquet.ParquetFile(file)
+            require_columns(wanted or (), source.schema_arrow.names)
+            frame = as_frame(source.read(None if marks or wanted is None else list(wanted)))
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{os.fspath(path)!r} cannot be read as Parquet: {error}") from None
+    frame = frame.filter(regex="^(?!__index_level_)")  # the index of a frame that pandas saved
+    frame.index = pd.RangeIndex(1, len(frame) + 1)
+    frame = frame[~frame.isin(list(marks)).any(axis=1)] if marks else frame
+    return frame if wanted is None else frame[list(wanted)]
+
+
+def _rewritten(
+    column: pd.Series, missing: Collection[str], date_format: str | None, *marks: Any
+) -> Any:
+    """A column with blanks for the `missing`, and its dates and numbers written plainly."""
+    codes, distinct = pd.factorize(column)
+    labels = pd.Series(distinct.to_numpy(dtype=object))
+    text = all(isinstance(label, str) for label in labels)
+    if text:
+        labels = labels.mask(labels.isin(list(missing)), "")
+        try:
+            times = (
+                pd.to_datetime(labels, format=date_format, errors="coerce") if date_format else None
+            )
+        except ValueError as error:
+            raise InputError(f"--date-format {date_format!r} cannot be used: {error}") from None
+        if times is not None and times.notna().any():
+            labels = labels.mask(times.notna(), times.astype(str))
+        found = numerals.undressed(labels.tolist(), *marks)
+        if isinstance(found, tuple):
+            row = column.index[column.str.contains(found[0], regex=False, na=False)][0]
+            where = f"{column.index.name or 'row'} {row}"
+            raise InputError(f"column {column.name!r} has {found[0]!r} at {where}, {found[1]}")
+        labels = pd.Series(found, dtype=object)
+    numbers = pd.to_numeric(
+        pd.Series([code.replace(marks[0], ".") for code in missing]), errors="coerce"
+    )
+    if numbers.notna().any():  # -999 is also -999.0
+        labels = labels.mask(pd.to_numeric(labels, errors="coerce").isin(numbers.dropna()), "")
+    if labels.tolist() == distinct.tolist():
+        return column
+    return pd.Series(
+        np.append(labels.to_numpy(dtype=object), np.array("", object))[codes],
+        column.index,
+        dtype=object,
+    )
 
 
 def read_table(
@@ -68,34 +161,73 @@ def read_table(
     encoding: str = "utf-8-sig",
     skip_rows: int = 0,
     missing: Collection[str] = (),
+    *,
+    thousands: str | None = None,
+    strip: Collection[str] = (),
+    date_format: str | None = None,
+    skip_marked: Collection[str] = (),
+    format: str | None = None,
 ) -> pd.DataFrame:
-    """The named columns, or all. Nothing is guessed, and only empty rows are passed over."""
-    sep = "\t" if sep in ("tab", "\\t") else sep
-    if len(sep) != 1 or sep in '"\r\n' or decimal not in (".", ","):
-        raise InputError("--sep must be one character or 'tab', and --decimal must be '.' or ','")
+    """The named columns, or all. Nothing is guessed; docs/cli.md describes the options."""
+    sep, name = "\t" if sep in ("tab", "\\t") else sep, repr(os.fspath(path))
+    if len(sep) != 1 or sep in '"\r\n':
+        raise InputError("--sep must be one character or 'tab'")
+    marks, format = (
+        numerals.marks(decimal, thousands),
+        format or _SUFFIXES.get(Path(path).suffix.lower(), "csv"),
+    )
+    strip, skipped = (
+        {each} if isinstance(each, str) else set(each) for each in (strip, skip_marked)
+    )
+    if format not in (*_OPENERS, "parquet"):
+        raise InputError(f"--format is one of {', '.join(_OPENERS)} and parquet, not {format!r}")
     try:
-        with open(path, encoding=encoding, newline="") as file:
-            lines = itertools.islice(file, skip_rows, None)
-            names, numbers, rows = _records(lines, columns, sep, skip_rows)
+        if format == "parquet":
+            frame = _parquet(path, columns, skipped)
+        else:
+            with _OPENERS[format](path, "rt", encoding=encoding, newline="") as file:
+                frame = _records(
+                    itertools.islice(file, skip_rows, None), columns, sep, skip_rows, skipped
+                )
     except UnicodeError:
         raise InputError(
-            f"{os.fspath(path)!r} is not text in the encoding {encoding}. Name the right one with "
-            "--encoding, such as cp1252 or utf-16; a spreadsheet must first be saved as CSV"
+            f"{name} is not text in the encoding {encoding}. Name the right one with --encoding, "
+            "such as cp1252 or utf-16. For a Parquet or compressed file, give --format; a "
+            "spreadsheet must first be saved as CSV"
         ) from None
-    except (csv.Error, LookupError) as error:
-        raise InputError(f"{os.fspath(path)!r} cannot be read: {error}") from None
-    frame = pd.DataFrame(rows, pd.Index(numbers, name="line"), names, dtype=object)
-    frame = frame.mask(frame.isin(list(missing)), "")
-    if decimal == "," and rows:
-        frame = frame.apply(lambda column: _with_points(str(column.name), column))
-    codes = pd.to_numeric([code.replace(decimal, ".") for code in missing], errors="coerce")
-    if rows and (codes := [code for code in codes if code == code]):  # -999 is also -999.0
-        frame = frame.mask(frame.apply(pd.to_numeric, errors="coerce").isin(codes), "")
-    return frame
+    except (
+        csv.Error,
+        LookupError,
+        EOFError,
+        OSError,
+        zlib.error,
+        lzma.LZMAError,
+        zipfile.BadZipFile,
+    ) as error:
+        if getattr(error, "filename", None):
+            raise
+        raise InputError(f"{name} cannot be read as {format}: {error}") from None
+    order = sorted(strip, key=lambda affix: (-len(affix), affix))
+    plain = {
+        key: column
+        if column.dtype.kind != "O" and not missing
+        else _rewritten(column, missing, date_format, *marks, order)
+        for key, column in frame.items()
+    }
+    found = pd.DataFrame(plain, frame.index)
+    found.attrs = frame.attrs
+    return found
 
 
-def as_frame(rows: object) -> pd.DataFrame:
-    """A table that a user hands in."""
-    if not isinstance(rows, pd.DataFrame):
-        raise InputError(f"the rows must be a pandas DataFrame, not a {type(rows).__name__}")
-    return rows
+def as_frame(rows: Any) -> pd.DataFrame:
+    """A pandas, polars or Arrow table, as pandas."""
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    if hasattr(rows, "__arrow_c_stream__") and not hasattr(rows, "dtype"):
+        import pyarrow
+
+        return pyarrow.table(rows).to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    raise InputError(
+        f"the rows must be a pandas, polars or Arrow table, not a {type(rows).__name__}"
+        + ": collect() it first" * hasattr(rows, "collect")
+    )
