@@ -1,6 +1,8 @@
 """Validated rows, held so that adding one does not copy the others."""
 
+import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -165,6 +167,25 @@ def _trials(family: Family, trials: ArrayLike | None, n: int) -> Array:
     return counts
 
 
+def _require_aligned(**parts: object) -> None:
+    """Refuse pandas objects whose rows are labelled differently.
+
+    One whose index was reset may stand beside one whose labels still rise.
+    """
+    indexes: dict[str, Any] = {name: getattr(part, "index", None) for name, part in parts.items()}
+    labelled = [(name, index) for name, index in indexes.items() if hasattr(index, "equals")]
+    for (name, index), (other, second) in itertools.combinations(labelled, 2):
+        pair = index, second
+        reset = any(list(each[:1]) == [0] and each[-1] == len(each) - 1 for each in pair)
+        rising = all(each.is_monotonic_increasing for each in pair)
+        if len(index) == len(second) and not (index.equals(second) or (reset and rising)):
+            raise InputError(
+                f"{name} and {other} have different indexes, so their rows may not belong "
+                f"together. Align them, as with {other}.loc[{name}.index], or pass .to_numpy() to "
+                "pair them by position"
+            )
+
+
 def validate(
     family: Family,
     X: ArrayLike,
@@ -182,6 +203,7 @@ def validate(
     n = len(outcomes)
     outcomes = _per_row("y", outcomes, n)
     design = _design(X, n, d)
+    _require_aligned(X=X if hasattr(X, "columns") else None, y=y, offset=offset, trials=trials)
     counts = _trials(family, trials, n)
     offsets = _per_row("offset", 0.0 if offset is None else offset, n)
     _require_finite(outcomes, "y")

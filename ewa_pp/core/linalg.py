@@ -20,6 +20,8 @@ TILE_ROWS = 4096
 def as_floats(name: str, values: ArrayLike) -> Array:
     """Convert to a float array. Masked entries become NaN, so that checks can name them."""
     try:
+        if hasattr(values, "toarray"):
+            raise TypeError("it is a sparse matrix, so pass its .toarray()")
         if np.iscomplexobj(values):
             raise TypeError("they are complex")
         if isinstance(values, np.ma.MaskedArray):

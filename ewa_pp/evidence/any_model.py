@@ -122,7 +122,13 @@ def model_evidence(
     """
     settings, rng = as_method(method), np.random.default_rng(check_integer("seed", seed, 0))
     if not isinstance(model, compat.pymc().Model):
-        raise InputError(f"model must be a pm.Model, not a {type(model).__name__}")
+        kind = type(model)
+        advice = ": after its build(), pass its .backend.model" * kind.__module__.startswith(
+            "bambi"
+        )
+        raise InputError(
+            f"model must be a pm.Model, not a {kind.__module__}.{kind.__name__}{advice}"
+        )
     batched = _batched(model)
 
     @cache
