@@ -13,12 +13,12 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
 import pandas as pd
 
 from ewa_pp.core import InputError
 from ewa_pp.tables import numerals
 from ewa_pp.tables.cells import require_columns
+from ewa_pp.tables.spelling import Spelling
 
 OPEN_END = "ewa_pp.open_end"  # in a frame's attrs: the column whose last cell had no line end
 _LAYOUT = (
@@ -116,43 +116,6 @@ def _parquet(path: Any, wanted: Collection[str] | None, marks: set[str]) -> pd.D
     return frame if wanted is None else frame[list(wanted)]
 
 
-def _rewritten(
-    column: pd.Series, missing: Collection[str], date_format: str | None, *marks: Any
-) -> Any:
-    """A column with blanks for the `missing`, and its dates and numbers written plainly."""
-    codes, distinct = pd.factorize(column)
-    labels = pd.Series(distinct.to_numpy(dtype=object))
-    text = all(isinstance(label, str) for label in labels)
-    if text:
-        labels = labels.mask(labels.isin(list(missing)), "")
-        try:
-            times = (
-                pd.to_datetime(labels, format=date_format, errors="coerce") if date_format else None
-            )
-        except ValueError as error:
-            raise InputError(f"--date-format {date_format!r} cannot be used: {error}") from None
-        if times is not None and times.notna().any():
-            labels = labels.mask(times.notna(), times.astype(str))
-        found = numerals.undressed(labels.tolist(), *marks)
-        if isinstance(found, tuple):
-            row = column.index[column.str.contains(found[0], regex=False, na=False)][0]
-            where = f"{column.index.name or 'row'} {row}"
-            raise InputError(f"column {column.name!r} has {found[0]!r} at {where}, {found[1]}")
-        labels = pd.Series(found, dtype=object)
-    numbers = pd.to_numeric(
-        pd.Series([code.replace(marks[0], ".") for code in missing]), errors="coerce"
-    )
-    if numbers.notna().any():  # -999 is also -999.0
-        labels = labels.mask(pd.to_numeric(labels, errors="coerce").isin(numbers.dropna()), "")
-    if labels.tolist() == distinct.tolist():
-        return column
-    return pd.Series(
-        np.append(labels.to_numpy(dtype=object), np.array("", object))[codes],
-        column.index,
-        dtype=object,
-    )
-
-
 def read_table(
     path: str | os.PathLike[str],
     columns: Collection[str] | None = None,
@@ -208,15 +171,7 @@ def read_table(
             raise
         raise InputError(f"{name} cannot be read as {format}: {error}") from None
     order = sorted(strip, key=lambda affix: (-len(affix), affix))
-    plain = {
-        key: column
-        if column.dtype.kind != "O" and not missing
-        else _rewritten(column, missing, date_format, *marks, order)
-        for key, column in frame.items()
-    }
-    found = pd.DataFrame(plain, frame.index)
-    found.attrs = frame.attrs
-    return found
+    return Spelling(set(missing), date_format, *marks, order).undone(frame)
 
 
 def as_frame(rows: Any) -> pd.DataFrame:
