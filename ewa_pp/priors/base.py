@@ -1,9 +1,10 @@
 """What every prior provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
-from ewa_pp.core import AssumptionError
+from ewa_pp.core import Array, AssumptionError
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 
@@ -26,9 +27,13 @@ class Prior(ABC):
                 "Gaussian(sigma=...), or a NormalInverseGamma prior"
             )
 
-    def focus_precision(self, family: Family, rows: Rows, j: int) -> float:
-        """φ, the precision of θ_j/σ in the sequential t-test."""
+    def focus_precision(self, family: Family, rows: Rows, axis: Array) -> float:
+        """φ, the precision of ⟨axis, θ⟩/σ in the sequential t-test, for an `axis` (d,)."""
         return 1.0
+
+    def misread(self, family: Family, rows: Rows, theta: Callable[[], Array]) -> str:
+        """A warning, if the prior took these rows for what they are not, at a cost at `theta()`."""
+        return ""
 
     @abstractmethod
     def describe(self, family: Family) -> str:

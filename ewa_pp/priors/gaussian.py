@@ -1,6 +1,7 @@
 """Priors that are Gaussian in the coefficients."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,8 +100,8 @@ class _Explicit(GaussianPrior):
         root = self._root if self._root.ndim == 2 else np.diag(self._root * ones)
         return MultivariateNormal(self.mean * ones, root)
 
-    def focus_precision(self, family: Family, rows: Rows, j: int) -> float:
-        return family.unit**2 / float(np.sum(self.law(family, rows).factor[j] ** 2))
+    def focus_precision(self, family: Family, rows: Rows, axis: Array) -> float:
+        return family.unit**2 / float(np.sum((axis @ self.law(family, rows).factor) ** 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -188,6 +189,9 @@ class NormalInverseGamma(_Explicit):
         return f"normal-inverse-gamma with shape {self.shape:g} and rate {self.rate:g}"
 
 
+_LOOKED_AT, _COSTLY = 10_000, 10.0  # rows; nats
+
+
 def level_frame(rows: Rows) -> tuple[Array, bool]:
     """The triangle (d, d) that takes θ to the level and slopes, and whether there is a level."""
     matrix, has_level = np.eye(rows.d), bool(rows.n and rows.X[0, 0] == 1)
@@ -212,6 +216,20 @@ class DefaultPrior(GaussianPrior):
         matrix, has_level = level_frame(rows)
         scales = np.append(level, np.full(rows.d - 1, slope if has_level else level))
         return MultivariateNormal(np.zeros(rows.d), matrix / scales[:, None])
+
+    def misread(self, family: Family, rows: Rows, theta: Callable[[], Array]) -> str:
+        column = rows.X[:_LOOKED_AT, 0]
+        if not rows.n or column[0] != 1 or (column == 1).all():
+            return ""
+        return (
+            "The default prior took the first row's leading 1 for an intercept, which it is not, "
+            "and so expects the other coefficients to be small. The set is valid but wide. Next "
+            'time, add an intercept, give a prior, or use bound="adaptive".'
+        ) * bool(
+            family.least_squares
+            and not family.free_scale
+            and self.law(family, rows).penalty(theta()) > _COSTLY
+        )
 
     def describe(self, family: Family) -> str:
         level, slope = (scale * family.unit for scale in family.prior_scales)

@@ -1,12 +1,13 @@
 """Checks of what a confidence sequence is given."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from ewa_pp.core import InputError, as_floats
 from ewa_pp.regret.bounds import BOUNDS
-from ewa_pp.sets.base import as_index
+from ewa_pp.sets.base import Contrast, Target, as_direction, as_index
 
 ADAPTIVE = "adaptive"
 
@@ -54,14 +55,23 @@ def as_names(names: Sequence[str]) -> tuple[str, ...]:
     return found
 
 
-def as_focus(focus: Sequence[int | str] | int | str | None) -> tuple[int | str, ...]:
+def as_focus(focus: Sequence[Contrast] | int | str | None) -> tuple[Any, ...]:
     if isinstance(focus, str | int | np.integer):
         return (focus,)
     return () if focus is None else tuple(focus)
 
 
-def positions_of(focus: Sequence[int | str], names: Sequence[str]) -> tuple[int, ...]:
-    positions = tuple(as_index(coefficient, names) for coefficient in focus)
+def target_of(focus: Any, names: Sequence[str]) -> Target:
+    """A coefficient's position, or a contrast's weights."""
+    if not np.ndim(focus):
+        return as_index(focus, names)
+    if not (direction := as_direction(focus, names)).any():
+        raise InputError("a contrast in focus cannot be zero")
+    return tuple(direction.tolist())
+
+
+def positions_of(focus: Sequence[Any], names: Sequence[str]) -> tuple[Target, ...]:
+    positions = tuple(target_of(each, names) for each in focus)
     if len(set(positions)) < len(positions):
         raise InputError(f"focus={list(focus)} names a coefficient twice")
     return positions

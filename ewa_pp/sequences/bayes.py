@@ -5,13 +5,14 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import Array, ErrorBudget, exclusive
+from ewa_pp.core import Array, ErrorBudget, MonitorWarning, exclusive
 from ewa_pp.core.errors import (
     AssumptionError,
     InputError,
@@ -35,11 +36,19 @@ from ewa_pp.sequences.arguments import (
     as_names,
     bounds_beside,
     positions_of,
+    target_of,
 )
 from ewa_pp.sequences.export import to_arviz
 from ewa_pp.sequences.snapshot import Snapshot
 from ewa_pp.sets import Rules, bregman_ball, likelihood_set, set_at
-from ewa_pp.sets.base import ConfidenceSet, Contrast, aligned, as_index, as_vectors, default_names
+from ewa_pp.sets.base import (
+    ConfidenceSet,
+    Contrast,
+    Target,
+    aligned,
+    as_vectors,
+    default_names,
+)
 from ewa_pp.sets.focused import (
     Focus,
     Focused,
@@ -70,8 +79,8 @@ class ConfidenceSequence:
         of unknown variance always use their closed form.
     norm_bound : float, optional
         A known bound on ‖θ‖, with which the likelihood-ratio sets are intersected.
-    focus : sequence of int or str, optional
-        The coefficients for which `focused_interval` will be asked. They share δ.
+    focus : sequence of int, str or array (d,), optional
+        The coefficients or contrasts for which `focused_interval` will be asked. They share δ.
     seed : int
     names : sequence of str, optional
         Of the coefficients. By default, the first X's columns if it is a DataFrame.
@@ -105,7 +114,7 @@ class ConfidenceSequence:
         delta: float = 0.05,
         method: str | Estimator = "auto",
         norm_bound: float | None = None,
-        focus: Sequence[int | str] | None = None,
+        focus: Sequence[Contrast] | None = None,
         seed: int = 0,
         *,
         names: Sequence[str] | None = None,
@@ -125,8 +134,8 @@ class ConfidenceSequence:
         self._bound, self._effects = as_bound(bound), as_effects(effect_size, len(self._focus))
         if self._effects:
             check_tunable(family, bound == ADAPTIVE, oblivious)
-        self._focused: dict[int, Focused] = {}
-        self._steering: dict[int, Rules] = {}
+        self._focused: dict[Target, Focused] = {}
+        self._steering: dict[Target, Rules] = {}
         settings = as_method(method), ErrorBudget(delta), check_integer("seed", seed, 0)
         problem = Problem(family, prior, Rows.empty(d or 1), *settings)
         self._snapshot = Snapshot(problem, names, limit)
@@ -271,7 +280,11 @@ class ConfidenceSequence:
         snapshot, bound = self._snapshot, self.bound if bound is OWN else as_bound(bound)
         if bound != ADAPTIVE:
             seen, budget = snapshot.observed, snapshot.problem.budget
-            return likelihood_set(seen, snapshot.certificate(bound), budget)
+            found = likelihood_set(seen, snapshot.certificate(bound), budget)
+            if note := self.prior.misread(self.family, self.rows, lambda: found.center):
+                warnings.warn(note, MonitorWarning, stacklevel=2)
+                return replace(found, notes=(note,))
+            return found
         if self.bound != ADAPTIVE:
             raise AssumptionError(
                 'the adaptive bound is chosen in advance: make the sequence with bound="adaptive"'
@@ -315,8 +328,8 @@ class ConfidenceSequence:
             yield earlier
 
     @property
-    def focus(self) -> tuple[int, ...]:
-        """The positions of the focus coefficients; none while the columns are unknown."""
+    def focus(self) -> tuple[Target, ...]:
+        """The focus coefficients' positions and contrasts; none while the columns are unknown."""
         return positions_of(self._focus, self.names) if self.names else ()
 
     @property
@@ -327,14 +340,14 @@ class ConfidenceSequence:
         )
 
     @exclusive
-    def _focused_on(self, coefficient: int | str) -> Focused:
-        j = as_index(coefficient, self.names) if self.names else coefficient
-        if j not in (self.focus if self.names else self._focus):
+    def _focused_on(self, coefficient: Contrast) -> Focused:
+        j: Any = target_of(coefficient, self.names) if self.names else coefficient
+        if not any(np.array_equal(j, each) for each in self.focus or self._focus):
             raise InputError(
                 f"coefficient {coefficient!r} is not in focus={list(self._focus)}; a focus has to "
                 "be chosen before the outcomes are seen"
             )
-        if self.n == 0 or not isinstance(j, int):
+        if self.n == 0:
             return Projection(self.confidence_set(), j)
         if j not in self._focused:
             effect = self._effects[self.focus.index(j)] if self._effects else None
@@ -346,8 +359,8 @@ class ConfidenceSequence:
             self._steering = {**self._steering, j: rules}
         return self._focused[j]
 
-    def focused_interval(self, j: int | str) -> tuple[float, float]:
-        """The interval for a coefficient named in `focus`, which pays for that coefficient alone.
+    def focused_interval(self, j: Contrast) -> tuple[float, float]:
+        """The interval for a coefficient or contrast named in `focus`, which pays for it alone.
 
         All focused intervals hold together with probability 1 − δ. That is a separate promise
         from the joint set's: to intersect the two would cost 2δ.
@@ -366,10 +379,7 @@ class ConfidenceSequence:
         """
         if not focused:
             return self.confidence_set().excess(contrast, value) - math.log(self.delta)
-        if not isinstance(contrast, str | int | np.integer):
-            raise InputError("a focused e-value is for a single coefficient, by position or name")
-        j = contrast if isinstance(contrast, str) else int(contrast)
-        return self._focused_on(j).excess(value) - math.log(self.delta)
+        return self._focused_on(contrast).excess(value) - math.log(self.delta)
 
     def bregman_ball(self, bound: str = "exact") -> ConfidenceSet:
         """The Bregman ball about the MAP. It needs `norm_bound` and a Gaussian prior.

@@ -18,6 +18,7 @@ from ewa_pp.sampling.results import Evidence
 from ewa_pp.sampling.weights import resample
 from ewa_pp.sets import ConfidenceSet, Observed, Rules
 from ewa_pp.sets.adaptive import adaptive_set
+from ewa_pp.sets.base import as_direction
 from ewa_pp.sets.epochs import Epoch, current
 from ewa_pp.sets.focused import Focus, Focused, focus_on, has_mixture, sequential_t
 
@@ -106,10 +107,11 @@ class Snapshot:
         """A focused interval, and its steering `rules` brought up to date."""
         seen, problem, family = self.observed, self.problem, self.problem.family
         if oblivious and family.least_squares:
-            precision = problem.prior.focus_precision(family, problem.rows, focus.j)
+            axis = as_direction(focus.j, self.names)
+            precision = problem.prior.focus_precision(family, problem.rows, axis)
             precision = (family.unit / focus.effect) ** 2 if focus.effect else precision
             level = problem.budget.level(Basis.BOUND, focus.among)
-            return sequential_t(seen, focus.j, precision, level), rules
+            return sequential_t(seen, axis, precision, level), rules
         if focus.adaptive:  # no epoch takes part, so each of the other two has a half
             weight = -math.log(2) if has_mixture(family, True) else THIRD  # or it is the joint set
             certificate = averaged(self.certificate(), self._learnt_scale, weight)

@@ -32,6 +32,9 @@ def as_vectors(name: str, values: ArrayLike, d: int, many: bool = False) -> Arra
     return array
 
 
+Target = int | tuple[float, ...]  # a coefficient's position, or a contrast's weights
+
+
 def aligned(values: Any, names: Sequence[str]) -> Any:
     """A pandas Series that is labelled by the coefficients' names, in their order."""
     labelled = getattr(values, "ndim", 0) == 1 and set(getattr(values, "index", ())) == set(names)
@@ -97,12 +100,15 @@ class ConfidenceSet:
         In words, what holds and what it assumes.
     names : tuple of str
         Of the d coefficients.
+    notes : tuple of str
+        Warnings from whatever made the set.
     """
 
     region: Region
     threshold: float
     guarantee: str
     names: tuple[str, ...]
+    notes: tuple[str, ...] = field(default=(), kw_only=True)
 
     def __repr__(self) -> str:
         numbers = f"threshold={self.threshold:.6g}, radius={self.radius:.6g}"
@@ -205,7 +211,10 @@ class ConfidenceSet:
             )
         geometry, collinear, separated = self.region.geometry, [], []
         cost = f"The set is {geometry.slack:.2g} nats wider than it could be: "
-        blurred = (f"{cost}{too_close(geometry, self.names)}.",) if geometry.slack > 1 else ()
+        blurred: tuple[str, ...] = (
+            (f"{cost}{too_close(geometry, self.names)}.",) if geometry.slack > 1 else ()
+        )
+        blurred += self.notes
         if self.region.bounded or self.region.norm_bound is not None:
             return blurred
         for name, axis in zip(self.names, np.eye(len(self.names)), strict=True):

@@ -6,13 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core import AssumptionError, Certificate, ErrorBudget
+from ewa_pp.core import Array, AssumptionError, Certificate, ErrorBudget
 from ewa_pp.families import Family
 from ewa_pp.optimize import Region
-from ewa_pp.sets.base import ConfidenceSet, Observed
+from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, Target, as_direction
 from ewa_pp.sets.focused_mixture import JOINT_WEIGHT, Mixture, plain_bets, tuned_bets
 from ewa_pp.sets.focused_scale import UnknownScale, unknown_scale
-from ewa_pp.sets.focused_steering import Rules, directions, extend_rules, tuned_steps
+from ewa_pp.sets.focused_steering import (
+    Rules,
+    directions,
+    extend_rules,
+    tuned_steps,
+    with_column_for,
+)
 from ewa_pp.sets.likelihood import assumptions, likelihood_set
 
 
@@ -21,7 +27,7 @@ class Projection:
     """The shadow of a convex set on one coefficient."""
 
     whole: ConfidenceSet
-    coefficient: int | str
+    coefficient: Contrast
 
     def interval(self) -> tuple[float, float]:
         return self.whole.interval(self.coefficient)
@@ -69,16 +75,16 @@ class SequentialT:
         return growth + 0.5 * math.log(r) - self.level
 
 
-def sequential_t(seen: Observed, j: int, precision: float, level: float) -> SequentialT:
-    """The test for coefficient j, at the prior `precision` φ and Ville's `level`."""
+def sequential_t(seen: Observed, axis: Array, precision: float, level: float) -> SequentialT:
+    """The test along an `axis` (d,), at the prior `precision` φ and Ville's `level`."""
     geometry, family = seen.geometry, seen.family
-    axis, bound = np.eye(1, geometry.loss.size, j)[0], seen.norm_bound or math.inf
+    bound = seen.norm_bound or math.inf
     known = not family.free_scale
     freedom = math.inf if known else seen.rows.n - geometry.rank
     noise = 1.0 if known else 2 * geometry.minimum.value / max(freedom, 1)
     if not geometry.estimable(axis) or freedom < 1 or not noise > 0:
         return SequentialT(0.0, 1.0, 1.0, 1.0, level, bound)  # a ratio of 1 rejects nothing
-    variance = float(np.sum(geometry.moving_basis[j] ** 2))
+    variance = float(np.sum((axis @ geometry.moving_basis) ** 2))
     scaled = precision * variance / family.unit**2
     se, fit = math.sqrt(noise * variance), geometry.moving_basis @ geometry.minimum.point
     level += geometry.loss.cancellation(fit, 0 * fit) / noise
@@ -103,9 +109,9 @@ def check_tunable(family: Family, adaptive: bool, oblivious: bool) -> None:
 
 
 class Focus(NamedTuple):
-    """Coefficient j, one of `among` that share δ, with the size of `effect` that it is tuned to."""
+    """Coefficient or contrast j, one of `among` that share δ, tuned to the size of an `effect`."""
 
-    j: int
+    j: Target
     among: int
     effect: float | None
     adaptive: bool
@@ -122,14 +128,18 @@ def focus_on(
     j, among, effect, adaptive = focus
     if not has_mixture(family, adaptive):  # one joint set serves every focus, at the whole of δ
         return Projection(likelihood_set(seen, certificate, budget), j), rules
-    rules, level = extend_rules(family, rows, j, rules), budget.level(certificate.basis, among)
+    steered, column = (rows, j) if isinstance(j, int) else with_column_for(np.array(j), rows)
+    rules, level = (
+        extend_rules(family, steered, column, rules),
+        budget.level(certificate.basis, among),
+    )
     if effect is None:
-        bets = plain_bets(family, directions(rows, rules))
+        bets = plain_bets(family, directions(steered, rules))
     else:
-        bets = tuned_bets(family, tuned_steps(family, rows, rules, effect))
+        bets = tuned_bets(family, tuned_steps(family, steered, rules, effect))
     if family.free_scale:
         alone = certificate._replace(loss=certificate.loss + math.log(among / JOINT_WEIGHT))
-        found = unknown_scale(seen, j, bets, certificate.loss, level)
+        found = unknown_scale(seen, as_direction(j, seen.names), bets, certificate.loss, level)
         return found or Projection(likelihood_set(seen, alone, budget), j), rules
     mixture = Mixture.of(family, rows, bets, geometry.moving_basis, certificate.loss)
     region = Region(geometry, mixture, level, seen.norm_bound)

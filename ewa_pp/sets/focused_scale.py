@@ -107,22 +107,25 @@ class UnknownScale:
 
 
 def unknown_scale(
-    seen: Observed, j: int, bets: Bets, certified: float, level: float
+    seen: Observed, axis: Array, bets: Bets, certified: float, level: float
 ) -> UnknownScale | None:
-    """The interval for coefficient j; None if the rows leave it or σ open, or it misses the fit."""
+    """The interval along `axis` (d,); None if the rows leave it or σ open, or it misses the fit."""
     geometry, rows = seen.geometry, seen.rows
-    axis, variance = np.eye(1, rows.d, j)[0], 2 * geometry.minimum.value / rows.n
+    variance = 2 * geometry.minimum.value / rows.n
     if rows.n <= geometry.rank or not variance > 0 or not geometry.estimable(axis):
         return None
     basis, noise = geometry.moving_basis, math.sqrt(variance)
-    fit, length = basis @ geometry.minimum.point, float(np.linalg.norm(basis[j]))
+    fit, row = basis @ geometry.minimum.point, axis @ basis
+    length = float(np.linalg.norm(row))
     moves = (bets.z @ rows.X) @ basis
-    along = float(moves @ basis[j]) / length
-    across = float(np.linalg.norm(moves - along * basis[j] / length))
+    along = float(moves @ row) / length
+    across = float(np.linalg.norm(moves - along * row / length))
     score = np.array([bets.z @ (rows.y - rows.offset - rows.X @ fit) / noise, along, across])
     least = rows.n / 2 * (math.log(2 * math.pi * variance) + 1) - certified
     level += geometry.loss.cancellation(fit, 0 * fit) / variance
     bound = seen.norm_bound or math.inf
     terms = bets.steps, bets.log_weights - bets.steps**2 * (bets.z @ bets.z) / 2
-    found = UnknownScale(float(fit[j]), noise * length, rows.n, least, score, *terms, level, bound)
+    found = UnknownScale(
+        float(axis @ fit), noise * length, rows.n, least, score, *terms, level, bound
+    )
     return found if found._above(0.0) < 0 else None

@@ -93,6 +93,15 @@ def _fit(family: Family, rows: Rows, j: int) -> Rule:
     return Rule(rows.n, best, gain)
 
 
+def with_column_for(contrast: Array, rows: Rows) -> tuple[Rows, int]:
+    """The same model with a `contrast` (d,) as one coefficient, and that coefficient's position."""
+    j = int(np.abs(contrast).argmax())
+    column = rows.X[:, j] / contrast[j]
+    X = rows.X - np.outer(column, contrast)
+    X[:, j] = column
+    return Rows.of(X, rows.y, rows.offset, rows.trials), j
+
+
 def extend_rules(family: Family, rows: Rows, j: int, rules: Rules) -> Rules:
     """Add to `rules` those that the rows call for. They change at fixed row numbers."""
     rules = rules or (Rule(0, np.zeros(rows.d)),)

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ewa_pp.core import Array, InputError
-from ewa_pp.sets.base import as_direction, as_vectors
+from ewa_pp.sets.base import Target, as_direction, as_vectors
 from ewa_pp.tables.cells import listing
+from ewa_pp.tables.design import Design
 
 Weights = str | Mapping[str, float]
 
@@ -38,3 +39,19 @@ def direction_of(weights: Weights, names: Sequence[str]) -> Array:
     if not direction.any():
         raise InputError(f"the contrast {weights!r} is zero")
     return direction
+
+
+def targets_of(design: Design, focus: Sequence[str]) -> dict[str, Target]:
+    """By name, the coefficients and the contrasts that a focus stands for.
+
+    Until the design is frozen a contrast cannot be read, and has no weights.
+    """
+    found: dict[str, Target] = {}
+    for term in focus:
+        try:
+            found |= {design.names[j]: j for j in design.positions([term])}
+        except InputError:
+            if not re.search(r"\S\s*[-+*]", term):
+                raise
+            found[term] = tuple(direction_of(term, design.names).tolist()) if design.columns else ()
+    return found

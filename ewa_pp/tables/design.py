@@ -137,6 +137,23 @@ class Design:
                 design = design._with_levels(factor, levels)
         return design
 
+    def referenced(self, references: Sequence[tuple[str, str]]) -> "Design":
+        """With each level first in its column's factors, or with no column, in any that has it."""
+        levels = dict(self.levels)
+        for column, level in references:
+            named = [text for text in levels if column in ("", expression(text).column)]
+            having = [text for text in named if level in levels[text]]
+            if self.columns and not having:
+                present = listing(dict.fromkeys(label for text in named for label in levels[text]))
+                raise InputError(
+                    f"the reference {level!r} is not a level of {column or 'any factor'}: "
+                    + (f"there are {present}" if named else "for numbered arms, write C(column)")
+                )
+            for text in having:
+                levels[text] = tuple(sorted(levels[text], key=level.__ne__))
+        design = replace(self, levels=levels, columns=())
+        return replace(design, columns=design.shown) if self.columns else design
+
     def _values(self, factor: Expression, table: Table, place: Place) -> np.ndarray:
         values = factor.values(table, self.constants.get(factor.text))
         if is_labels(values):
