@@ -17,7 +17,7 @@ class Binomial(Family):
 
     name, measure, psi, smoothness = "binomial", "odds", SOFTPLUS, 0.25
     outcomes = "a whole number of successes from 0 to the row's trials"
-    remedy = "Add the covariates that tell the rows apart, or give one row to each unit."
+    remedy = "Add a term for what makes the rows differ, such as the phase or the day."
     has_trials = canonical = True
 
     def terms(self, y: Array, trials: Array) -> Terms:
