@@ -2,22 +2,24 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc
+import pandas as pd
 
+from ewa_pp.monitor import drift, spread
 from ewa_pp.monitor.looks import track
+from ewa_pp.monitor.observations import blanks, covariates, totals_of
 from ewa_pp.monitor.record import Record
 from ewa_pp.priors import GaussianPrior
 from ewa_pp.report.notices import Notice
 from ewa_pp.sequences.arguments import ADAPTIVE
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.tables.cells import as_labels, is_blank, is_labels, listing
+from ewa_pp.tables.design import INTERCEPT
 from ewa_pp.tables.expressions import expression
+from ewa_pp.tables.totals import doubt, series_of
 
-_LEAST_DISPERSION = 1.25
-_DISPERSION_LEVEL = 1e-3
+_MANY_REPEATS = 1.05  # rows of its own unit, for the average row
 _PRIOR_WIDENING = 1.3
 _WIDENED, _LEAST_FREEDOM = 10, 4
 _MISSING_WORDS = {"na", "n/a", "#n/a", "nan", "none", "null", "<na>", "?", ".", "-"}
@@ -29,53 +31,6 @@ _DIVERGED = Notice(
     "holds, but running ones that combine old and new looks are sure only at twice δ. To avoid "
     "that, go on where the file was written.",
 )
-
-
-class Dispersion(NamedTuple):
-    """Pearson's ratio, whether it is beyond chance, and the negative binomial that would fit."""
-
-    ratio: float
-    excessive: bool
-    suggestion: float
-
-
-def dispersion(sequence: ConfidenceSequence) -> Dispersion | None:
-    """The outcomes' variance against the model's, where the family fixes it and rows allow."""
-    family, rows = sequence.family, sequence.rows
-    if not rows.n or family.binary:
-        return None
-    eta = rows.X @ sequence.confidence_set().center + rows.offset
-    freedom = int((rows.trials > 0).sum()) - sequence.snapshot.observed.geometry.rank
-    if freedom < 1 or (function := family.variance(eta, rows.trials)) is None:
-        return None
-    mean, v0, v1, v2 = function
-    residual, variance = rows.y - mean, np.maximum(v0 + mean * (v1 + v2 * mean), 1e-100)
-    pearson = float(np.sum(residual**2 / variance))
-    # Pearson's statistic is far from chi-squared when events are rare, so a score test must agree.
-    # Its terms are the family's second orthogonal polynomial, weighted by the root of the variance.
-    polynomial = residual**2 - (v1 + 2 * v2 * mean) * residual - variance
-    spread = math.sqrt(np.sum(2 * variance * (1 + v2)))
-    excessive = (
-        pearson > _LEAST_DISPERSION * freedom
-        and chdtrc(freedom, pearson) < _DISPERSION_LEVEL
-        and np.sum(polynomial / np.sqrt(variance)) > 3 * spread
-    )
-    surplus = float(np.sum(residual**2 - mean))
-    suggestion = float(mean @ mean) / surplus if surplus > 0 else math.inf
-    return Dispersion(pearson / freedom, bool(excessive), suggestion)
-
-
-def _overdispersion(sequence: ConfidenceSequence) -> Iterator[Notice]:
-    found, family = dispersion(sequence), sequence.family
-    if found is None or not found.excessive:
-        return
-    remedy = family.remedy.format(dispersion=found.suggestion)
-    text = (
-        f"Overdispersion: the outcomes' variance is {found.ratio:.3g} times what the "
-        f"{family.name.replace('_', ' ')} model allows. The model fails, and with it the "
-        f"guarantee: the intervals are too narrow. {remedy}"
-    )
-    yield Notice("overdispersion", text, serious=True)
 
 
 def prior_widening(sequence: ConfidenceSequence) -> float:
@@ -113,7 +68,7 @@ def _distant_prior(sequence: ConfidenceSequence) -> Iterator[Notice]:
 def _contradictions(record: Record) -> Iterator[Notice]:
     empty = [
         name
-        for name in (record.design.names if record.looks else ())
+        for name in (record.names if record.looks else ())
         if any(track(record.readings(name, joint))["running_empty"][-1] for joint in (False, True))
     ]
     if empty:
@@ -152,15 +107,71 @@ def _no_spread(record: Record) -> Iterator[Notice]:
     yield Notice("spread", text, serious=True)
 
 
+def _residuals(record: Record) -> Iterator[Notice]:
+    """For the focus, or with none for every slope, as far as it has an estimate."""
+    reported, fit = {}, record.fit
+    for name in (record.focus or record.design.names) if record.has_set else ():
+        now = track(record.readings(name))
+        if name != INTERCEPT and np.isfinite(now["estimate"][-1]):
+            excluded = bool(now["p_value"][-1] <= record.settings.delta)
+            reported[name] = drift.Reported(record.direction(name), excluded)
+    if fit is not None:
+        spreads = [*spread.notices(fit, reported)]
+        over_time = [*drift.notices(fit, reported, record.observations.positions + 1)]
+        yield from {
+            notice.kind: notice for notice in (*over_time, *spreads)
+        }.values()  # one of each
+    elif record.settings.family.log_link and any(each.excluded for each in reported.values()):
+        text = (
+            "With one row for each coefficient, the counts' variance cannot be checked. If one "
+            "unit can cause several events, the intervals are too narrow: give a row for each unit."
+        )
+        yield Notice("unchecked", text)
+
+
+def _repeats(record: Record) -> Iterator[Notice]:
+    if (name := record.settings.unit) is None or not record.n:
+        return
+    units = record.observations.cells[name]
+    counts = np.bincount(pd.factorize(units[~is_blank(units)])[0])
+    if repeated := int((counts > 1).sum()):
+        serious = bool(counts @ counts > _MANY_REPEATS * counts.sum())
+        text = (
+            f"Repeated units: {repeated:,} of the {len(counts):,} values of {name!r} have several "
+            "rows, which the model takes to be independent. "
+            + ("The guarantee fails" if serious else "They are few")
+            + ": if one unit's outcomes are alike, the intervals are too narrow. Combine each "
+            "unit's rows into one outcome, as ewa-pp experiment --unit does."
+        )
+        yield Notice(f"repeats {serious}", text, serious)
+
+
+def _frequencies(record: Record) -> Iterator[Notice]:
+    """Trials beside a 0 and a 1 for each value of the covariates are a table of frequencies."""
+    seen = record.observations if record.n else None
+    if seen is None or seen.trials is None or seen.trials.min() < 2 or seen.y.max() != 1:
+        return
+    groups = series_of(seen.cells, covariates(record.design), len(seen.y))
+    counts = np.bincount(groups)
+    if len(counts) > 1 and (counts == 2).all() and (np.bincount(groups, seen.y) == 1).all():
+        text = (
+            f"Each group has one row with 0 and one with 1. If {record.settings.trials!r} counts "
+            "the units with that outcome, give it as --weights, with the bernoulli family."
+        )
+        yield Notice("frequencies", text)
+
+
 def blank_rows(record: Record) -> int:
     """The number of rows that were dropped for a blank."""
-    return int(np.any([is_blank(column) for column in record.table.values()], axis=0).sum())
+    return int(
+        np.any([*blanks(record.settings, record.design, record.table).values()], axis=0).sum()
+    )
 
 
 def _table_notices(record: Record) -> Iterator[Notice]:
     design, table = record.design, record.table
     if dropped := blank_rows(record):
-        counts = {name: int(is_blank(column).sum()) for name, column in table.items()}
+        counts = {name: int(b.sum()) for name, b in blanks(record.settings, design, table).items()}
         text = (
             f"Dropped {dropped:,} of {record.rows:,} rows for blank cells ("
             + ", ".join(f"{count:,} in {name!r}" for name, count in counts.items() if count)
@@ -170,7 +181,11 @@ def _table_notices(record: Record) -> Iterator[Notice]:
         yield Notice("blanks", text)
     if not record.n:
         return
-    labels = {name: set(column) for name, column in table.items() if is_labels(column)}
+    labels = {
+        name: set(column)
+        for name, column in table.items()
+        if is_labels(column) and name != record.settings.unit
+    }
     for name, present in labels.items():
         if odd := sorted(label for label in present if label.casefold() in _MISSING_WORDS):
             text = (
@@ -196,6 +211,15 @@ def _table_notices(record: Record) -> Iterator[Notice]:
         yield Notice(f"waiting {factor.text}", text)
 
 
+def caveats(record: Record) -> list[str]:
+    """What the conclusion leans on, beyond what the checks can see."""
+    found = [notice.text for notice in _residuals(record) if notice.kind == drift.CAVEAT]
+    if record.n and not record.settings.cumulative:
+        rows = totals_of(record.settings, record.design, record.observations)
+        found.append(doubt(rows) if rows else "")
+    return [*filter(None, found)]
+
+
 def notices(record: Record) -> list[Notice]:
     """Every check that fails at the last look, the serious ones first."""
     (early, diverged), sequence, found = record.doubts, record.sequence, []
@@ -204,6 +228,10 @@ def notices(record: Record) -> list[Notice]:
         found.append(Notice("precision", text, serious=True))
     if record.refusal:
         return found
-    found += [*_overdispersion(sequence), *_contradictions(record), *_no_spread(record)]
-    found += _table_notices(record)
-    return [*found, *_distant_prior(sequence), *[_DIVERGED] * diverged]
+    if record.double_counting:
+        found.append(Notice("overlap", f"Units are counted twice: {record.double_counting}.", True))
+    found += [*_residuals(record), *_repeats(record), *_contradictions(record), *_no_spread(record)]
+    found += [*_frequencies(record), *_table_notices(record)]
+    found += [*_distant_prior(sequence), *[_DIVERGED] * diverged]
+    failed = (notice for notice in found if notice.kind != drift.CAVEAT)
+    return sorted(failed, key=lambda notice: not notice.serious)

@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -24,10 +24,11 @@ from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.storage.files import write_report
 from ewa_pp.storage.sealed import holds_state, require_same
 from ewa_pp.tables import cells
-from ewa_pp.tables.contrasts import Weights
+from ewa_pp.tables.contrasts import Weights, targets_of
 from ewa_pp.tables.design import Design
 from ewa_pp.tables.formula import uses_all_columns
-from ewa_pp.tables.reader import as_frame
+from ewa_pp.tables.reader import OPEN_END, as_frame
+from ewa_pp.tables.totals import as_cumulative
 
 
 class Monitor:
@@ -43,7 +44,7 @@ class Monitor:
     family, prior, delta, method, seed, norm_bound, oblivious, bound
         As in `ConfidenceSequence`.
     focus : str or sequence of str, optional
-        Columns or coefficients that get the narrower, focused interval. They share δ.
+        Columns, coefficients or contrasts that get the narrower, focused interval. They share δ.
     trials : str, optional
         The column of trials, for the binomial family.
     exposure : str, optional
@@ -53,6 +54,15 @@ class Monitor:
     effect_size : float, optional
         The size of a focus coefficient that matters, such as a log odds ratio. It tunes the focused
         intervals, and assumes nothing.
+    weights : str, optional
+        The column of frequencies, where a row stands for so many identical units.
+    unit : str, optional
+        The column that names each row's user or patient. It is only checked for repeats.
+    cumulative : str, sequence of str or bool, optional
+        For running totals: the columns that tell one series from another, or True for all the
+        covariates. By default, totals that plainly overlap are refused; False takes them as given.
+    reference : label, or mapping from columns to labels, optional
+        The level that the others are compared with.
 
     Examples
     --------
@@ -80,6 +90,10 @@ class Monitor:
         oblivious: bool = False,
         bound: str = "exact",
         effect_size: float | None = None,
+        weights: str | None = None,
+        unit: str | None = None,
+        cumulative: str | Sequence[str] | bool | None = None,
+        reference: object = None,
     ) -> None:
         terms: Any = () if focus is None else [focus] if isinstance(focus, str | int) else [*focus]
         options: Any = {"oblivious": oblivious, "bound": bound, "effect_size": effect_size}
@@ -93,16 +107,21 @@ class Monitor:
         columns = trials, exposure, None if success is None else cells.label_of(success)
         assumed = checked.norm_bound, bool(oblivious), checked.bound
         size = None if effect_size is None else abs(float(effect_size))
-        settings = Settings(*model, checked.method, checked.seed, *columns, *assumed, size)
+        named = reference if isinstance(reference, Mapping) else {"": reference}
+        first = tuple((str(k), cells.label_of(v)) for k, v in named.items() if v is not None)
+        more: Any = {"weights": weights, "unit": unit, "cumulative": as_cumulative(cumulative)}
+        settings = Settings(
+            *model, checked.method, checked.seed, *columns, *assumed, size, **more, reference=first
+        )
         design = design_of(settings, [])
         if not uses_all_columns(formula):
-            design.positions(settings.focus)
+            targets_of(design, settings.focus)
         self._record = Record(settings, design, {})
         self._told: frozenset[str] = frozenset()
 
     @property
     def n(self) -> int:
-        """The number of rows used so far."""
+        """The number of rows used so far. One with a weight counts so many times."""
         return self._record.n
 
     @property
@@ -132,8 +151,9 @@ class Monitor:
         """Every check that fails at the last look, the most serious first."""
         return tuple(notice.text for notice in findings.all_notices(self._record))
 
-    def _read(self, frame: pd.DataFrame) -> tuple[Design, cells.Table]:
-        record, design = self._record, self._record.design
+    @staticmethod
+    def _read(record: Record, frame: pd.DataFrame) -> tuple[Design, cells.Table]:
+        design = record.design
         if not record.table:
             design = design_of(record.settings, [str(name) for name in frame.columns])
         table = cells.read_cells(frame, roles(record.settings, design), record.table)
@@ -160,7 +180,7 @@ class Monitor:
         A batch that repeats earlier rows beyond coincidence is refused, unless `allow_repeat`.
         """
         frame = as_frame(frame)
-        record, (design, batch), messages = self._record, self._read(frame), []
+        record, (design, batch), messages = self._record, self._read(self._record, frame), []
         if not allow_repeat and (found := repeats.repeated(record, batch)):
             advice = (
                 "For a table that holds all the rows so far, use catch_up(); if the rows really "
@@ -183,22 +203,33 @@ class Monitor:
         nothing has changed.
         """
         frame = as_frame(frame)
-        record, (design, table) = self._record, self._read(frame)
+        record, (design, table) = self._record, self._read(self._record, frame)
+        if look_every is not None and record.settings.weights is not None:
+            raise InputError(
+                "a table of frequencies is ordered by outcome, so it has no looks within"
+            )
+        if repeats.was_cut(record, table):
+            record = record.undone(design_of(record.settings, [*record.table]))
+            design, table = self._read(record, frame)
         repeats.require_prefix(record, table, cells.places_in(frame))
         stops = cells.look_stops(record.rows, len(frame), look_every)
-        place = cells.places_in(frame)
-        return self._commit(record.extended(design, table, stops, lambda k: place(record.rows + k)))
+        place, open_end = cells.places_in(frame), frame.attrs.get(OPEN_END)
+        return self._commit(
+            record.extended(design, table, stops, lambda k: place(record.rows + k), open_end)
+        )
 
-    def summary(self, joint: bool = False) -> pd.DataFrame:
+    def summary(self, joint: bool = False, margin: float | None = None) -> pd.DataFrame:
         """The last look, with a row for each coefficient.
 
         `lower`, `upper` and `log_e_value` (against zero) are the last look's own. `running_lower`,
         `running_upper` and `p_value` combine all looks. An empty interval has NaN ends, and sets
         `running_empty`. `interval` says whether a row is "focused" or "joint"; with `joint`, every
-        row comes from the joint set. Odds or rate ratios are for the current interval.
+        row comes from the joint set. Odds or rate ratios are for the current interval. With a
+        `margin` on the coefficients' scale, `margin_test` says where the running interval lies.
         """
-        names = self._record.design.names
-        rows = [findings.effects(self._record, name, joint)[-1].as_dict() for name in names]
+        names = self._record.design.names if joint else self._record.names
+        effects = (findings.effects(self._record, name, joint)[-1] for name in names)
+        rows = [effect.as_dict(margin) for effect in effects]
         return pd.DataFrame(rows, index=pd.Index(names, name="coefficient"))
 
     def history(self, joint: bool = False) -> pd.DataFrame:
@@ -213,16 +244,21 @@ class Monitor:
         """
         return pd.Series(findings.contrast(self._record, weights).as_dict(), name=str(weights))
 
-    def findings(self, contrasts: Sequence[str] = ()) -> Findings:
+    def findings(self, contrasts: Sequence[str] = (), margin: float | None = None) -> Findings:
         """Everything that is shown about the last look, with a row for each of `contrasts` too."""
-        return findings.findings(self._record, contrasts)
+        return findings.findings(self._record, contrasts, margin)
 
     @exclusive
-    def report(self, path: str | os.PathLike[str], contrasts: Sequence[str] = ()) -> None:
+    def report(
+        self,
+        path: str | os.PathLike[str],
+        contrasts: Sequence[str] = (),
+        margin: float | None = None,
+    ) -> None:
         """Write one self-contained HTML page, with a row for each of `contrasts` too."""
         from ewa_pp.monitor.page import page
 
-        write_report(path, page(self._record, self.findings(contrasts)))
+        write_report(path, page(self._record, self.findings(contrasts, margin)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state file, atomically. It holds the cells of the columns that are used.
@@ -242,6 +278,8 @@ class Monitor:
         """The monitor in a state file, which must have these settings; or with no file, this."""
         saved = self.load(path) if holds_state(path) else self
         require_same(path, self._record.settings.changes_from(saved._record.settings))
+        if self._record.settings.cumulative is False:
+            saved._record = replace(saved._record, settings=self._record.settings)
         return saved
 
     def __repr__(self) -> str:
@@ -253,7 +291,4 @@ class Monitor:
     def _repr_html_(self) -> str:
         from ewa_pp.report.html import render
 
-        summary = self.findings().summary
-        return render(
-            "ewa_pp.monitor", "fragment.html", replace(summary, grids=summary.grids[::-1])
-        )
+        return render("ewa_pp.monitor", "fragment.html", self.findings().summary)

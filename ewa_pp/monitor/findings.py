@@ -4,13 +4,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import ewa_pp
-from ewa_pp.monitor import checks, wording
+from ewa_pp.core import Array, check_positive
+from ewa_pp.monitor import arms, checks, wording
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Reading, track
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Effect, Findings
+from ewa_pp.monitor.spread import dispersion
 from ewa_pp.report.notices import Notice
 from ewa_pp.sequences.arguments import bounds_beside
 from ewa_pp.sets.adaptive import AdaptiveSet
@@ -34,15 +37,23 @@ def _effects(record: Record, readings: Sequence[Reading], kind: str, ratio: bool
     return [Effect._make((*row, kind, name, ratio)) for row in rows]
 
 
+def _is_ratio(record: Record, direction: Array) -> bool:
+    names = record.design.names
+    return INTERCEPT not in names or not direction[names.index(INTERCEPT)]
+
+
 def effects(record: Record, name: str, joint: bool = False) -> list[Effect]:
     """A coefficient's current and running values at each look."""
-    kind = "focused" if name in record.focus and not joint else "joint"
-    return _effects(record, record.readings(name, joint), kind, name != INTERCEPT)
+    kind = "focused" if name in record.focus and record.settings.narrows and not joint else "joint"
+    return _effects(
+        record, record.readings(name, joint), kind, _is_ratio(record, record.direction(name))
+    )
 
 
 def history(record: Record, joint: bool = False) -> pd.DataFrame:
     """Every coefficient at every look, as one long table."""
-    tracks = {name: effects(record, name, joint) for name in record.design.names}
+    names = record.design.names if joint else record.names
+    tracks = {name: effects(record, name, joint) for name in names}
     rows = [
         {"look": k + 1, "n": look.n, "coefficient": name, **track[k].as_dict()}
         for k, look in enumerate(record.looks)
@@ -54,10 +65,8 @@ def history(record: Record, joint: bool = False) -> pd.DataFrame:
 
 def contrast(record: Record, weights: Weights) -> Effect:
     """A contrast's values at the last look. Its running values come from replaying every look."""
-    names = record.design.names
-    direction = direction_of(weights, names)
-    is_ratio = INTERCEPT not in names or not direction[names.index(INTERCEPT)]
-    return _effects(record, record.along(direction), "joint", is_ratio)[-1]
+    direction = direction_of(weights, record.design.names)
+    return _effects(record, record.along(direction), "joint", _is_ratio(record, direction))[-1]
 
 
 def all_notices(record: Record) -> list[Notice]:
@@ -75,7 +84,7 @@ def _evidence(record: Record) -> tuple[Row, Row]:
         value = math.nan if record.n else 0.0
         found = {"estimate": value, "se": value, "lower": value}
         return found | {"method": sequence.method.name, "reliable": True}, {}
-    evidence, spread = sequence.snapshot.evidence, checks.dispersion(sequence)
+    evidence, spread = sequence.snapshot.evidence, dispersion(record.fit)
     diagnostics = {
         "dispersion": spread.ratio if spread else math.nan,
         "prior_widening": checks.prior_widening(sequence),
@@ -92,13 +101,18 @@ def _set_by(record: Record) -> Row | None:
     return {"forecaster": found.forecaster, "first_row": found.first_row}
 
 
-def findings(record: Record, contrasts: Sequence[str] = ()) -> Findings:
+def findings(
+    record: Record, contrasts: Sequence[str] = (), margin: float | None = None
+) -> Findings:
     """Everything that is shown about the last look."""
     settings, notices = record.settings, all_notices(record)
-    coefficients = {name: effects(record, name)[-1] for name in record.design.names}
+    coefficients = {name: effects(record, name)[-1] for name in record.names}
     evidence, diagnostics = _evidence(record)
     radius, n = record.looks[-1].radius if record.looks else {}, record.n
     dropped, in_doubt = checks.blank_rows(record), any(notice.serious for notice in notices)
+    used = len(np.unique(record.observations.positions)) if settings.weights and n else n
+    conclusion = wording.conclusion(record, coefficients, in_doubt, margin)
+    in_focus = [name for name in record.focus if name in record.design.names]
     return Findings(
         version=ewa_pp.__version__,
         formula=settings.formula,
@@ -109,7 +123,11 @@ def findings(record: Record, contrasts: Sequence[str] = ()) -> Findings:
         delta=settings.delta,
         seed=settings.seed,
         n=n,
-        rows={"read": record.rows, "dropped": dropped, "zero_exposure": record.rows - n - dropped},
+        rows={
+            "read": record.rows,
+            "dropped": dropped,
+            "zero_exposure": record.rows - used - dropped,
+        },
         looks=[look.n for look in record.looks],
         log_evidence=evidence,
         radius={bound: radius.get(bound, math.nan) for bound in bounds_beside(settings.bound)},
@@ -119,9 +137,13 @@ def findings(record: Record, contrasts: Sequence[str] = ()) -> Findings:
         coefficients=coefficients,
         contrasts={text: contrast(record, text) for text in contrasts},
         diagnostics=diagnostics,
-        conclusion=wording.conclusion(record, coefficients, in_doubt),
+        conclusion=" ".join([conclusion, *([] if in_doubt else checks.caveats(record))]),
         guarantee=" ".join(wording.guarantee(record)),
         guarantee_in_doubt=in_doubt,
         warnings=[notice.text for notice in notices],
-        joint={name: effects(record, name, joint=True)[-1] for name in record.focus},
+        joint={name: effects(record, name, joint=True)[-1] for name in in_focus},
+        units=arms.units_by_look(record)[-1] if record.looks else 0,
+        size_of=settings.exposure or ("units" if settings.sizes else "rows"),
+        arms=arms.arms(record),
+        margin=None if margin is None else check_positive("the margin", margin),
     )

@@ -44,17 +44,17 @@ def read_contrast(joint: ConfidenceSet, direction: Array, delta: float) -> Readi
     return _reading(joint.estimate(direction), joint.interval(direction), log_e, delta)
 
 
-def take_look(sequence: ConfidenceSequence, rows: int) -> Look:
-    """Every interval and e-value, from the sequence as it stands."""
+def take_look(sequence: ConfidenceSequence, rows: int, focus: Sequence[str]) -> Look:
+    """Every interval and e-value, from the sequence as it stands. `focus` names its focus."""
     whole, delta, names = sequence.confidence_set(), sequence.delta, sequence.names
     joint = {
         name: _reading(whole.estimate(j), ends, whole.excess(j) - math.log(delta), delta)
         for j, (name, ends) in enumerate(zip(names, whole.intervals(), strict=True))
     }
     focused = {}
-    for j in sequence.focus:
-        log_e, estimate = sequence.log_e_value(j, focused=True), joint[names[j]][0]
-        focused[names[j]] = _reading(estimate, sequence.focused_interval(j), log_e, delta)
+    for name, j in zip(focus, sequence.focus, strict=True):
+        log_e, estimate = sequence.log_e_value(j, focused=True), whole.estimate(j)
+        focused[name] = _reading(estimate, sequence.focused_interval(j), log_e, delta)
     return Look(rows, sequence.n, sequence.radii(), joint, focused)
 
 

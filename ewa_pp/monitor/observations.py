@@ -1,6 +1,7 @@
 """From the cells of a table to the rows of a GLM: outcomes, trials, exposure and blanks."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from ewa_pp.core import Array, InputError
 from ewa_pp.data import MAX_LOG_EXPOSURE
 from ewa_pp.families.base import COUNT, is_count
+from ewa_pp.monitor import weights
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.tables.cells import (
     OBVIOUS,
@@ -24,6 +26,9 @@ from ewa_pp.tables.cells import (
 from ewa_pp.tables.design import Design, require, require_finite
 from ewa_pp.tables.expressions import expression
 from ewa_pp.tables.formula import parse, plain_names, uses_all_columns
+from ewa_pp.tables.totals import Totals, increments, overlap, series_of
+
+_WHOLE = 1e-9
 
 
 def _labelled_outcome(settings: Settings, design: Design) -> str | None:
@@ -36,8 +41,8 @@ def design_of(settings: Settings, header: list[str]) -> Design:
     if header and uses_all_columns(settings.formula):  # a misspelt name would subtract nothing
         require_columns(plain_names(settings.formula), header)
     sources = {name for name, _ in outcome.uses}
-    rest = [name for name in header if name not in {settings.trials, settings.exposure, *sources}]
-    design = Design(*parse(settings.formula, rest)).declared({})
+    rest = [name for name in header if name not in {*settings.sizes, settings.unit, *sources}]
+    design = Design(*parse(settings.formula, rest)).declared({}).referenced(settings.reference)
     if outcome.learns or outcome.categorical:
         raise InputError(
             f"the outcome {outcome.text!r} cannot use C(), center() or scale(): nothing may be "
@@ -59,7 +64,8 @@ def roles(settings: Settings, design: Design) -> dict[str, Role]:
         role = "code" if settings.success is None or settings.success.isdecimal() else "label"
     uses = [(outcome.column, role)] if outcome.column else list(outcome.uses)
     uses += [use for factor in design.factors for use in factor.uses]
-    uses += [(name, "number") for name in (settings.trials, settings.exposure) if name is not None]
+    uses += [(name, "number") for name in settings.sizes]
+    uses += [(name, "label") for name in settings.tags]
     return strictest(uses)
 
 
@@ -97,6 +103,17 @@ def success_level(settings: Settings, design: Design, table: Table, place: Place
     )
 
 
+def covariates(design: Design) -> list[str]:
+    """The columns that the terms read."""
+    return [*dict.fromkeys(name for factor in design.factors for name, _ in factor.uses)]
+
+
+def blanks(settings: Settings, design: Design, table: Table) -> dict[str, np.ndarray]:
+    """For each column in which a blank drops its row, where they are (n,)."""
+    needed = {*covariates(design), *settings.sizes, *dict(expression(design.outcome).uses)}
+    return {name: is_blank(column) for name, column in table.items() if name in needed}
+
+
 class Observations(NamedTuple):
     """The m rows of a table that are used: their `positions` (m,) in it, `cells`, and outcomes."""
 
@@ -107,11 +124,17 @@ class Observations(NamedTuple):
     trials: Array | None
 
 
-def observe(settings: Settings, design: Design, table: Table, place: Place) -> Observations:
-    """Check the outcomes. Rows with a blank, and rows with no exposure, are left out."""
+def observe(
+    settings: Settings, design: Design, table: Table, place: Place, stops: Sequence[int]
+) -> Observations:
+    """Check the outcomes. Rows with a blank, and rows with no exposure, are left out.
+
+    A row with a weight comes so many times, within the batches that end at `stops`.
+    """
     family, outcome = settings.family, expression(design.outcome)
-    blank = np.any([is_blank(column) for column in table.values()], axis=0)
-    positions = np.flatnonzero(~blank)
+    positions = np.flatnonzero(~np.any([*blanks(settings, design, table).values()], axis=0))
+    if settings.weights is not None and table:
+        positions = weights.spread(table, settings.weights, positions, stops, settings.seed, place)
     cells = select(table, positions)
 
     def where(row: int) -> str:
@@ -124,12 +147,25 @@ def observe(settings: Settings, design: Design, table: Table, place: Place) -> O
     else:
         y = outcome.values(cells).astype(float)
     require_finite(outcome.name, y, where)
+    if outcome.column is None and not family.least_squares:  # such as a rate times its trials
+        y = np.where(np.abs(y - y.round()) <= _WHOLE * np.abs(y), y.round(), y)
+    if settings.cumulative:
+        names = covariates(design) if settings.cumulative is True else settings.cumulative
+        series = series_of(cells, names, len(y))
+        cells |= {name: increments(name, cells[name], series, where) for name in settings.sizes}
+        y = increments(outcome.name, y, series, where, rising=not family.least_squares)
     trials = None
     if settings.trials is not None:
         trials = cells[settings.trials]
         require(is_count(trials), settings.trials, trials, COUNT, where)
     possible = family.allows(y, np.ones(size(cells)) if trials is None else trials)
-    require(possible, outcome.name, y, f"{family.outcomes} for the {family.name} family", where)
+    wanted = f"{family.outcomes} for the {family.name} family"
+    if not possible.all() and trials is not None and (y != y.round()).any():
+        rate = outcome.column and y.min() >= 0 and y.max() <= 1
+        product = f"{outcome.name} * {settings.trials}" if rate else "..."
+        if rate or not outcome.column:
+            wanted += f". For a rate with enough digits to fix the count, write round({product})"
+    require(possible, outcome.name, y, wanted, where)
     if settings.exposure is None:
         return Observations(positions, cells, y, None, trials)
     exposure = cells[settings.exposure]
@@ -139,3 +175,26 @@ def observe(settings: Settings, design: Design, table: Table, place: Place) -> O
     require(exposed | (y == 0), outcome.name, y, f"0 where {settings.exposure!r} is zero", where)
     offset = np.log(exposure[exposed])
     return Observations(positions[exposed], select(cells, exposed), y[exposed], offset, None)
+
+
+def totals_of(settings: Settings, design: Design, seen: Observations) -> Totals | None:
+    """The rows as totals, if they could hold one another's units."""
+    if (
+        settings.cumulative is False
+        or settings.family.binary
+        or settings.weights
+        or len(seen.y) < 3
+    ):
+        return None
+    size = seen.trials if settings.exposure is None else seen.cells[settings.exposure]
+    return Totals(seen.y, size, {name: seen.cells[name] for name in covariates(design)}, True)
+
+
+def double_counting(
+    settings: Settings, design: Design, seen: Observations, start: int, place: Place
+) -> str:
+    """Why the rows plainly hold some units twice, if they do. A batch begins at row `start`."""
+    if (rows := totals_of(settings, design, seen)) is None:
+        return ""
+    first = int(np.searchsorted(seen.positions, start))
+    return overlap(rows, first, lambda k: place(int(seen.positions[k])), not settings.cumulative)

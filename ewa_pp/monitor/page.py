@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ewa_pp import plots
-from ewa_pp.monitor import findings, wording
+from ewa_pp.monitor import arms, findings, wording
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Findings
 from ewa_pp.report import level, number
@@ -27,10 +27,12 @@ _DIAGNOSTICS = {
 }
 
 
-def _interval_chart(history: pd.DataFrame, name: str, ratio: str | None, ax: Any) -> None:
+def _interval_chart(
+    history: pd.DataFrame, name: str, ratio: str | None, noun: str, ax: Any
+) -> None:
     plots.intervals(history, name, ax=ax)
     low, high = ax.get_ylim()
-    ax.set_ylabel("coefficient")
+    ax.set(xlabel=noun, ylabel="coefficient")
     if ratio and name != INTERCEPT and low > -20 and high < 20:
         step = (high - low) / 6
         digits = max(2, 1 - math.floor(math.log10(step)))
@@ -40,40 +42,34 @@ def _interval_chart(history: pd.DataFrame, name: str, ratio: str | None, ax: Any
         ax.set_ylabel(f"{ratio.replace('_', ' ')} (log scale)")
 
 
-def _counts(record: Record, name: str) -> list[list[str]]:
-    """The raw outcomes on each side of a 0/1 focus column, header first."""
-    if name == INTERCEPT or not wording.is_indicator(record, name):
-        return []
-    rows, family = record.sequence.rows, record.settings.family
-    size = np.exp(rows.offset) if family.log_link else rows.trials
-    unit = "exposure" if record.settings.exposure else "trials" if family.has_trials else "rows"
-    grid = [[name, unit, f"total of {wording.outcome_of(record)}", "unadjusted mean"]]
-    for value in (1, 0):
-        chosen = rows.X[:, record.design.names.index(name)] == value
-        total, events = float(size[chosen].sum()), float(rows.y[chosen].sum())
-        mean = number(events / total if total else math.nan)
-        grid.append(["yes" if value else "no", f"{total:,.10g}", f"{events:,.10g}", mean])
-    return grid
-
-
 def _looks(record: Record, name: str, ratio: bool) -> list[list[str]]:
     """The last looks at one coefficient, header first."""
     percent = level(record.settings.delta)
-    pairs = enumerate(zip(record.looks, findings.effects(record, name), strict=True), start=1)
-    lines = [[str(k), f"{look.n:,}", *effect.cells(ratio)] for k, (look, effect) in pairs]
-    header = ["look", "rows", "estimate", f"current {percent}", f"running {percent}", "anytime p"]
+    pairs = enumerate(
+        zip(arms.units_by_look(record), findings.effects(record, name), strict=True), start=1
+    )
+    lines = [[str(k), f"{n:,}", *effect.cells(ratio)] for k, (n, effect) in pairs]
+    header = [
+        "look",
+        "units" if record.settings.trials else "rows",
+        "estimate",
+        f"current {percent}",
+        f"running {percent}",
+        "anytime p",
+    ]
     return [header, *lines[-_MOST_LOOKS:]]
 
 
 def _effects(record: Record) -> Iterator[dict[str, Any]]:
     history, ratio = findings.history(record), findings.ratio_name(record)
+    units = np.array(arms.units_by_look(record))[history["look"] - 1]
+    noun = "units" if record.settings.trials or record.settings.weights else "rows"
     slopes = [name for name in record.design.names if name != INTERCEPT] or [INTERCEPT]
     for name in (record.focus or slopes * (len(record.looks) > 1))[:_MOST_CHARTS]:
         yield {
             "name": name,
-            "kind": "focused" if record.focus else "joint",
-            "chart": picture(partial(_interval_chart, history, name, ratio)),
-            "counts": _counts(record, name) if record.focus else [],
+            "kind": "focused" if record.focus and record.settings.narrows else "joint",
+            "chart": picture(partial(_interval_chart, history.assign(n=units), name, ratio, noun)),
             "looks": _looks(record, name, bool(ratio) and name != INTERCEPT),
         }
 

@@ -10,12 +10,15 @@ from itertools import groupby
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core import Array, PrecisionError
+from ewa_pp.core import Array, InputError, PrecisionError
+from ewa_pp.monitor.fit import Fit, fit_of
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, read_contrast, take_look
-from ewa_pp.monitor.observations import Observations, observe, success_level
+from ewa_pp.monitor.observations import Observations, double_counting, observe, success_level
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.sets.base import as_direction
 from ewa_pp.tables.cells import Place, Table, select, size
+from ewa_pp.tables.contrasts import direction_of, targets_of
 from ewa_pp.tables.design import Design
 
 
@@ -43,12 +46,16 @@ def _fed(
 
 @dataclass(frozen=True, eq=False)
 class Record:
-    """The settings, the design, the cells of every row given so far, and the looks taken."""
+    """The settings, the design, the cells of every row given so far, and the looks taken.
+
+    `open_end` names the column whose last cell had no line end, and may have been cut off.
+    """
 
     settings: Settings
     design: Design
     table: Table
     looks: tuple[Look, ...] = ()
+    open_end: str | None = None
     _contrasts: dict[bytes, list[Reading]] = field(default_factory=dict, init=False)
 
     @property
@@ -60,9 +67,26 @@ class Record:
     def n(self) -> int:
         return self.looks[-1].n if self.looks else 0
 
+    @property
+    def stops(self) -> list[int]:
+        return [look.rows for look in self.looks]
+
+    @cached_property
+    def double_counting(self) -> str:
+        """Why the rows hold some units twice. Only rows from an older state file can."""
+        return (
+            double_counting(self.settings, self.design, self.observations, 0, _stored)
+            if self.n
+            else ""
+        )
+
+    @cached_property
+    def fit(self) -> Fit | None:
+        return fit_of(self.sequence) if self.has_set else None
+
     @cached_property
     def observations(self) -> Observations:
-        return observe(self.settings, self.design, self.table, _stored)
+        return observe(self.settings, self.design, self.table, _stored, self.stops)
 
     @cached_property
     def success(self) -> str | None:
@@ -70,13 +94,27 @@ class Record:
 
     @cached_property
     def focus(self) -> tuple[str, ...]:
-        """The names of the focus coefficients."""
-        return tuple(self.design.names[j] for j in self.design.positions(self.settings.focus))
+        """The names of the focus coefficients and contrasts."""
+        return tuple(targets_of(self.design, self.settings.focus))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Of the coefficients, and then of the contrasts in focus."""
+        return tuple(dict.fromkeys((*self.design.names, *self.focus)))
+
+    def direction(self, name: str) -> Array:
+        """The weights (d,) of a coefficient or a contrast; zeros until the design is frozen."""
+        names = self.design.names
+        if name in names:
+            return as_direction(name, names)
+        return direction_of(name, names) if self.design.columns else np.zeros(len(names))
 
     def _start(self, design: Design) -> ConfidenceSequence:
         if not design.columns:
             return self.settings.sequence()
-        return self.settings.sequence(design.names, design.positions(self.settings.focus))
+        return self.settings.sequence(
+            design.names, tuple(targets_of(design, self.settings.focus).values())
+        )
 
     def replay(self) -> Iterator[ConfidenceSequence]:
         """The sequence at each look that has results, rebuilt from the same batches."""
@@ -142,7 +180,22 @@ class Record:
         parts = (look.focused if focused else look.joint for look in self.looks)
         return [part.get(name, NOTHING_KNOWN) for part in parts]
 
-    def extended(self, design: Design, table: Table, stops: Sequence[int], new: Place) -> "Record":
+    def undone(self, design: Design) -> "Record":
+        """The record before the last look. `design` serves if no look before it had results."""
+        looks = self.looks[:-1]
+        table = select(self.table, slice(looks[-1].rows)) if looks else {}
+        return Record(
+            self.settings, self.design if looks and looks[-1].joint else design, table, looks
+        )
+
+    def extended(
+        self,
+        design: Design,
+        table: Table,
+        stops: Sequence[int],
+        new: Place,
+        open_end: str | None = None,
+    ) -> "Record":
         """The record for `table`, which begins with the rows so far, with a look at each stop.
 
         Every row is checked before the first look is computed. `new` names the rows that are new.
@@ -151,12 +204,16 @@ class Record:
         def place(position: int) -> str:
             return _stored(position) if position < self.rows else new(position - self.rows)
 
-        seen = observe(self.settings, design, table, place)
+        seen = observe(self.settings, design, table, place, [*self.stops, *stops])
+        twice = double_counting(self.settings, design, seen, self.rows, place)
+        if twice and not self.double_counting:
+            raise InputError(twice)
         counts = [int(n) for n in np.searchsorted(seen.positions, stops)]
         if first := next((n for n in counts if n), 0):
             batch = select(seen.cells, slice(first))
             design = design.fitted(batch, seen.cells, lambda k: place(seen.positions[k]))
-        design.positions(self.settings.focus)
+        design = design if self.design.columns else design.referenced(self.settings.reference)
+        focus = [*targets_of(design, self.settings.focus)]
         sequence = self.sequence if self.design.columns else self._start(design)
         start, looks = sequence.n, list(self.looks)
         fresh = select(seen.cells, slice(start, None))
@@ -167,10 +224,12 @@ class Record:
             if design.columns and n:
                 sequence = _fed(sequence, seen, X, start, n)
                 with suppress(*[PrecisionError] * (stop < stops[-1])):  # later rows may settle it
-                    looks[-1] = take_look(sequence, stop)
+                    looks[-1] = take_look(sequence, stop, focus)
         progress.report("looks", len(stops), len(stops))
-        record = replace(self, design=design, table=table, looks=tuple(looks))
-        vars(record).update(sequence=sequence, observations=seen, doubts=self.doubts)
+        record = replace(self, design=design, table=table, looks=tuple(looks), open_end=open_end)
+        vars(record).update(
+            sequence=sequence, observations=seen, doubts=self.doubts, double_counting=twice
+        )
         if stops:  # the last look has just been taken, or it would have raised
             vars(record).update(refusal="")
         return record

@@ -9,6 +9,15 @@ from ewa_pp.tables.cells import Place, Table, first_difference, is_blank, label_
 _IMPLAUSIBLE = 20.0  # nats of entropy in the outcomes, beyond which a repeat is no coincidence
 
 
+def was_cut(record: Record, table: Table) -> bool:
+    """Whether a table departs from the rows taken in just the last cell, which had no line end."""
+    if record.open_end is None or size(table) < record.rows or table.keys() != record.table.keys():
+        return False
+    others = {name: column for name, column in record.table.items() if name != record.open_end}
+    where = record.rows - 1, record.open_end
+    return first_difference(record.table, table) == where and not first_difference(others, table)
+
+
 def require_prefix(record: Record, table: Table, place: Place) -> None:
     """Refuse a table that does not begin with the rows already taken."""
     rule = "Earlier rows must stay as they were, and new ones go at the end"

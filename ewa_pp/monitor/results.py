@@ -4,7 +4,10 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ewa_pp.core import check_positive
 from ewa_pp.report import Summary, text
+
+_LEADING = 3  # facts that come before the results
 
 
 class Effect(NamedTuple):
@@ -25,13 +28,20 @@ class Effect(NamedTuple):
     ratio: str | None
     is_ratio: bool
 
-    def as_dict(self) -> dict[str, Any]:
+    def margin_test(self, margin: float) -> str:
+        """Whether the running interval is above −margin, below +margin, or within both."""
+        margin = check_positive("the margin", margin)
+        above, below = self.running_lower > -margin, self.running_upper < margin
+        return ("open", "not higher", "not lower", "within")[2 * above + below]
+
+    def as_dict(self, margin: float | None = None) -> dict[str, Any]:
         """The row of `Monitor.summary`."""
         row = dict(zip(self._fields[:8], self, strict=False))
         ends = {"": self.estimate, "_lower": self.lower, "_upper": self.upper} if self.ratio else {}
         for suffix, value in ends.items():
             row[f"{self.ratio}{suffix}"] = text.exp(value) if self.is_ratio else math.nan
-        return row | {"interval": self.interval}
+        tested = {} if margin is None else {"margin_test": self.margin_test(margin)}
+        return row | {"interval": self.interval} | tested
 
     def cells(self, ratio: bool = False) -> list[str]:
         """As text: the estimate, the current and running intervals, and the p-value."""
@@ -74,12 +84,16 @@ class Findings:
     guarantee_in_doubt: bool
     warnings: list[str]
     joint: dict[str, Effect]
+    units: int
+    size_of: str
+    arms: dict[str, dict[str, dict[str, Any]]]
+    margin: float | None
 
     def as_dict(self) -> dict[str, Any]:
         """The object that ``--json`` prints, with None for an infinite or missing number."""
         found = dict(vars(self))
         for key in ("coefficients", "contrasts", "joint"):
-            found[key] = {name: effect.as_dict() for name, effect in found[key].items()}
+            found[key] = {name: effect.as_dict(self.margin) for name, effect in found[key].items()}
         for name, row in found.pop("joint").items():
             found["coefficients"][name]["joint"] = row
         return text.strict(found)
@@ -87,14 +101,43 @@ class Findings:
     @property
     def summary(self) -> Summary:
         """The same as text."""
-        facts, grids = self._facts(), [g for g in map(self._grid, (False, True)) if len(g) > 1]
-        return Summary(facts, grids, self.conclusion, self.warnings, self.guarantee_in_doubt)
+        facts, grids = self._facts(), [*self.counts(), *self.estimates()]
+        verdict = self.conclusion, self.warnings, self.guarantee_in_doubt
+        return Summary(facts[:_LEADING], grids, *verdict, facts[_LEADING:])
+
+    def counts(self) -> list[list[list[str]]]:
+        """For each factor of `arms`, its raw outcomes as text, header first."""
+        grids, rate = [], self.family in ("bernoulli", "binomial")
+        for factor, levels in self.arms.items():
+            first, base = next((name, arm["mean"]) for name, arm in levels.items())
+            mean = "rate" if rate else "mean"
+            grids.append([[factor, self.size_of, self.outcome, mean, f"against {first}"]])
+            for name, arm in levels.items():
+                shown = (
+                    text.number(100 * arm["mean"]) + "%" if rate else text.number(arm["mean"], 4)
+                )
+                change = (
+                    f"{arm['mean'] / base - 1:+.1%}" if base > 0 and arm["mean"] >= 0 else "n/a"
+                )
+                cells = [
+                    f"{arm['size']:,.10g}",
+                    f"{arm['total']:,.10g}",
+                    shown if arm["size"] else "n/a",
+                ]
+                grids[-1].append([name, *cells, change * (name != first)])
+        return grids
+
+    def estimates(self) -> list[list[list[str]]]:
+        """The ratios, if there are any, and the coefficients, as text."""
+        return [grid for grid in map(self._grid, (True, False)) if len(grid) > 1]
 
     def _facts(self) -> list[tuple[str, str]]:
         evidence, dropped = self.log_evidence, self.rows["dropped"]
-        used = [f"{self.n:,} used, in {text.counted(len(self.looks), 'look')}"]
+        rows = self.rows["read"] - dropped - self.rows["zero_exposure"]
+        units = f"{text.counted(self.units, 'unit')} in " * (self.size_of == "units")
+        used = [f"{units}{text.counted(rows, 'row')}, over {text.counted(len(self.looks), 'look')}"]
         used += [f"{dropped:,} dropped for blanks"] * bool(dropped)
-        used += [f"{k:,} with zero exposure left out" for k in [self.rows["zero_exposure"]] if k]
+        used += [f"{k:,} of size zero left out" for k in [self.rows["zero_exposure"]] if k]
         success = f"; success is {self.outcome} = {self.success}" * bool(self.success)
         error = f" ± {text.number(evidence['se'], 1)}" if evidence["se"] > 0 else ""
         value = f"{evidence['estimate']:.3f}{error} ({evidence['method'].replace('_', ' ')})"
@@ -106,8 +149,8 @@ class Findings:
         facts = [
             ("Model", self.formula),
             ("Family", self.family.replace("_", " ") + success),
+            ("Data", "; ".join(used)),
             ("Prior", self.prior),
-            ("Rows", "; ".join(used)),
             ("Log evidence", "n/a" if math.isnan(evidence["estimate"]) else value),
             ("Radius", ", ".join(radii)),
         ]
@@ -122,12 +165,23 @@ class Findings:
         percent, several = text.level(self.delta), len(self.looks) > 1
         current = f"current {percent}" if several else f"{percent} interval"
         table = [["coefficient", "estimate", current, f"running {percent}", "log e", "anytime p"]]
-        for name, row in {**self.coefficients, **self.contrasts}.items():
+        table[0] += ["margin"] * (self.margin is not None)
+        rows = [
+            (name + " (focused)" * (row.interval == "focused"), row)
+            for name, row in self.coefficients.items()
+        ]
+        rows += [
+            (name + " (joint)" * (name in self.coefficients), row)
+            for name, row in self.contrasts.items()
+        ]
+        for label, row in rows:
+            if ratios and math.isnan(row.estimate) and len(rows) > 2:
+                continue
             if ratios and not (row.ratio and row.is_ratio and not math.isnan(row.lower)):
                 continue
             table[0][0] = f"{row.ratio}".replace("_", " ") if ratios else "coefficient"
             *cells, p = row.cells(ratios)
-            label = name + " (focused)" * (row.interval == "focused")
             table.append([label, *cells, f"{row.log_e_value:.1f}", p])
-        kept = [k for k in range(4 if ratios else 6) if several or k != 3]
+            table[-1] += [row.margin_test(self.margin)] if self.margin else []
+        kept = [k for k in range(4 if ratios else len(table[0])) if several or k != 3]
         return [[line[k] for k in kept] for line in table]

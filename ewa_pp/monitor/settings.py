@@ -6,9 +6,12 @@ from typing import Any
 from ewa_pp import families, priors
 from ewa_pp.core import InputError
 from ewa_pp.evidence import Estimator
+from ewa_pp.sequences.arguments import ADAPTIVE
 from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.sets.focused import has_mixture
 from ewa_pp.storage.values import changes, encode_setting
 from ewa_pp.tables.formula import spelling
+from ewa_pp.tables.totals import Cumulative
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,12 +32,21 @@ class Settings:
     oblivious: bool
     bound: str = "exact"
     effect_size: float | None = None
+    weights: str | None = None
+    unit: str | None = None
+    cumulative: Cumulative = None
+    reference: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         name = self.family.name
-        for column in (self.trials, self.exposure):
+        vars(self).update(reference=tuple(map(tuple, self.reference)))
+        if self.cumulative and (self.family.binary or self.weights):
+            raise InputError(
+                "running totals need the binomial family or a family of numbers, and no weights"
+            )
+        for column in (self.trials, self.exposure, self.weights, self.unit):
             if not isinstance(column, str | None):
-                raise InputError("trials and exposure are given as the names of columns")
+                raise InputError("trials, exposure, weights and unit are the names of columns")
         if not all(isinstance(term, str) for term in self.focus):
             raise InputError(f"focus takes names of columns or coefficients, not {self.focus!r}")
         if self.family.has_trials and self.trials is None:
@@ -49,8 +61,25 @@ class Settings:
         if self.success is not None and not self.family.binary:
             raise InputError(f"a success level belongs to the bernoulli family, not to {name}")
 
+    @property
+    def narrows(self) -> bool:
+        """Whether a focus gets an interval of its own, and not the joint set's."""
+        closed_form = self.oblivious and self.family.least_squares
+        return closed_form or has_mixture(self.family, self.bound == ADAPTIVE)
+
+    @property
+    def sizes(self) -> list[str]:
+        """The columns that say how much a row holds."""
+        return [name for name in (self.trials, self.exposure, self.weights) if name is not None]
+
+    @property
+    def tags(self) -> list[str]:
+        """The columns that say whose a row is."""
+        series = self.cumulative if isinstance(self.cumulative, tuple) else ()
+        return [*series, *filter(None, [self.unit])]
+
     def sequence(
-        self, names: tuple[str, ...] | None = None, focus: tuple[int, ...] = ()
+        self, names: tuple[str, ...] | None = None, focus: tuple[Any, ...] = ()
     ) -> ConfidenceSequence:
         """A sequence with no rows."""
         common = self.family, self.prior, self.delta, self.method, self.norm_bound
@@ -70,6 +99,8 @@ class Settings:
     def changes_from(self, saved: "Settings") -> str:
         """Each difference, in words. Spaces in a formula do not count."""
         before, after = saved.encoded(), self.encoded()
+        for each in before, after:  # whether they are looked for may change
+            each["cumulative"] = each["cumulative"] or None
         if spelling(saved.formula) == spelling(self.formula):
             del before["formula"]
         return changes(before, after)

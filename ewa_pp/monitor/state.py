@@ -3,6 +3,7 @@
 from ewa_pp.monitor.looks import READING, Look
 from ewa_pp.monitor.observations import roles
 from ewa_pp.monitor.record import Record
+from ewa_pp.monitor.repeats import was_cut
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.sequences.arguments import bounds_beside
 from ewa_pp.storage import values
@@ -34,7 +35,7 @@ def _encode(record: Record) -> Json:
         "design": values.encode_design(record.design),
         "looks": [_encode_look(look) for look in record.looks],
         "table": {name: values.encode_cells(column) for name, column in record.table.items()},
-    }
+    } | ({"open_end": record.open_end} if record.open_end else {})
 
 
 def _decode(body: Json) -> Record:
@@ -42,7 +43,10 @@ def _decode(body: Json) -> Record:
     design, looks = values.decode_design(body["design"]), tuple(map(_decode_look, body["looks"]))
     table = {name: values.decode_cells(column) for name, column in body["table"].items()}
     settings.sequence()
-    record, wanted = Record(settings, design, table, looks), roles(settings, design)
+    record, wanted = (
+        Record(settings, design, table, looks, body.get("open_end")),
+        roles(settings, design),
+    )
     whole = (
         (not table or table.keys() == wanted.keys())
         and {column.shape for column in table.values()} <= {(looks[-1].rows if looks else 0,)}
@@ -62,6 +66,8 @@ def _decode(body: Json) -> Record:
 def _conflict(saved: Record, record: Record) -> str | None:
     if changed := record.settings.changes_from(saved.settings):
         return f"belongs to another monitor: {changed}. Choose another file, or remove this one"
+    if was_cut(saved, record.table):
+        saved = saved.undone(saved.design)
     before, after = ([look.rows for look in each.looks] for each in (saved, record))
     kept = saved.table.keys() <= record.table.keys() and size(saved.table) <= size(record.table)
     if before == after[: len(before)] and kept and not first_difference(saved.table, record.table):

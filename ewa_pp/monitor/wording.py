@@ -1,11 +1,13 @@
 """Results in words, shared by the terminal, the notebook and the report."""
 
+import math
 from collections.abc import Mapping
 
+from ewa_pp.monitor.arms import is_indicator, units_by_look
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Effect
-from ewa_pp.report import counted, level
+from ewa_pp.report import counted, level, number
 from ewa_pp.sets.likelihood import anytime_guarantee
 from ewa_pp.tables.cells import listing
 from ewa_pp.tables.design import INTERCEPT
@@ -18,13 +20,17 @@ def outcome_of(record: Record) -> str:
     return name if record.success in (None, "1") else f"{name} = {record.success}"
 
 
-def is_indicator(record: Record, name: str) -> bool:
-    """Whether a coefficient's column has held only 0 and 1."""
-    column = record.sequence.rows.X[:, record.design.names.index(name)]
-    return bool(((column == 0) | (column == 1)).all())
+def sized(record: Record, look: int = -1) -> str:
+    """How much had come by a look."""
+    rows = record.looks[look].n if record.looks else 0
+    if record.settings.trials is None or not rows:
+        return counted(rows, "row" if record.settings.weights is None else "unit")
+    return f"{counted(units_by_look(record)[look], 'unit')} in {counted(rows, 'row')}"
 
 
 def _comparison(record: Record, name: str) -> str:
+    if name not in record.design.names:
+        return f"the contrast {name}"
     parts = record.design.columns[record.design.names.index(name)].parts
     if len(parts) != 1 or () not in record.design.terms:
         return f"the term {name}"
@@ -60,13 +66,13 @@ def _about(record: Record, name: str, row: Effect) -> str:
             f"{figures}. That is not evidence of no effect, and monitoring may continue."
         )
     way = "higher" if row.running_lower > 0 else "lower"
-    if subject.startswith("the term"):
+    if subject.startswith(("the term", "the contrast")):
         claim = f"{subject} is {'above' if row.running_lower > 0 else 'below'} zero"
     else:
         article = "a " * (settings.family.measure != "odds")
         claim = f"{subject} goes with {article}{way} {settings.family.measure} of {outcome}"
     first = int((track(record.readings(name))["p_value"] <= settings.delta).argmax())
-    when = f" first at look {first + 1}, after {counted(record.looks[first].n, 'row')}"
+    when = f" first at look {first + 1}, after {sized(record, first)}"
     text = f"{claim}: {figures}. A zero effect was excluded{when * (len(record.looks) > 1)}"
     text += ", and stopping now keeps the guarantee."
     if row.lower <= 0 <= row.upper:
@@ -74,11 +80,38 @@ def _about(record: Record, name: str, row: Effect) -> str:
     return text
 
 
-def conclusion(record: Record, rows: Mapping[str, Effect], in_doubt: bool) -> str:
+def _against(margin: float, name: str, row: Effect) -> str:
+    ratio = bool(row.ratio and row.is_ratio)
+    low, high = (number(math.exp(min(x, 700)) if ratio else x) for x in (-margin, margin))
+    claim = {
+        "within": f"is between {low} and {high}",
+        "not lower": f"is above {low}",
+        "not higher": f"is below {high}",
+        "open": f"may still be under {low} or over {high}",
+    }[row.margin_test(margin)]
+    kind = f"{row.ratio}".replace("_", " ") if ratio else "coefficient"
+    return f" Against the margin, the {kind} of {name} {claim}."
+
+
+def conclusion(
+    record: Record, rows: Mapping[str, Effect], in_doubt: bool, margin: float | None = None
+) -> str:
     """What the last look shows, in plain sentences."""
+    text, names = _shown(record, rows, in_doubt), record.focus or [*rows.keys() - {INTERCEPT}]
+    if (
+        margin is not None
+        and record.sequence.n
+        and not in_doubt
+        and (record.focus or len(names) == 1)
+    ):
+        text += "".join(_against(margin, name, rows[name]) for name in names)
+    return text
+
+
+def _shown(record: Record, rows: Mapping[str, Effect], in_doubt: bool) -> str:
     if not record.sequence.n:
-        return f"Nothing can be concluded yet, after {counted(record.n, 'row')}."
-    after = f"After {counted(record.n, 'row')}, "
+        return f"Nothing can be concluded yet, after {sized(record)}."
+    after = f"After {sized(record)}, "
     if in_doubt:
         cause = (
             "rounding hides part of"
@@ -103,6 +136,13 @@ def guarantee(record: Record) -> list[str]:
     settings, sequence, design = record.settings, record.sequence, record.design
     joint = anytime_guarantee(settings.family, settings.delta, settings.norm_bound)
     parts = [sequence.confidence_set().guarantee if record.has_set else joint]
+    if settings.family.least_squares:
+        parts.append("The noise is taken to have one variance, the same in every arm and row.")
+    if settings.weights is not None:
+        parts.append(
+            "The units of each table of frequencies are taken in a random order, which assumes "
+            "that within it no covariate depended on earlier outcomes."
+        )
     if settings.focus:
         parts.append(
             f"{sequence.focused_guarantee} The focused intervals and the joint set are two "

@@ -27,29 +27,38 @@ def table(grid: Sequence[Sequence[str]]) -> Table:
     return found
 
 
+def _labelled(pairs: Sequence[tuple[str, str]]) -> Table:
+    found = Table.grid(padding=(0, 2))
+    found.add_column(style="bold", no_wrap=True)
+    found.add_column(overflow="fold")
+    for label, text in pairs:
+        found.add_row(label, plain(text))
+    return found
+
+
 @dataclass(frozen=True)
 class Summary:
-    """Labelled `facts`, tables as text, and a conclusion. Rich can print it, and so can `print`."""
+    """Labelled `facts`, tables as text, a conclusion, and labelled `details` to come last.
+
+    Rich can print it, and so can `print`.
+    """
 
     facts: list[tuple[str, str]]
     grids: list[list[list[str]]]
     conclusion: str
     warnings: Sequence[str]
     in_doubt: bool
+    details: Sequence[tuple[str, str]] = ()
 
     def __rich__(self) -> Group:
-        facts = Table.grid(padding=(0, 2))
-        facts.add_column(style="bold", no_wrap=True)
-        facts.add_column(overflow="fold")
-        for label, text in self.facts:
-            facts.add_row(label, plain(text))
         parts: list[Any] = [*map(table, self.grids), plain(self.conclusion, "bold")]
         if self.warnings:
             colour = "red" if self.in_doubt else "yellow"
             title = "WARNING: the guarantee fails" if self.in_doubt else "Warnings"
             lines = Text("\n\n").join(map(plain, self.warnings))
             parts.append(Panel(lines, box.HORIZONTALS, title=title, border_style=colour, padding=0))
-        return Group(facts, *(each for part in parts for each in ("", part)))
+        parts += [_labelled(self.details)] * bool(self.details)
+        return Group(_labelled(self.facts), *(each for part in parts for each in ("", part)))
 
     def __str__(self) -> str:
         page = io.StringIO()

@@ -1,0 +1,44 @@
+"""A table of frequencies, as the units that it counts.
+
+Such a table is ordered by its outcomes, which no stream is. So each tabulation's units are put in
+a random order. One ends where a batch does, or where a row comes again, as on the next day.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ewa_pp.core import InputError
+from ewa_pp.families.base import COUNT, is_count
+from ewa_pp.tables.cells import Place, Table, size
+from ewa_pp.tables.design import require
+from ewa_pp.tables.totals import series_of
+
+MAX_UNITS = 5_000_000
+
+
+def spread(
+    table: Table, name: str, rows: np.ndarray, stops: Sequence[int], seed: int, place: Place
+) -> np.ndarray:
+    """The position of each unit's row, for the usable `rows` and the column of weights `name`."""
+    counts, wanted = table[name][rows], f"{COUNT}: a frequency, not a survey weight"
+    require(is_count(counts), name, counts, wanted, lambda k: place(int(rows[k])))
+    if counts.sum() > MAX_UNITS:
+        raise InputError(
+            f"the weights add up to {counts.sum():,.0f} units; the limit is {MAX_UNITS:,}. Give "
+            "totals instead, with the binomial family's trials or a count's exposure"
+        )
+    kinds = series_of(table, [other for other in table if other != name], size(table))[rows]
+    batches, starts, seen = np.searchsorted(stops, rows, "right"), [0], set[int]()
+    for k, kind in enumerate(kinds.tolist()):
+        if kind in seen or (k and batches[k] != batches[k - 1]):
+            starts.append(k)
+            seen.clear()
+        seen.add(kind)
+    parts = zip(starts, np.split(rows, starts[1:]), np.split(counts, starts[1:]), strict=True)
+    return np.concatenate(
+        [
+            np.random.default_rng([seed, start]).permutation(np.repeat(part, times.astype(int)))
+            for start, part, times in parts
+        ]
+    )
