@@ -28,9 +28,9 @@ def _in_rounds(settings: Settings, table: Table, units: Units) -> bool:
 def ends_of(settings: Settings, table: Table, units: Units) -> np.ndarray:
     """Which rows (n,) end a batch. Last rows that wait for another arm's total end none."""
     n, arms = len(units.arm), len(settings.split.arms)
-    if not n or (settings.period is None and settings.trials is None):
+    if not n or (settings.period is None and settings.counts is None):
         return np.ones(n, dtype=bool)
-    if settings.period is None and _in_rounds(settings, table, units):
+    if settings.period is None and settings.trials and _in_rounds(settings, table, units):
         return np.arange(1, n + 1) % arms == 0
     period = np.zeros(n) if settings.period is None else table[settings.period]
     whole = np.isin(np.flatnonzero(units.chances[-1]), units.arm[period == period[-1]]).all()

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ewa_pp.experiment.record import Record
+from ewa_pp.experiment.totals import may_be_running
 from ewa_pp.experiment.units import names_in
 from ewa_pp.report import counted, joined, p_value
 from ewa_pp.report.notices import Notice
@@ -81,7 +82,7 @@ def _waiting(record: Record) -> Iterator[Notice]:
         text = (
             f"The last batch, of {counted(record.rows - whole, 'row')}, waits for its other arms."
         )
-        text += " For an arm that had no units, give a total of 0." * bool(settings.trials)
+        text += " For an arm that had no units, give a total of 0." * bool(settings.counts)
         yield Notice("batch", text)
 
 
@@ -115,4 +116,6 @@ def notices(record: Record) -> list[Notice]:
     checks = _sample_ratio, _covariates, _waiting, _metrics, _subgroups
     found = [notice for check in checks for notice in check(record)]
     found += [Notice(text, text) for text in record.notes]
+    if text := may_be_running(record.settings, record.earlier):
+        found.append(Notice("running", text))
     return sorted(found, key=lambda notice: not notice.serious)

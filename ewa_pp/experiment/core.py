@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import pandas as pd
@@ -49,6 +50,11 @@ class Experiment:
         More comparisons: ``[("C", "B")]`` is C against B.
     subgroups : sequence of str, or mapping from names to them
         Tests such as ``"age >= 65"``. Every comparison is also made within each.
+    weights : str, optional
+        The column of frequencies, where a row stands for so many identical units.
+    cumulative : bool, str or sequence of str, optional
+        True for running totals, by arm and covariates; or the columns that tell series apart. By
+        default, totals that plainly overlap are refused; False takes them as given.
 
     Examples
     --------
@@ -73,9 +79,12 @@ class Experiment:
         period: str | None = None,
         pairs: Sequence[tuple[Any, Any]] = (),
         subgroups: Sequence[str] | Mapping[str, str] = (),
+        weights: str | None = None,
+        cumulative: bool | str | Sequence[str] | None = None,
     ) -> None:
         columns = {"arm": arm, "unit": unit, "period": period, "covariates": covariates}
         others = {"delta": delta, "horizon": horizon, "subgroups": subgroups}
+        others |= {"weights": weights, "cumulative": cumulative}
         self._record = Record.start(
             Settings.of(split, metrics, control, pairs, **columns, **others)
         )
@@ -175,6 +184,8 @@ class Experiment:
         """The experiment in a state file, which must have these settings; or with no file, this."""
         saved = self.load(path) if holds_state(path) else self
         require_same(path, state.changes(saved._record.settings, self._record.settings))
+        if self._record.settings.cumulative is False:
+            saved._record = replace(saved._record, settings=self._record.settings)
         return saved
 
     def __repr__(self) -> str:

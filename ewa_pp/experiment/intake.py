@@ -9,9 +9,11 @@ from ewa_pp.core import InputError
 from ewa_pp.experiment import order, units
 from ewa_pp.experiment.memory import changed_row, digest, table_digest
 from ewa_pp.experiment.record import Record
+from ewa_pp.experiment.totals import own_units
 from ewa_pp.experiment.units import names_in
 from ewa_pp.tables import cells
 from ewa_pp.tables.cells import Place, Table, select, size
+from ewa_pp.tables.reader import OPEN_END
 
 _REPEAT = (
     "For a table that holds all the rows so far, use catch_up(); if the rows really are new, pass "
@@ -42,7 +44,9 @@ def _taken(
 def update(record: Record, frame: pd.DataFrame, allow_repeat: bool) -> Record:
     """With new rows."""
     settings, place = record.settings, cells.places_in(frame)
-    batch = units.read(settings, frame, record.kinds)
+    batch, earlier = own_units(
+        settings, record.earlier, units.read(settings, frame, record.kinds), place
+    )
     if settings.unit is not None:
         names = names_in(batch, settings.unit)
         if (row := record.units.first_among(names)) is not None:
@@ -55,7 +59,14 @@ def update(record: Record, frame: pd.DataFrame, allow_repeat: bool) -> Record:
         record, batch, new, [], lambda k: place(first[k]), None if allow_repeat else _REPEAT
     )
     notes = (*found.notes, *order.copied_run(record, batch, 0, place))
-    return replace(found, given=table_digest(batch, record.read, record.given), notes=notes)
+    return replace(
+        found,
+        given=table_digest(batch, record.read, record.given),
+        notes=notes,
+        earlier=earlier,
+        tail={},
+        before=None,
+    )
 
 
 def _require_prefix(record: Record, table: Table, place: Place) -> None:
@@ -70,13 +81,38 @@ def _require_prefix(record: Record, table: Table, place: Place) -> None:
 
 
 def catch_up(record: Record, frame: pd.DataFrame, look_every: int | None) -> Record:
-    """With the whole table so far. Outcomes that are not yet analysed are read again."""
-    settings, place = record.settings, cells.places_in(frame)
-    given = units.read(settings, frame, record.kinds)
+    """With the whole table so far. Outcomes that are not yet analysed are read again.
+
+    If the last row taken had no line end, and has grown since, the call that took it is undone.
+    """
+    place, cut = cells.places_in(frame), frame.attrs.get(OPEN_END)
+    read = units.read(record.settings, frame, record.kinds)
+    last = select(read, slice(record.read - 1, record.read))
+    if record.before and size(last) and cells.first_difference(record.tail, last):
+        then = {
+            name: np.append(column[: record.read - 1], record.tail[name])
+            if name in record.tail
+            else column[: record.read]
+            for name, column in read.items()
+        }
+        _caught_up(record, then, None, place)  # nothing else may have changed
+        record = record.before
+    found = _caught_up(record, read, look_every, place)
+    if cut not in read:
+        return replace(found, tail={}, before=None)
+    if found.read == record.read:
+        return found
+    tail = select({cut: read[cut]}, slice(-1, None))
+    return replace(found, tail=tail, before=replace(record, tail={}, before=None))
+
+
+def _caught_up(record: Record, read: Table, look_every: int | None, place: Place) -> Record:
+    settings = record.settings
+    given, earlier = own_units(settings, {}, read, place)
     table, first, owners = units.summed(settings, given, place)
-    if len(frame) < record.read or size(table) < record.rows:
+    if size(given) < record.read or size(table) < record.rows:
         raise InputError(
-            f"the table has {len(frame):,} rows, but the experiment has already taken "
+            f"the table has {size(given):,} rows, but the experiment has already taken "
             f"{record.read:,}"
             + f", of {record.rows:,} units" * bool(settings.unit)
             + f". {_APPEND}"
@@ -94,7 +130,7 @@ def catch_up(record: Record, frame: pd.DataFrame, look_every: int | None) -> Rec
     stops, advice = cells.look_stops(record.rows, size(table), look_every), "Remove a second copy."
     found = _taken(held, batch, new, stops, lambda k: place(first[record.rows + k]), advice)
     notes = (*found.notes, *order.copied_run(record, given, record.read, place))
-    return replace(found, given=table_digest(given), notes=notes)
+    return replace(found, given=table_digest(given), notes=notes, earlier=earlier)
 
 
 def fill(record: Record, frame: pd.DataFrame) -> Record:

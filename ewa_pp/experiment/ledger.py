@@ -140,7 +140,7 @@ class Ledger:
     def _scored(self, settings: Settings, rows: Units) -> "Ledger":
         (plains, moved), arms = self._forecasts(settings, rows), len(settings.split.arms)
         source, y, count = np.arange(len(rows.arm)), rows.y[:, self.metric], rows.counts
-        parts = count, count * y, rows.clipped[:, self.metric]
+        parts = count, count * y, count * rows.clipped[:, self.metric]
         totals = self.totals + [np.bincount(rows.arm, part, arms) for part in parts]
         matches = self.matches.copy()
         for k, trait in enumerate(rows.traits.values()):

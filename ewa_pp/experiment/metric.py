@@ -43,6 +43,8 @@ class Metric:
         The column of units, where a row is a total over many.
     guardrail : bool
         Whether it need only be not worse, by the margin.
+    holds : {"total", "mean"}
+        What a row with `trials` holds: its units' total, or their mean, as a rate is.
 
     Examples
     --------
@@ -58,12 +60,15 @@ class Metric:
     better: str = "higher"
     trials: str | None = None
     guardrail: bool = False
+    holds: str = "total"
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not isinstance(self.trials, str | None):
             raise InputError("a metric and its trials are given as the names of columns")
         if self.better not in ("higher", "lower"):
             raise InputError(f"better is 'higher' or 'lower', not {self.better!r}")
+        if self.holds not in ("total", "mean") or (self.holds == "mean" and self.trials is None):
+            raise InputError("holds is 'total', or 'mean' where there is a column of trials")
         of, put = f"of {self.name!r}", vars(self).update
         put(guardrail=bool(self.guardrail), margin=finite(f"the margin {of}", self.margin))
         if self.bounds is not None:

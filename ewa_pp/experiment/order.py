@@ -34,8 +34,9 @@ def require_order(record: Record, new: Table, place: Place, allow_repeat: bool) 
                 f"rows by {column!r}, oldest first, and give each period once"
             )
         seen.add(name)
-    if settings.trials is not None and not allow_repeat:
+    if settings.counts is not None and not allow_repeat:
         table, key = cells.joined(record.table, new), [column, settings.arm, *settings.traits]
+        key += [metric.name for metric in settings.metrics if settings.weights]
         again = pd.DataFrame({name: table[name] for name in (*key, *settings.split.columns)})
         if (twice := again.duplicated().to_numpy()[size(record.table) :]).any():
             row = int(twice.argmax())
@@ -50,7 +51,7 @@ def _surprise(record: Record, batch: Table, place: Place) -> float:
     """About how many nats a batch would cost to come again by chance."""
     settings = record.settings
     rows = units.units_of(settings, batch, place)
-    if settings.trials is None:
+    if settings.counts is None:
         return float(-np.log(rows.chances[np.arange(len(rows.arm)), rows.arm]).sum())
     if settings.period is not None:
         return np.inf
@@ -85,7 +86,7 @@ def repeats(record: Record, batch: Table, place: Place, advice: str) -> list[str
 
 def copied_run(record: Record, table: Table, start: int, place: Place) -> list[str]:
     """A note if a long run of units, which ends after row `start`, is a copy of an earlier one."""
-    if record.settings.unit or record.settings.trials or size(table) < max(2 * _RUN, start + 1):
+    if record.settings.unit or record.settings.counts or size(table) < max(2 * _RUN, start + 1):
         return []
     codes = pd.factorize(run_hashes(table, _RUN))[0]
     first, rows = np.unique(codes, return_index=True)[1][codes], np.arange(len(codes))
@@ -104,7 +105,7 @@ def copied_run(record: Record, table: Table, start: int, place: Place) -> list[s
 def sorted_by_outcome(settings: Settings, batch: Table) -> list[str]:
     """A note for each metric by which units are in order, beyond coincidence."""
     found = []
-    for metric in settings.metrics if settings.trials is None and settings.period is None else ():
+    for metric in settings.metrics if settings.counts is None and settings.period is None else ():
         y = batch[metric.name][~np.isnan(batch[metric.name])]
         if (np.diff(y) >= 0).all() or (np.diff(y) <= 0).all():
             counts = np.unique_counts(y).counts

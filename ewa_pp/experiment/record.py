@@ -33,6 +33,10 @@ class Record:
         A cell of each covariate, which tells numbers from labels.
     units, periods, batches
         The names seen so far, and the digests of the batches.
+    earlier
+        Some totals as they were given, beside which later ones are read.
+    tail, before
+        If the last line had no end: that row, and the record before the table that held it.
     notes
         What was odd about any batch as it came.
     """
@@ -52,6 +56,9 @@ class Record:
     periods: Names = field(default_factory=Names)
     batches: Names = field(default_factory=Names)
     notes: tuple[str, ...] = ()
+    earlier: Table = field(default_factory=dict)
+    tail: Table = field(default_factory=dict)
+    before: "Record | None" = None
 
     @classmethod
     def start(cls, settings: Settings) -> "Record":

@@ -95,7 +95,7 @@ class Regression:
         self, terms: Sequence[Term], binary: bool, rows: Units, y: Array, plain: Array | None
     ) -> "Regression":
         """After a block with scaled outcomes `y` (n,), for which the `plain` forecast was made."""
-        blend, within = _MEMORY * self.blend, y * (1 - y) * (binary or (rows.counts > 1))
+        blend, within = _MEMORY * self.blend, y * (1 - y) * (binary | (rows.counts > 1))
         if plain is not None:
             moved = self._departures(terms, binary, rows, plain)[np.arange(len(y)), rows.arm]
             error = y - plain[rows.arm]

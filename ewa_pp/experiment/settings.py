@@ -15,6 +15,7 @@ from ewa_pp.experiment.split import Split
 from ewa_pp.tables.cells import Role, listing, strictest
 from ewa_pp.tables.expressions import Expression, expression
 from ewa_pp.tables.formula import Term, parse, spelling, uses_all_columns
+from ewa_pp.tables.totals import Cumulative, as_cumulative
 
 MAX_COMPARISONS = 500
 
@@ -56,6 +57,8 @@ class Settings:
     period: str | None
     pairs: tuple[tuple[str, str], ...]
     subgroups: dict[str, str]
+    weights: str | None
+    cumulative: Cumulative
 
     @classmethod
     def of(cls, split: Any, metrics: Any, control: Any, pairs: Any, **rest: Any) -> "Settings":
@@ -76,22 +79,27 @@ class Settings:
         if rest["horizon"] is not None:
             rest["horizon"] = check_integer("the horizon", rest["horizon"], 1)
         rest |= {"subgroups": dict(named), "delta": ErrorBudget(rest["delta"]).delta}
+        rest["cumulative"] = as_cumulative(rest["cumulative"])
         return cls(split=split, metrics=metrics, control=control, pairs=pairs, **rest)
 
     def __post_init__(self) -> None:
         names = [metric.name for metric in self.metrics]
         if not isinstance(self.arm, str) or not all(
-            isinstance(name, str | None) for name in (self.unit, self.period)
+            isinstance(name, str | None) for name in (self.unit, self.period, self.weights)
         ):
-            raise InputError("the arm, the unit and the period are given as the names of columns")
+            raise InputError("the arm, unit, period and weights are given as the names of columns")
         if not 0 < len(names) == len(set(names)):
             raise InputError(f"give one or more metrics, all different, not [{listing(names)}]")
         if len({metric.trials for metric in self.metrics}) > 1:
             raise InputError(
                 "all metrics must have the same trials: the column of units that were randomised"
             )
-        if self.trials is not None and self.unit is not None:
-            raise InputError("a row is one unit's or a total over many, so give unit or trials")
+        if (self.unit, self.trials, self.weights).count(None) < 2:
+            raise InputError(
+                "a row is one unit's or stands for many: give unit or trials or weights"
+            )
+        if self.cumulative and self.trials is None:
+            raise InputError("running totals need a column of trials")
         if self.horizon and (vague := [m.name for m in self.metrics if m.spread is None]):
             raise InputError(
                 f"a horizon needs a guess at the baseline or the sd of {listing(vague)}, as in "
@@ -103,7 +111,7 @@ class Settings:
             raise InputError(
                 f"that makes {self.among:,} comparisons; the limit is {MAX_COMPARISONS}"
             )
-        late = [self.arm, *names, *filter(None, [self.trials])]
+        late = [self.arm, *names, *filter(None, [self.counts])]
         early = {*self.traits, *self.split.columns, self.unit, self.period}
         if clash := [name for name in late if name in early or late.count(name) > 1]:
             raise InputError(
@@ -114,6 +122,17 @@ class Settings:
     @property
     def trials(self) -> str | None:
         return self.metrics[0].trials
+
+    @property
+    def counts(self) -> str | None:
+        """The column of each row's units, if rows stand for many."""
+        return self.trials or self.weights
+
+    @property
+    def series(self) -> list[str]:
+        """The columns that tell one series of running totals from another."""
+        named = self.cumulative if isinstance(self.cumulative, tuple) else self.traits
+        return [*dict.fromkeys([self.arm, *named])]
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:
@@ -140,7 +159,8 @@ class Settings:
         """The columns that are read, and what each must hold."""
         uses: list[tuple[Any, Any]] = [(n, "label") for n in (self.arm, self.unit, self.period)]
         uses += [(m.name, "code" if m.binary and not m.trials else "number") for m in self.metrics]
-        uses += [(name, "number") for name in (self.trials, *self.split.columns)]
+        uses += [(name, "number") for name in (self.counts, *self.split.columns)]
+        uses += [(name, "label") for name in self.series]
         return strictest(use for use in (*uses, *self.traits.items()) if use[0] is not None)
 
     @property
@@ -202,6 +222,7 @@ class Settings:
     def compared(self) -> dict[str, Any]:
         """The same, in a form in which every difference matters and reads well."""
         found = self.encoded()
+        found["cumulative"] = self.series if self.cumulative else None
         for key in ("split", "subgroups"):
             found[key] = [*found[key].items()]
         for metric in found.pop("metrics"):

@@ -15,7 +15,7 @@ from ewa_pp.storage import values
 from ewa_pp.storage.sealed import Format
 from ewa_pp.storage.values import Json
 
-_TABLES, _NAMES = ("table", "kinds"), ("units", "periods", "batches")
+_TABLES, _NAMES = ("table", "kinds", "earlier", "tail"), ("units", "periods", "batches")
 
 
 def _plain(value: Any) -> Any:
@@ -48,7 +48,7 @@ def _encode(record: Record) -> Json:
         found[key] = {name: values.encode_cells(c) for name, c in getattr(record, key).items()}
     for key in _NAMES:
         found[key] = sorted(frozenset().union(*getattr(record, key).parts))
-    return found | {"digests": record.digests}
+    return found | {"digests": record.digests, "before": record.before and _encode(record.before)}
 
 
 def _decode(body: Json) -> Record:
@@ -64,6 +64,7 @@ def _decode(body: Json) -> Record:
         looks=tuple(Look(n, held, np.array(rows, dtype=float)) for n, held, rows in body["looks"]),
         ends=np.array(body["ends"], dtype=bool),
         base=body["base"],
+        before=body["before"] and _decode(body["before"]),
         notes=tuple(body["notes"]),
         read=body["read"],
         given=tuple(body["given"]),
@@ -81,8 +82,9 @@ def changes(saved: Settings, settings: Settings) -> str:
 def _conflict(saved: Record, record: Record) -> str | None:
     if changed := changes(saved.settings, record.settings):
         return f"belongs to another experiment: {changed}. Choose another file, or remove this one"
-    same = _plain(saved.looks) == _plain(record.looks[: len(saved.looks)])
-    if same and saved.read <= record.read:
+    # A last line that was cut off is read again, with the looks that rested on it.
+    looks = (saved.before if saved.before and saved.given != record.given else saved).looks
+    if _plain(looks) == _plain(record.looks[: len(looks)]) and saved.read <= record.read:
         return None
     return (
         "holds rows or looks that this experiment lacks, as when another writer saved first. Load "

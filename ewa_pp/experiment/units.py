@@ -61,14 +61,15 @@ def read(settings: Settings, frame: pd.DataFrame, kinds: Table) -> Table:
     """The cells that are used. Only an outcome or a trait may be blank."""
     place = cells.places_in(frame)
     table = read_outcomes(settings, cells.read_cells(frame, settings.roles, kinds), place)
-    needed = settings.arm, settings.unit, settings.period, settings.trials, *settings.split.columns
+    needed = settings.arm, settings.unit, settings.period, settings.counts, *settings.split.columns
     for name in filter(None, needed):
         if (blank := is_blank(table[name])).any():
             raise InputError(
                 f"column {name!r} is blank at {place(int(blank.argmax()))}. No row may be dropped "
                 "from a randomised experiment: fill it in, or remove it if it was never assigned"
             )
-    return table
+    means = [metric.name for metric in settings.metrics if metric.holds == "mean"]
+    return table | {name: table[name] * table[str(settings.trials)] for name in means}
 
 
 def summed(settings: Settings, table: Table, place: Place) -> tuple[Table, np.ndarray, np.ndarray]:
@@ -109,13 +110,19 @@ def _arms(settings: Settings, table: Table, place: Place) -> np.ndarray:
 
 def _scaled(metric: Metric, table: Table, count: Array, place: Place) -> Array:
     total = table[metric.name]
-    y = metric.scaled(total / np.maximum(count, 1))
+    y = metric.scaled(total if metric.trials is None else total / np.maximum(count, 1))
     if metric.trials is not None:
         good = np.where(count > 0, (y > -1e-12) & (y < 1 + 1e-12), total == 0)
         wanted = f"a total of outcomes within its bounds, one for each of {metric.trials!r}"
-        if metric.binary:
-            good &= is_count(total)
-            wanted = f"a whole number from 0 to {metric.trials!r}, unless it is given bounds"
+        if metric.holds == "mean":
+            total, wanted = total / np.maximum(count, 1), "a mean within its bounds: 5% is 0.05"
+        elif metric.binary:
+            good &= np.abs(total - total.round()) <= 1e-9 * total
+            wanted = f"a whole number from 0 to {metric.trials!r}"
+            if not (total > 1).any():
+                wanted += f". For a rate, give holds='mean', or --metric {metric.name}:holds=mean"
+            else:
+                wanted += ". A total of other numbers needs bounds, and a mean needs holds=mean too"
         require(good | np.isnan(total), metric.name, total, wanted, place)
         return np.clip(y, 0.0, 1.0)
     return y
@@ -124,8 +131,8 @@ def _scaled(metric: Metric, table: Table, count: Array, place: Place) -> Array:
 def units_of(settings: Settings, table: Table, place: Place) -> Units:
     """Check a table that has a row for each unit, or for each total."""
     arm, chances = _arms(settings, table, place), settings.split.chances(table, place)
-    count = np.ones(len(arm)) if settings.trials is None else table[settings.trials]
-    require(is_count(count), str(settings.trials), count, COUNT, place)
+    count = np.ones(len(arm)) if settings.counts is None else table[settings.counts]
+    require(is_count(count), str(settings.counts), count, COUNT, place)
     own = chances[np.arange(len(arm)), arm]
     require((own > 0) | (count == 0), "the assigned arm's probability", own, "above 0", place)
     y = np.column_stack([_scaled(metric, table, count, place) for metric in settings.metrics])
