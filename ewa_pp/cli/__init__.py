@@ -59,7 +59,9 @@ def run(
     ],
     focus: Annotated[
         list[str] | None,
-        option("NAME", "A column or coefficient that gets a narrower interval. Repeatable."),
+        option(
+            "NAME", "A column, coefficient or contrast that gets a narrower interval. Repeatable."
+        ),
     ] = None,
     bound: o.Bound = "exact",
     effect_size: Annotated[
@@ -69,6 +71,16 @@ def run(
     contrast: Annotated[
         list[str] | None,
         option("SUM", 'Also show a sum such as "arm[T.c] - arm[T.b]". Repeatable.'),
+    ] = None,
+    reference: Annotated[
+        list[str] | None,
+        option("[COL=]LEVEL", "The arm that the others are compared with. Repeatable."),
+    ] = None,
+    margin: Annotated[
+        float | None, option("M", "Also test against -M and +M, such as a log odds ratio.")
+    ] = None,
+    unit: Annotated[
+        str | None, option("COL", "The column of users or patients, to check for repeats.")
     ] = None,
     success: Annotated[str | None, option("VALUE", "The outcome that counts as 1.")] = None,
     trials: Annotated[str | None, option("COL", "The column of trials (binomial).")] = None,
@@ -89,9 +101,18 @@ def run(
         float | None,
         option("S", "N(0, S^2) on every coefficient; for gaussian without --sigma, in noise SDs."),
     ] = None,
-    delta: Annotated[float, option("D", "The chance that any interval ever misses.")] = 0.05,
+    delta: Annotated[
+        float,
+        option(
+            "D",
+            "The chance that a joint interval ever misses; and, apart, a focused one.",
+        ),
+    ] = 0.05,
     method: Annotated[str, option("M", "auto, bridge, smc or variational.")] = "auto",
     seed: o.Seed = 0,
+    weights: o.Weights = None,
+    cumulative: o.Cumulative = None,
+    no_overlap: o.NoOverlap = False,
     look_every: o.LookEvery = None,
     state: o.State = None,
     report: o.Report = None,
@@ -101,6 +122,11 @@ def run(
     encoding: o.Encoding = "utf-8-sig",
     skip_rows: o.SkipRows = 0,
     missing: o.Missing = None,
+    thousands: o.Thousands = None,
+    strip: o.Strip = None,
+    date_format: o.DateFormat = None,
+    skip_marked: o.SkipMarked = None,
+    format: o.Format = None,
 ) -> None:
     """Fit a generalised linear model to a file, with anytime-valid intervals."""
     from ewa_pp.cli import job
@@ -109,13 +135,15 @@ def run(
     prior = None if prior_scale is None else ep.Normal(scale=prior_scale)
     given: Any = {"trials": trials, "exposure": exposure, "success": success, "seed": seed}
     given |= {"method": method, "oblivious": oblivious, "bound": bound, "effect_size": effect_size}
+    given |= {"weights": weights, "unit": unit, "cumulative": job.series(cumulative, no_overlap)}
     monitor = ep.Monitor(formula, model, prior, delta, focus, **given)
+    if reference:
+        given["reference"] = job.references(reference, monitor.columns)
+        monitor = ep.Monitor(formula, model, prior, delta, focus, **given)
     job.check_outputs(file, state, report)
-
-    def read(wanted: list[str] | None) -> Any:
-        return ep.read_table(file, wanted, sep, decimal, encoding, skip_rows, missing or ())
-
-    job.run(monitor, read, look_every, contrast or (), state, report, json)
+    layout = sep, decimal, encoding, skip_rows, missing
+    read = job.reader(file, layout, thousands, strip, date_format, skip_marked, format)
+    job.run(monitor, read, look_every, (contrast or (), margin), state, report, json, oblivious)
 
 
 app.command()(experiments.experiment)

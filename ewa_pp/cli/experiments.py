@@ -8,7 +8,7 @@ import ewa_pp as ep
 from ewa_pp.cli import options as o
 from ewa_pp.cli.options import option
 
-_KEYS = ("bounds", "baseline", "sd", "margin", "better")
+_KEYS = ("bounds", "baseline", "sd", "margin", "better", "holds")
 Delta = Annotated[float, option("D", "The chance that any interval, of any metric, ever misses.")]
 
 
@@ -66,8 +66,8 @@ def experiment(
         list[str] | None,
         option(
             "SPEC",
-            "A 0/1 column, or as in spend:bounds=0..500,sd=15. Also baseline=, margin= and "
-            "better=lower. Repeatable.",
+            "A 0/1 column, or as in spend:bounds=0..500,sd=15. Also baseline=, margin=, "
+            "better=lower, and holds=mean for a rate. Repeatable.",
         ),
     ] = None,
     guardrail: Annotated[
@@ -90,6 +90,9 @@ def experiment(
         list[str] | None, option("TEST", 'Also compare within it, as in "age >= 65". Repeatable.')
     ] = None,
     delta: Delta = 0.05,
+    weights: o.Weights = None,
+    cumulative: o.Cumulative = None,
+    no_overlap: o.NoOverlap = False,
     look_every: o.LookEvery = None,
     state: o.State = None,
     report: o.Report = None,
@@ -99,6 +102,11 @@ def experiment(
     encoding: o.Encoding = "utf-8-sig",
     skip_rows: o.SkipRows = 0,
     missing: o.Missing = None,
+    thousands: o.Thousands = None,
+    strip: o.Strip = None,
+    date_format: o.DateFormat = None,
+    skip_marked: o.SkipMarked = None,
+    format: o.Format = None,
 ) -> None:
     """Compare the arms of a randomised experiment, with no model to get wrong."""
     from ewa_pp.cli import job
@@ -106,14 +114,13 @@ def experiment(
     metrics = [_metric(text, trials, False) for text in metric or ()]
     metrics += [_metric(text, trials, True) for text in guardrail or ()]
     more: Any = {"period": period, "pairs": [*map(_items, pair or ())], "subgroups": subgroup or ()}
+    more |= {"weights": weights, "cumulative": job.series(cumulative, no_overlap)}
     given = ep.Experiment(
         arm, _split(split), metrics, control, covariates, delta, horizon, unit, **more
     )
     job.check_outputs(file, state, report)
-
-    def read(wanted: list[str] | None) -> Any:
-        return ep.read_table(file, wanted, sep, decimal, encoding, skip_rows, missing or ())
-
+    layout = sep, decimal, encoding, skip_rows, missing
+    read = job.reader(file, layout, thousands, strip, date_format, skip_marked, format)
     job.compare(given, read, look_every, state, report, json)
 
 

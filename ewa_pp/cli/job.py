@@ -11,6 +11,7 @@ from ewa_pp import InputError
 from ewa_pp.cli import output
 from ewa_pp.report import Summary, counted, level, plain
 
+Reader = Callable[[list[str] | None], Any]
 _FAMILIES = ("bernoulli", "binomial", "poisson", "negative_binomial", "gaussian")
 
 
@@ -26,6 +27,33 @@ def family_of(name: str, dispersion: float | None, sigma: float | None) -> Any:
     if dispersion is not None:
         return ep.NegativeBinomial(dispersion)
     return name if sigma is None else ep.Gaussian(sigma)
+
+
+def series(cumulative: list[str] | None, no_overlap: bool) -> Any:
+    """The setting that --cumulative and --no-overlap describe."""
+    if cumulative and no_overlap:
+        raise InputError("--cumulative and --no-overlap contradict each other")
+    return False if no_overlap else cumulative or None
+
+
+def references(given: Sequence[str], columns: list[str] | None) -> dict[str, str]:
+    """The levels of --reference, by column. One with no column has the empty name."""
+    parts = [(text, *text.partition("=")) for text in given]
+    found = dict(
+        (name, level) if mark and name in (columns or [name]) else ("", text)
+        for text, name, mark, level in parts
+    )
+    if len(found) < len(given):
+        raise InputError("give each --reference its own column, as in --reference arm=control")
+    return found
+
+
+def reader(file: Path, layout: tuple[Any, ...], *more: Any) -> Reader:
+    """What reads the wanted columns of the file, under `read_table`'s options in their order."""
+    (*layout_, missing), (thousands, strip, date_format, skip_marked, format) = layout, more
+    options = {"thousands": thousands, "strip": strip or (), "date_format": date_format}
+    options |= {"skip_marked": skip_marked or (), "format": format, "missing": missing or ()}
+    return lambda wanted: ep.read_table(file, wanted, *layout_, **options)
 
 
 def _same(first: Path, second: Path) -> bool:
@@ -49,39 +77,47 @@ def check_outputs(file: Path | None, state: Path | None, report: Path | None) ->
 
 def run(
     monitor: ep.Monitor,
-    read: Callable[[list[str] | None], Any],
+    read: Reader,
     look_every: int | None,
-    contrasts: Sequence[str],
+    shown: tuple[Sequence[str], float | None],
     state: Path | None,
     report: Path | None,
     as_json: bool,
+    oblivious: bool,
 ) -> None:
-    """Read the file, take the new looks, save, and print."""
+    """Read the file, take the new looks, save, and print. `shown` has the contrasts and margin."""
     with output.working():
         monitor = monitor if state is None else monitor.resume(state)
-        before = monitor.rows_read
-        found = monitor.catch_up(read(monitor.columns), look_every).findings(contrasts)
+        before, earlier = monitor.rows_read, monitor.history()
+        found = monitor.catch_up(read(monitor.columns), look_every).findings(*shown)
         added = monitor.rows_read - before
         if report is not None:
-            monitor.report(report, contrasts)
-        if state is not None and (added or not before):
+            monitor.report(report, *shown)
+        if state is not None and (added or not before or not earlier.equals(monitor.history())):
             monitor.save(state)
     if as_json:
         return output.print_json(found.as_dict() | {"rows": found.rows | {"new": added}})
-    notes = []
+    notes, kinds = [], {effect.interval for effect in found.coefficients.values()}
     if not found.guarantee_in_doubt:
         notes.append(
             f"The {level(found.delta)} holds over all looks and any stopping rule, if the model "
             "is right and the options were fixed before the outcomes were seen."
+            + " With --oblivious, no covariate may depend on earlier outcomes." * oblivious
+            + f" The focused and the joint intervals are separate {level(found.delta)} statements."
+            * ("focused" in kinds)
         )
-    if len(found.coefficients) > 2 and not found.joint:
+    if found.joint and "focused" not in kinds:
+        notes.append(
+            "For gaussian outcomes, --focus narrows only with --bound adaptive or --oblivious."
+        )
+    elif len(found.coefficients) > 2 and "focused" not in kinds:
         notes.append("For an effect that you choose in advance, --focus gives a narrower interval.")
     _show(found.summary, notes, before, added, state, report)
 
 
 def compare(
     experiment: ep.Experiment,
-    read: Callable[[list[str] | None], Any],
+    read: Reader,
     look_every: int | None,
     state: Path | None,
     report: Path | None,
