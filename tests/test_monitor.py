@@ -186,3 +186,56 @@ def test_users_text_stays_text_and_the_report_loads_nothing(tmp_path):
     assert len(addresses) == 2 and all(link.startswith("data:image/svg") for link in addresses)
     assert all(b"<script" not in base64.b64decode(link.split(",")[1]) for link in addresses)
     assert tag in str(monitor) and markup in str(monitor)
+
+
+def test_every_arm_is_shown_against_the_reference(tmp_path):
+    frame = trial_frame(600, 0)
+    monitor = ep.Monitor("y ~ arm + age", focus="arm", reference="c").update(frame)
+    by_formula = ep.Monitor("y ~ C(arm, Treatment('c')) + age", focus="arm").update(frame)
+    assert (
+        monitor.summary().to_numpy().tolist()[1][:7]
+        == by_formula.summary().to_numpy().tolist()[1][:7]
+    )
+    arms, means = monitor.findings().arms["arm"], frame.groupby("arm").y.mean()
+    assert [*arms] == [*"cab"] and {k: v["mean"] for k, v in arms.items()} == means.to_dict()
+    monitor.report(tmp_path / "r.html")
+    assert f"{means.b / means.c - 1:+.1%}" in (tmp_path / "r.html").read_text(encoding="utf-8")
+    monitor.save(tmp_path / "s.json")
+    with pytest.raises(ep.InputError, match="reference was"):
+        ep.Monitor("y ~ arm + age", focus="arm").resume(tmp_path / "s.json")
+
+
+@pytest.mark.parametrize(
+    ("family", "more"),
+    [("bernoulli", {}), ("gaussian", {"oblivious": True}), ("gaussian", {"bound": "adaptive"})],
+)
+def test_a_contrast_in_focus_is_a_coefficient_of_the_recoded_model(tmp_path, family, more):
+    """The prior is carried over too, so that the two are one martingale."""
+    frame, name = trial_frame(900, 1), "arm[T.c] - 2 * arm[T.b]"
+    given = {"family": family, "method": "variational", **more}
+    monitor = ep.Monitor("y ~ arm", prior=ep.Normal(scale=1.0), focus=name, **given)
+    monitor.update(frame[:1]).catch_up(frame, 450).save(tmp_path / "s.json")
+    b, c = (1.0 * (frame.arm == arm) for arm in "bc")
+    move = np.array([[1, 0, 0], [0, -2, 1], [0, 0, 1]])
+    recoded = ep.ConfidenceSequence(prior=ep.Normal(cov=move @ move.T), focus=[1], **given)
+    recoded.update(np.column_stack([np.ones(900), -b / 2, c + b / 2]), frame.y)
+    row, close = (
+        ep.Monitor.load(tmp_path / "s.json").summary().loc[name],
+        0.01 if "bound" in more else 1e-5,
+    )
+    assert (row["lower"], row["upper"]) == pytest.approx(recoded.focused_interval(1), close)
+    assert row["interval"] == "focused" and row["upper"] < monitor.contrast(name)["upper"]
+    assert f"the contrast {name}" in monitor.findings().conclusion
+    monitor.report(tmp_path / "r.html")
+
+
+def test_a_margin_is_tested_by_the_running_interval():
+    monitor = ep.Monitor("y ~ treated", focus="treated").update(trial_frame(2000, 0, 0.2))
+    row = monitor.summary().loc["treated"]
+    assert 0 < -row["running_lower"] < row["running_upper"]
+    margins = -0.9 * row["running_lower"], -1.01 * row["running_lower"], 1.1 * row["running_upper"]
+    tests = [monitor.summary(margin=m).loc["treated", "margin_test"] for m in margins]
+    assert tests == ["open", "not lower", "within"]
+    assert (
+        "odds ratio of treated is between 0.368 and 2.72" in monitor.findings(margin=1).conclusion
+    )
