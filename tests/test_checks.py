@@ -54,7 +54,7 @@ def test_a_ramp_is_named_and_its_remedies_work():
     assert mended.warnings == [] and mended.coefficients["arm"].p_value > 0.05
     days = frame.groupby([frame.index // 2000, "arm"])["y"].agg(y="sum", n="size").reset_index()
     totals = found(days, family="binomial", trials="n")
-    assert totals.guarantee_in_doubt and "allocation of arm" in totals.warnings[0]
+    assert totals.guarantee_in_doubt and "allocation of arm" in totals.warnings[1]
     assert "one row to each unit" not in " ".join(totals.warnings)
 
 

@@ -119,7 +119,7 @@ def _residuals(record: Record) -> Iterator[Notice]:
         spreads = [*spread.notices(fit, reported)]
         over_time = [*drift.notices(fit, reported, record.observations.positions + 1)]
         yield from {
-            notice.kind: notice for notice in (*over_time, *spreads)
+            notice.kind: notice for notice in (*spreads, *over_time)
         }.values()  # one of each
     elif record.settings.family.log_link and any(each.excluded for each in reported.values()):
         text = (
