@@ -17,7 +17,8 @@ from scipy import sparse
 
 import ewa_pp as ep
 from ewa_pp import cli
-from ewa_pp.tables.totals import Totals, doubt, overlap
+from ewa_pp.tables.overlap import doubt, overlap
+from ewa_pp.tables.totals import Totals
 
 pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
 RUN = "run --method variational --family"
@@ -105,7 +106,9 @@ def suggested(message):
 )
 def test_rows_that_overlap_are_refused_with_an_option_that_mends_them(run, command, change, cause):
     days().to_csv("clean.csv", index=False)
-    change(days()).to_csv("a.csv", index=False)
+    change(days()).replace({"date": {d: d[-2:] for d in days()["date"]}}).to_csv(
+        "a.csv", index=False
+    )
     assert cause in (message := run(command))
     assert same(run(f"{command} {suggested(message)}"), run(command, "clean.csv"))
 
@@ -239,6 +242,8 @@ def test_a_term_for_each_day_in_a_file_that_grows(run):
         for each in (term, "sales~page+C(date)")
     )
     assert grown["estimate"] == pytest.approx(whole["estimate"]) and grown["upper"] < 1
+    assert run(f"{command} {term}")["warnings"] == []
+    assert "22 more, unbounded" in run(f"{command} {term}", text=True)
     monitor = ep.Monitor(
         "bought ~ C(day, levels=range(1, 4)) + C(date, levels=dates('2025-03-01', 9))"
     )
@@ -429,3 +434,69 @@ def test_totals_that_may_be_running_are_mentioned():
     assert "only ever rise" in monitor.findings().conclusion and monitor.warnings == ()
     x = ep.Experiment("page", [*"AB"], ep.Metric("sales", trials="visits")).update(frame)
     assert "only ever rise" in x.warnings[0]
+
+
+def segments():
+    return pd.concat(
+        [days(seed=k).assign(city=city) for k, city in enumerate("xy")], ignore_index=True
+    )
+
+
+@pytest.mark.parametrize("command", TOTALS)
+def test_running_totals_in_other_layouts_and_under_wrong_options(run, command):
+    running(days())[::-1].to_csv("a.csv", index=False)
+    assert "give the oldest rows first, and just --cumulative page" in run(command)
+    running(days()).assign(day=np.arange(24) // 2).to_csv("a.csv", index=False)
+    for wrong in "sales", "visits", "date":
+        assert "cannot tell one series" in run(f"{command} --cumulative {wrong}")
+    assert "are running totals" in run(f"{command} --cumulative page --cumulative day")
+    summed = segments().assign(**segments().groupby(["page", "city"])[["visits", "sales"]].cumsum())
+    for order in ["city", "date"], ["city", "page"], ["date", "city"]:
+        summed.sort_values(order, kind="stable").to_csv("a.csv", index=False)
+        assert "are running totals" in run(command)
+    segments().sort_values(order, kind="stable").to_csv("clean.csv", index=False)
+    found = run(f"{command} --cumulative page --cumulative city")
+    assert same(found, run(command, "clean.csv"))
+
+
+def test_running_totals_with_no_trials(run):
+    running(days()).to_csv("a.csv", index=False)
+    assert "--cumulative page" in run(f"{RUN} poisson --formula sales~page")
+    assert "only ever rise" in run(f"{RUN} gaussian --formula sales~page")["conclusion"]
+
+
+@pytest.mark.parametrize("command", TOTALS)
+def test_subtotals_and_totals_that_do_not_add_up(run, command):
+    both = segments().groupby(["date", "page"]).sum().reset_index().assign(city="z")
+    pd.concat([segments(), both]).sort_values(["date", "page", "city"]).to_csv("a.csv", index=False)
+    assert "line 4, line 7" in run(command)
+    total = days().groupby("page").sum().reset_index().assign(date="Week total")
+    pd.concat([days()[2:], total]).to_csv("a.csv", index=False)
+    assert "line 24" in (message := run(command))
+    assert run(f"{command} {suggested(message)}")["rows"]["read"] == 22
+
+
+@pytest.mark.parametrize("command", TOTALS)
+def test_a_short_last_cell_and_frequencies_as_trials_are_mentioned(run, tmp_path, command):
+    text = days().to_csv(index=False)
+    for cut, mentioned in (1, False), (2, True):
+        (tmp_path / "a.csv").write_text(text[:-cut])
+        assert ("its last cell is short" in run(command, text=True)) == mentioned
+    both = days().assign(visits=days()["sales"], sales=1), days().assign(sales=0)
+    pd.concat(both).sort_values("date", kind="stable").to_csv("a.csv", index=False)
+    assert "--weights" in " ".join(run(command)["warnings"])
+
+
+def test_a_few_prices_with_thousands_points(run):
+    buyers().assign(spend=["9", "19", "2.900", "4.900"] * 50).to_csv("a.csv", index=False)
+    assert "looks like thousands" in run(UNITS[0])
+
+
+def test_frequencies_sorted_by_outcome_and_a_ramp_sorted_by_arm():
+    frame = buyers(4000).assign(day=lambda f: f.index // 400)
+    rows = frame.groupby(["page", "bought", "day"]).size().rename("count").reset_index()
+    monitor = ep.Monitor("bought ~ page", focus="page", weights="count").update(rows)
+    assert monitor.warnings == () and monitor.summary()["p_value"].iloc[1] > 0.05
+    frame["bought"] *= (frame["day"] > 4) | (frame.index % 2 == 0)
+    found = ep.Monitor("bought ~ page").update(frame.sort_values("page", kind="stable")).findings()
+    assert found.guarantee_in_doubt and "in order of page" in found.warnings[0]

@@ -53,7 +53,14 @@ def reader(file: Path, layout: tuple[Any, ...], *more: Any) -> Reader:
     (*layout_, missing), (thousands, strip, date_format, skip_marked, format) = layout, more
     options = {"thousands": thousands, "strip": strip or (), "date_format": date_format}
     options |= {"skip_marked": skip_marked or (), "format": format, "missing": missing or ()}
-    return lambda wanted: ep.read_table(file, wanted, *layout_, **options)
+
+    def read(wanted: list[str] | None) -> Any:
+        frame = ep.read_table(file, wanted, *layout_, **options)
+        if "note" in frame.attrs:
+            output.aside(frame.attrs["note"])
+        return frame
+
+    return read
 
 
 def _same(first: Path, second: Path) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ewa_pp.experiment.record import Record
-from ewa_pp.experiment.totals import may_be_running
+from ewa_pp.experiment.totals import doubts
 from ewa_pp.experiment.units import names_in
 from ewa_pp.report import counted, joined, p_value
 from ewa_pp.report.notices import Notice
@@ -116,6 +116,5 @@ def notices(record: Record) -> list[Notice]:
     checks = _sample_ratio, _covariates, _waiting, _metrics, _subgroups
     found = [notice for check in checks for notice in check(record)]
     found += [Notice(text, text) for text in record.notes]
-    if text := may_be_running(record.settings, record.earlier):
-        found.append(Notice("running", text))
+    found += [Notice(text, text) for text in doubts(record.settings, record.earlier)]
     return sorted(found, key=lambda notice: not notice.serious)

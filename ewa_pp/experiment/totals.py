@@ -6,7 +6,8 @@ from ewa_pp.core import InputError
 from ewa_pp.experiment.metric import Metric
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.tables.cells import Place, Table, joined, select, size
-from ewa_pp.tables.totals import HEAD, Totals, doubt, increments, overlap, series_of
+from ewa_pp.tables.overlap import HEAD, doubt, frequencies, overlap
+from ewa_pp.tables.totals import Totals, increments, require_series, series_of
 
 
 def _totals(settings: Settings, metric: Metric, table: Table) -> tuple[Totals, np.ndarray]:
@@ -23,15 +24,21 @@ def _require_apart(
 ) -> None:
     rows, known = _totals(settings, metric, table)
     if settings.cumulative is not False and len(known) >= 3:
-        first, running = int(np.searchsorted(known, start)), not settings.cumulative
-        if cause := overlap(rows, first, lambda k: place(known[k]), running):
+        first = int(np.searchsorted(known, start))
+        if cause := overlap(rows, first, lambda k: place(known[k])):
             raise InputError(cause)
 
 
-def may_be_running(settings: Settings, earlier: Table) -> str:
-    """A sentence, if the first rows may as well be running totals as growing traffic."""
-    open_ = settings.cumulative is None and size(earlier) >= 3
-    return doubt(_totals(settings, settings.metrics[0], earlier)[0]) if open_ else ""
+def doubts(settings: Settings, earlier: Table) -> list[str]:
+    """Sentences, if the first rows may as well be running totals, or frequencies."""
+    if settings.cumulative is not None or not earlier:
+        return []
+    rows = _totals(settings, settings.metrics[0], earlier)[0]
+    return (
+        [*filter(None, [doubt(rows), frequencies(rows, settings.trials)])]
+        if len(rows.y) >= 3
+        else []
+    )
 
 
 def own_units(
@@ -52,6 +59,11 @@ def own_units(
         for metric in settings.metrics:
             _require_apart(settings, metric, table, start, where)
         return batch, select(table, slice(HEAD))
+    require_series(
+        settings.series,
+        table,
+        [settings.trials, settings.period, *(m.name for m in settings.metrics)],
+    )
     series = series_of(table, settings.series, size(table))
     last = size(table) - 1 - np.unique(series[::-1], return_index=True)[1]
     rising = {settings.trials: True} | {

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ewa_pp.monitor import drift, spread
 from ewa_pp.monitor.looks import track
-from ewa_pp.monitor.observations import blanks, covariates, totals_of
+from ewa_pp.monitor.observations import blanks, totals_of
 from ewa_pp.monitor.record import Record
 from ewa_pp.priors import GaussianPrior
 from ewa_pp.report.notices import Notice
@@ -17,7 +17,8 @@ from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.tables.cells import as_labels, is_blank, is_labels, listing
 from ewa_pp.tables.design import INTERCEPT
 from ewa_pp.tables.expressions import expression
-from ewa_pp.tables.totals import doubt, series_of
+from ewa_pp.tables.overlap import doubt, frequencies
+from ewa_pp.tables.totals import Totals
 
 _MANY_REPEATS = 1.05  # rows of its own unit, for the average row
 _PRIOR_WIDENING = 1.3
@@ -146,18 +147,16 @@ def _repeats(record: Record) -> Iterator[Notice]:
         yield Notice(f"repeats {serious}", text, serious)
 
 
+def _totals(record: Record) -> Totals | None:
+    return totals_of(record.settings, record.design, record.observations) if record.n else None
+
+
 def _frequencies(record: Record) -> Iterator[Notice]:
-    """Trials beside a 0 and a 1 for each value of the covariates are a table of frequencies."""
-    seen = record.observations if record.n else None
-    if seen is None or seen.trials is None or seen.trials.min() < 2 or seen.y.max() != 1:
-        return
-    groups = series_of(seen.cells, covariates(record.design), len(seen.y))
-    counts = np.bincount(groups)
-    if len(counts) > 1 and (counts == 2).all() and (np.bincount(groups, seen.y) == 1).all():
-        text = (
-            f"Each group has one row with 0 and one with 1. If {record.settings.trials!r} counts "
-            "the units with that outcome, give it as --weights, with the bernoulli family."
-        )
+    if (
+        record.settings.trials
+        and (rows := _totals(record))
+        and (text := frequencies(rows, record.settings.trials))
+    ):
         yield Notice("frequencies", text)
 
 
@@ -214,10 +213,8 @@ def _table_notices(record: Record) -> Iterator[Notice]:
 def caveats(record: Record) -> list[str]:
     """What the conclusion leans on, beyond what the checks can see."""
     found = [notice.text for notice in _residuals(record) if notice.kind == drift.CAVEAT]
-    if record.n and not record.settings.cumulative:
-        rows = totals_of(record.settings, record.design, record.observations)
-        found.append(doubt(rows) if rows else "")
-    return [*filter(None, found)]
+    rows = _totals(record)
+    return [*filter(None, [*found, doubt(rows) if rows else ""])]
 
 
 def notices(record: Record) -> list[Notice]:

@@ -80,7 +80,7 @@ def _steady_columns(fit: Fit, reported: Mapping[str, Reported]) -> dict[str, Rep
 
 def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Iterator[Notice]:
     """The check of drift. `rows` (n,) are the rows' numbers in the user's table."""
-    n, reported = fit.rows.n, _steady_columns(fit, reported)
+    n, named, reported = fit.rows.n, [*reported], _steady_columns(fit, reported)
     step = (
         round_of(fit.rows.X @ np.array([each.direction for each in reported.values()]).T)
         if reported
@@ -130,6 +130,12 @@ def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Ite
         text = (
             f"{change} The allocation of {joined([*biased][:4])} changed there too, so the effect "
             f"is confounded with time, and the guarantee fails. Add {phase}. {REMEDY}"
+        )
+        yield Notice("confounded", text, serious=True)
+    elif named and not reported:
+        text = (
+            f"{change} The rows are in order of {joined(named[:4])}, so its effect cannot be told "
+            f"from time, and the guarantee fails. Put them in order of arrival, or add {phase}."
         )
         yield Notice("confounded", text, serious=True)
     else:

@@ -69,11 +69,19 @@ def contrast(record: Record, weights: Weights) -> Effect:
     return _effects(record, record.along(direction), "joint", _is_ratio(record, direction))[-1]
 
 
+def _only_days_to_come(record: Record) -> bool:
+    """Whether each column that adds nothing to the others is a declared day with no rows."""
+    seen, columns = record.sequence.snapshot.observed, record.design.columns
+    days = [any(expression(text).spans for text, _ in column.parts) for column in columns]
+    return any(days) and seen.geometry.rank + (days & ~seen.rows.X.any(axis=0)).sum() == len(days)
+
+
 def all_notices(record: Record) -> list[Notice]:
     """The monitor's checks, and the warnings of the set and of the evidence."""
     sequence, found = record.sequence, checks.notices(record)
     if record.has_set:
-        found += [Notice("set", text) for text in sequence.confidence_set().warnings]
+        texts, quiet = sequence.confidence_set().warnings, _only_days_to_come(record)
+        found += [Notice("set", text) for text in texts if not (quiet and "collinear in" in text)]
         found += [Notice("evidence", text) for text in sequence.snapshot.evidence.warnings]
     return found
 

@@ -26,7 +26,8 @@ from ewa_pp.tables.cells import (
 from ewa_pp.tables.design import Design, require, require_finite
 from ewa_pp.tables.expressions import expression
 from ewa_pp.tables.formula import parse, plain_names, uses_all_columns
-from ewa_pp.tables.totals import Totals, increments, overlap, series_of
+from ewa_pp.tables.overlap import overlap
+from ewa_pp.tables.totals import Totals, increments, require_series, series_of
 
 _WHOLE = 1e-9
 
@@ -65,7 +66,7 @@ def roles(settings: Settings, design: Design) -> dict[str, Role]:
     uses = [(outcome.column, role)] if outcome.column else list(outcome.uses)
     uses += [use for factor in design.factors for use in factor.uses]
     uses += [(name, "number") for name in settings.sizes]
-    uses += [(name, "label") for name in settings.tags]
+    uses += [(name, "label") for name in (*settings.series, settings.unit) if name is not None]
     return strictest(uses)
 
 
@@ -151,6 +152,7 @@ def observe(
         y = np.where(np.abs(y - y.round()) <= _WHOLE * np.abs(y), y.round(), y)
     if settings.cumulative:
         names = covariates(design) if settings.cumulative is True else settings.cumulative
+        require_series(names, cells, [*settings.sizes, *dict(outcome.uses)])
         series = series_of(cells, names, len(y))
         cells |= {name: increments(name, cells[name], series, where) for name in settings.sizes}
         y = increments(outcome.name, y, series, where, rising=not family.least_squares)
@@ -187,7 +189,12 @@ def totals_of(settings: Settings, design: Design, seen: Observations) -> Totals 
     ):
         return None
     size = seen.trials if settings.exposure is None else seen.cells[settings.exposure]
-    return Totals(seen.y, size, {name: seen.cells[name] for name in covariates(design)}, True)
+    return Totals(
+        seen.y,
+        size,
+        {name: seen.cells[name] for name in (*covariates(design), *settings.series)},
+        not settings.family.least_squares,
+    )
 
 
 def double_counting(
@@ -197,4 +204,4 @@ def double_counting(
     if (rows := totals_of(settings, design, seen)) is None:
         return ""
     first = int(np.searchsorted(seen.positions, start))
-    return overlap(rows, first, lambda k: place(int(seen.positions[k])), not settings.cumulative)
+    return overlap(rows, first, lambda k: place(int(seen.positions[k])))

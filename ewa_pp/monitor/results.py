@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from ewa_pp.core import check_positive
 from ewa_pp.report import Summary, text
 
+_MOST_UNKNOWN = 5  # coefficients with no estimate, beyond which they are only counted
 _LEADING = 3  # facts that come before the results
 
 
@@ -174,14 +175,15 @@ class Findings:
             (name + " (joint)" * (name in self.coefficients), row)
             for name, row in self.contrasts.items()
         ]
-        for label, row in rows:
-            if ratios and math.isnan(row.estimate) and len(rows) > 2:
-                continue
+        known = [each for each in rows if not math.isnan(each[1].estimate)]
+        unknown = len(rows) - len(known) if known and len(rows) - len(known) > _MOST_UNKNOWN else 0
+        for label, row in known if unknown else rows:
             if ratios and not (row.ratio and row.is_ratio and not math.isnan(row.lower)):
                 continue
             table[0][0] = f"{row.ratio}".replace("_", " ") if ratios else "coefficient"
             *cells, p = row.cells(ratios)
             table.append([label, *cells, f"{row.log_e_value:.1f}", p])
             table[-1] += [row.margin_test(self.margin)] if self.margin else []
+        table += [[f"{unknown} more, unbounded", *[""] * 6]] * bool(unknown and not ratios)
         kept = [k for k in range(4 if ratios else len(table[0])) if several or k != 3]
         return [[line[k] for k in kept] for line in table]

@@ -73,10 +73,9 @@ class Settings:
         return [name for name in (self.trials, self.exposure, self.weights) if name is not None]
 
     @property
-    def tags(self) -> list[str]:
-        """The columns that say whose a row is."""
-        series = self.cumulative if isinstance(self.cumulative, tuple) else ()
-        return [*series, *filter(None, [self.unit])]
+    def series(self) -> tuple[str, ...]:
+        """The columns that are named as telling series of running totals apart."""
+        return self.cumulative if isinstance(self.cumulative, tuple) else ()
 
     def sequence(
         self, names: tuple[str, ...] | None = None, focus: tuple[Any, ...] = ()

@@ -1,9 +1,10 @@
 """A table of frequencies, as the units that it counts.
 
 Such a table is ordered by its outcomes, which no stream is. So each tabulation's units are put in
-a random order. One ends where a batch does, or where a row comes again, as on the next day.
+a random order. One ends where a batch does, or where all its rows come again, as on the next day.
 """
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,6 +16,18 @@ from ewa_pp.tables.design import require
 from ewa_pp.tables.totals import series_of
 
 MAX_UNITS = 5_000_000
+
+
+def _tabulations(kinds: list[int]) -> list[int]:
+    """Where each of a batch's begins. Pieces that lack many kinds of row are sorted, not days."""
+    starts, seen = [0], set[int]()
+    for k, kind in enumerate(kinds):
+        if kind in seen:
+            starts.append(k)
+            seen.clear()
+        seen.add(kind)
+    whole = np.median(np.diff([*starts, len(kinds)])) >= 0.7 * len(set(kinds))
+    return starts if whole else [0]
 
 
 def spread(
@@ -29,12 +42,10 @@ def spread(
             "totals instead, with the binomial family's trials or a count's exposure"
         )
     kinds = series_of(table, [other for other in table if other != name], size(table))[rows]
-    batches, starts, seen = np.searchsorted(stops, rows, "right"), [0], set[int]()
-    for k, kind in enumerate(kinds.tolist()):
-        if kind in seen or (k and batches[k] != batches[k - 1]):
-            starts.append(k)
-            seen.clear()
-        seen.add(kind)
+    edges = np.unique([0, *np.searchsorted(rows, stops), len(rows)]).tolist()
+    starts = [
+        a + k for a, b in itertools.pairwise(edges) for k in _tabulations(kinds[a:b].tolist())
+    ] or [0]
     parts = zip(starts, np.split(rows, starts[1:]), np.split(counts, starts[1:]), strict=True)
     return np.concatenate(
         [

@@ -16,7 +16,7 @@ _FORMS = (
     rf"|\d\d?\.?[- ]{_MONTH}[- ]\d{{2,4}}|{_MONTH} \d\d?,? \d{{4}}"
 )
 DATE = re.compile(rf"(?:[a-z]{{3,9}},? )?(?:{_FORMS}){_CLOCK}{_ZONE}", re.I)
-_TO_ISO = "Write dates as 2025-03-01, or name their form, as in --date-format '%d.%m.%Y'"
+_TO_ISO = "Write dates as 2025-03-01, or give their form: --date-format with %d, %m and %Y"
 
 
 def is_iso(label: str) -> bool:

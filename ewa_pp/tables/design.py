@@ -256,7 +256,9 @@ def require(good: np.ndarray, name: str, values: Array, wanted: str, place: Plac
     if not good.all():
         row = int(good.argmin())
         value = "undefined" if np.isnan(values[row]) else f"{values[row]:.12g}"
-        raise InputError(f"{name!r} is {value} at {place(row)}, but must be {wanted}")
+        marked = "whole number" in wanted and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value)
+        hint = '. If that point marks thousands, give --thousands "."' * bool(marked)
+        raise InputError(f"{name!r} is {value} at {place(row)}, but must be {wanted}{hint}")
 
 
 def require_finite(name: str, values: Array, place: Place) -> None:

@@ -87,6 +87,8 @@ class Expression:
         The labels that it tests for.
     learns : bool
         Whether it holds center() or scale().
+    spans : bool
+        Whether its levels are a range of days, some of which may be still to come.
     """
 
     def __init__(self, text: str) -> None:
@@ -95,7 +97,7 @@ class Expression:
         self.compared: list[tuple[str, str]] = []
         self.levels: tuple[str, ...] | None = None
         self.reference: str | None = None
-        self.categorical = self.learns = self._by_day = False
+        self.categorical = self.learns = self.spans = self._by_day = False
         self._quoted: dict[str, str] = {}
         try:
             self._read(ast.parse(_QUOTED.sub(self._alias, text).strip(), mode="eval").body)
@@ -153,6 +155,7 @@ class Expression:
         """The levels of range(first, stop) or of dates(first, count), if it is one of them."""
         if not isinstance(node, ast.Call) or _dotted(node.func) not in ("range", "dates"):
             return []
+        self.spans = True
         match _dotted(node.func), [self._literals(each)[0] for each in node.args]:
             case "range", [int()] | [int(), int()] as ends if ends[-1] - sum(ends[:-1]) <= _SPAN:
                 return [*range(*ends)]

@@ -7,6 +7,7 @@ import io
 import itertools
 import lzma
 import os
+import shlex
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator
@@ -18,6 +19,7 @@ import pandas as pd
 from ewa_pp.core import InputError
 from ewa_pp.tables import numerals
 from ewa_pp.tables.cells import require_columns
+from ewa_pp.tables.dates import DATE
 from ewa_pp.tables.spelling import Spelling
 
 OPEN_END = "ewa_pp.open_end"  # in a frame's attrs: the column whose last cell had no line end
@@ -54,8 +56,26 @@ _OPENERS: dict[str, Any] = {
 }
 
 
+def _require_no_total(
+    named: list[tuple[int, list[str]]], usual: list[str], missing: Collection[str]
+) -> None:
+    """Refuse a row that says Total where a `usual` one has a date, whether or not it adds up."""
+    for k in [k for k, cell in enumerate(usual) if DATE.fullmatch(cell.strip())]:
+        for line, text in ((line, cells[k].strip()) for line, cells in named if k < len(cells)):
+            if "total" in text.lower() and text not in missing:
+                raise InputError(
+                    f"line {line} has {text[:60]!r} in place of a date, so it would count other "
+                    f"rows' units twice. Give --skip-marked {shlex.quote(text[:60])}"
+                )
+
+
 def _records(
-    lines: Iterable[str], wanted: Collection[str] | None, sep: str, skipped: int, marks: set[str]
+    lines: Iterable[str],
+    wanted: Collection[str] | None,
+    sep: str,
+    skipped: int,
+    marks: set[str],
+    missing: Collection[str],
 ) -> pd.DataFrame:
     ended = True
 
@@ -74,6 +94,7 @@ def _records(
     require_columns(names, header, _LAYOUT.format(sep))
     at = {name: k for k, name in enumerate(header)}
     positions, numbers, rows, last = [at[name] for name in names], [], [], reader.line_num
+    named, usual = list[tuple[int, list[str]]](), list[str]()
     for cells in filled:
         line, before, last = reader.line_num + skipped, last, reader.line_num
         if marks and not marks.isdisjoint(map(str.strip, cells)):
@@ -91,11 +112,22 @@ def _records(
             part.count(sep) >= len(header) - 1 for cell in cells for part in cell.splitlines()[1:]
         ):
             raise InputError(f"a quotation mark left open has swallowed rows, up to line {line}")
+        if "otal" in "".join(cells).lower():
+            named.append((line, cells))
+        else:
+            usual = cells
         numbers.append(line)
         rows.append([cells[k].strip() for k in positions])
+    _require_no_total(named, usual, missing)
     frame = pd.DataFrame(rows, pd.Index(numbers, name="line"), names, dtype=object)
     if not ended and numbers[-1:] == [reader.line_num + skipped] and header[-1] in names:
         frame.attrs[OPEN_END] = header[-1]
+        *earlier, length = map(len, frame[header[-1]].iloc[-20:])
+        if len(earlier) >= 5 and length < min(earlier):
+            frame.attrs["note"] = (
+                f"line {numbers[-1]} has no line end, and its last cell is short. If it is still "
+                "being written, these results are wrong: run again"
+            )
     return frame
 
 
@@ -150,7 +182,12 @@ def read_table(
         else:
             with _OPENERS[format](path, "rt", encoding=encoding, newline="") as file:
                 frame = _records(
-                    itertools.islice(file, skip_rows, None), columns, sep, skip_rows, skipped
+                    itertools.islice(file, skip_rows, None),
+                    columns,
+                    sep,
+                    skip_rows,
+                    skipped,
+                    missing,
                 )
     except UnicodeError:
         raise InputError(
