@@ -25,13 +25,18 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=100)
     parser.add_argument("--looks", type=int, default=40)
     given = parser.parse_args()
-    for work, streams, what in [
-        (monitored.warned_at_win, monitored.BROKEN, "false wins that carry a serious warning"),
-        (monitored.ever_warned, monitored.SOUND, "runs that are ever warned"),
+    for work, streams, count, what in [
+        (
+            monitored.warned_at_win,
+            monitored.BROKEN,
+            given.runs,
+            "false wins that carry a serious warning",
+        ),
+        (monitored.ever_warned, monitored.SOUND, given.runs // 2, "runs that are ever warned"),
     ]:
         print(f"\n| stream | {what} |\n|---|---|")
         for stream in streams:
-            runs = (delayed(quietly)(work, stream, seed, given.looks) for seed in range(given.runs))
+            runs = (delayed(quietly)(work, stream, seed, given.looks) for seed in range(count))
             found = [each for each in Parallel(-1)(runs) if each is not None]
             print(
                 f"| {stream.__name__.replace('_', ' ')} | {sum(found)} of {len(found)} |",

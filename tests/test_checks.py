@@ -50,6 +50,8 @@ def test_a_ramp_is_named_and_its_remedies_work():
     assert broken.guarantee_in_doubt and "no conclusion is safe" in broken.conclusion
     for words in "Drift", "higher from about row 20,001", "allocation of arm", "ewa-pp experiment":
         assert words in broken.warnings[0]
+    by_arm = frame.assign(age=np.arange(len(frame)) % 7).sort_values("arm", kind="stable")
+    assert "in order of arm" in found(by_arm, "y ~ arm + age", focus=None).warnings[0]
     mended = found(frame, "y ~ arm + late")
     assert mended.warnings == [] and mended.coefficients["arm"].p_value > 0.05
     days = frame.groupby([frame.index // 2000, "arm"])["y"].agg(y="sum", n="size").reset_index()

@@ -431,9 +431,9 @@ def test_totals_that_may_be_running_are_mentioned():
     n = np.repeat([100, 200, 400, 800], 2)
     frame = pd.DataFrame({"page": [*"AB"] * 4, "visits": n, "sales": [5, 7, 9, 12, 22, 19, 38, 45]})
     monitor = ep.Monitor("sales ~ page", "binomial", trials="visits").update(frame)
-    assert "only ever rise" in monitor.findings().conclusion and monitor.warnings == ()
+    assert "move one way" in monitor.findings().conclusion and monitor.warnings == ()
     x = ep.Experiment("page", [*"AB"], ep.Metric("sales", trials="visits")).update(frame)
-    assert "only ever rise" in x.warnings[0]
+    assert "move one way" in x.warnings[0]
 
 
 def segments():
@@ -462,7 +462,7 @@ def test_running_totals_in_other_layouts_and_under_wrong_options(run, command):
 def test_running_totals_with_no_trials(run):
     running(days()).to_csv("a.csv", index=False)
     assert "--cumulative page" in run(f"{RUN} poisson --formula sales~page")
-    assert "only ever rise" in run(f"{RUN} gaussian --formula sales~page")["conclusion"]
+    assert "move one way" in run(f"{RUN} gaussian --formula sales~page")["conclusion"]
 
 
 @pytest.mark.parametrize("command", TOTALS)
@@ -500,3 +500,31 @@ def test_frequencies_sorted_by_outcome_and_a_ramp_sorted_by_arm():
     frame["bought"] *= (frame["day"] > 4) | (frame.index % 2 == 0)
     found = ep.Monitor("bought ~ page").update(frame.sort_values("page", kind="stable")).findings()
     assert found.guarantee_in_doubt and "in order of page" in found.warnings[0]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_tables_with_a_trend_are_no_running_totals(seed):
+    rng, k, left, months = np.random.default_rng(seed), np.arange(30), 50_000, []
+    for hazard in 1 / (1 + np.exp(1 + 0.7 * np.log(k[1:13]))):
+        months.append((left, rng.binomial(left, hazard)))
+        left -= months[-1][1]
+    bands = 1000 + 500 * k[:8]
+    for y, size in [
+        np.transpose(months)[::-1],
+        (rng.binomial(bands, 1 / (1 + np.exp(4 - 0.25 * k[:8]))), bands),
+        (rng.poisson(200 * 1.1 ** k[:15]), None),
+        (rng.poisson(20_000 * 0.9**k), None),
+    ]:
+        assert (
+            overlap(Totals(1.0 * y, None if size is None else 1.0 * size, {}, True), 0, str) == ""
+        )
+
+
+def test_one_series_of_running_totals_and_decimals_beside_a_zero(run):
+    frame = days().query("page == 'A'").assign(day=range(12))
+    frame.to_csv("clean.csv"), running(frame).to_csv("a.csv")
+    command = f"{RUN} binomial --formula sales~day --trials visits"
+    assert "--cumulative ''" in run(command)
+    assert same(run(f"{command} --cumulative ''"), run(command, "clean.csv"))
+    buyers().assign(spend=["0", "2.961", "1.250", "3.114"] * 50).to_csv("a.csv")
+    assert run(UNITS[0])["n"] == 200

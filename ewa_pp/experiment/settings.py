@@ -132,7 +132,7 @@ class Settings:
     def series(self) -> list[str]:
         """The columns that tell one series of running totals from another."""
         named = self.cumulative if isinstance(self.cumulative, tuple) else self.traits
-        return [*dict.fromkeys([self.arm, *named])]
+        return [*dict.fromkeys([self.arm, *filter(None, named)])]
 
     @cached_property
     def terms(self) -> tuple[Term, ...]:

@@ -59,8 +59,9 @@ class Monitor:
     unit : str, optional
         The column that names each row's user or patient. It is only checked for repeats.
     cumulative : str, sequence of str or bool, optional
-        For running totals: the columns that tell one series from another, or True for all the
-        covariates. By default, totals that plainly overlap are refused; False takes them as given.
+        For running totals: the columns that tell one series from another; True for all the
+        covariates, or "" for one series. By default, totals that plainly overlap are refused; False
+        takes them as given.
     reference : label, or mapping from columns to labels, optional
         The level that the others are compared with.
 

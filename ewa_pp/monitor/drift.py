@@ -80,7 +80,13 @@ def _steady_columns(fit: Fit, reported: Mapping[str, Reported]) -> dict[str, Rep
 
 def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Iterator[Notice]:
     """The check of drift. `rows` (n,) are the rows' numbers in the user's table."""
-    n, named, reported = fit.rows.n, [*reported], _steady_columns(fit, reported)
+    n, steady = fit.rows.n, _steady_columns(fit, reported)
+    blocks = [  # columns that change only once or twice, as a sorted arm does
+        name
+        for name, each in reported.items()
+        if name not in steady and (not steady or np.isin(fit.rows.X @ each.direction, (0, 1)).all())
+    ]
+    reported = steady
     step = (
         round_of(fit.rows.X @ np.array([each.direction for each in reported.values()]).T)
         if reported
@@ -132,9 +138,9 @@ def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Ite
             f"is confounded with time, and the guarantee fails. Add {phase}. {REMEDY}"
         )
         yield Notice("confounded", text, serious=True)
-    elif named and not reported:
+    elif blocks:
         text = (
-            f"{change} The rows are in order of {joined(named[:4])}, so its effect cannot be told "
+            f"{change} The rows are in order of {joined(blocks[:4])}, so its effect cannot be told "
             f"from time, and the guarantee fails. Put them in order of arrival, or add {phase}."
         )
         yield Notice("confounded", text, serious=True)

@@ -151,7 +151,7 @@ def observe(
     if outcome.column is None and not family.least_squares:  # such as a rate times its trials
         y = np.where(np.abs(y - y.round()) <= _WHOLE * np.abs(y), y.round(), y)
     if settings.cumulative:
-        names = covariates(design) if settings.cumulative is True else settings.cumulative
+        names = covariates(design) if settings.cumulative is True else settings.series
         require_series(names, cells, [*settings.sizes, *dict(outcome.uses)])
         series = series_of(cells, names, len(y))
         cells |= {name: increments(name, cells[name], series, where) for name in settings.sizes}

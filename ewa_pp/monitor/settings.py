@@ -75,7 +75,7 @@ class Settings:
     @property
     def series(self) -> tuple[str, ...]:
         """The columns that are named as telling series of running totals apart."""
-        return self.cumulative if isinstance(self.cumulative, tuple) else ()
+        return tuple(filter(None, self.cumulative)) if isinstance(self.cumulative, tuple) else ()
 
     def sequence(
         self, names: tuple[str, ...] | None = None, focus: tuple[Any, ...] = ()

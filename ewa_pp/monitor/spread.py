@@ -17,7 +17,7 @@ from ewa_pp.report.notices import Notice
 _TOO_MUCH, _TOO_LITTLE, _FAR_TOO_LITTLE = 1.25, 0.5, 0.25  # times the model's variance
 _LEVEL = 1e-4  # at 1,000 rows
 _DOUBT = 0.003, 0.03  # for a variance that would undo a finding; if few rows show it
-_FEW, _LEAST_ROUNDS, _KNOWN = 10, 5, 1e9
+_FEW, _LEAST_ROUNDS, _KNOWN = 15, 5, 1e9
 
 
 class Dispersion(NamedTuple):
@@ -117,14 +117,15 @@ def _unequal(fit: Fit, reported: Mapping[str, Reported]) -> Iterator[Notice]:
         (near, few), (far, many) = _mean_square(fit, share, free), (1.0, _KNOWN)
         if fit.family.free_scale:
             far, many = _mean_square(fit, np.where(share < 0.999, 1 - share, 0.0), free)
-        if excluded and fit.family.least_squares and few < min(_FEW, fit.freedom / 3):
+        small = share.sum() ** 2 / (share @ share) < min(_FEW, fit.rows.n / 2)  # rows that count
+        if excluded and fit.family.least_squares and small:
             thin.append(name)
         if min(few, many) < 0.5 or not (ratio := near / fit.scale) > _TOO_MUCH:
             continue
         p = fdtrc(few, many, near / max(far, 1e-300))
         z = abs(direction @ fit.theta) / math.sqrt(influence.sum() * near)
-        fragile = excluded and z < CLEAR and fit.family.least_squares
-        if p < (_DOUBT[few < _FEW] if fragile else level(_LEVEL, fit.rows.n) / len(reported)):
+        fragile = excluded and (small or z < CLEAR) and fit.family.least_squares
+        if p < (_DOUBT[bool(small)] if fragile else level(_LEVEL, fit.rows.n) / len(reported)):
             ratios[name] = ratio
     if ratios:
         text = (

@@ -78,7 +78,7 @@ def _advice_on_marks(labels: Collection[str]) -> str:
 def _thousands_likely(marked: Sequence[str], whole: Sequence[str], mark: str) -> bool:
     """Whether 950 stands beside 1.175, or 9 beside 2.900: as decimals, both would be odd."""
     sizes = [abs(int(label)) for label in whole if int(label)]
-    if whole and any(label.endswith("0") for label in marked):
+    if sizes and any(label.endswith("0") for label in marked):
         return True
     return bool(sizes) and median(sizes) >= 5 * median(abs(int(m.split(mark)[0])) for m in marked)
 

@@ -18,6 +18,8 @@ _UNLIKELY, _IMPLAUSIBLE = -4.0, 8.0  # in nats
 # The log odds that make running totals plain: with few, some and many rising steps.
 _STAGES, _NEEDED, _NEEDED_IF_STEADY = (10, 20), (6.0, 6.0, 3.0), (-2.5, 0.0, 2.0)
 _LONGEST_ROUND, _MOST_PARTS = 64, 12  # rows in a day; rows under one subtotal
+_UNUSUAL, _UNREAD = 3.0, "--cumulative for each column that tells series apart"
+_TREND_PRICE = 1.5  # in nats, for each series
 _OTHERWISE = "(--help tells how to say that each row does hold units of its own)"
 
 
@@ -28,19 +30,35 @@ def _groupings(keys: Table, n: int) -> Iterator[tuple[tuple[str, ...], np.ndarra
             yield names, series_of(keys, names, n)
 
 
-def _log_likelihood(y: Array, size: Array, series: np.ndarray, counted: bool) -> float:
-    """Of one rate for each series, with a normal law whose spread is fitted too."""
-    rate = np.bincount(series, y)[series] / np.bincount(series, size)[series]
+def _trend(y: Array, size: Array, series: np.ndarray) -> Array:
+    """Rates (n,) that may grow or decay along each series, as an exponential or a power."""
+    found = np.empty(len(y))
+    for rows in map(np.flatnonzero, series == np.unique(series)[:, None]):
+        k, root = np.arange(1.0, len(rows) + 1), np.sqrt(y[rows] + 0.5)
+        X = np.column_stack([k**0, k, np.log(k), np.log(k[::-1])])[:, : max(len(rows) - 2, 1)]
+        fit = np.linalg.lstsq(X * root[:, None], root * np.log(root**2 / size[rows]))[0]
+        found[rows] = np.exp(np.minimum(X @ fit, 200))
+    return found
+
+
+def _log_likelihood(y: Array, size: Array, rate: Array, counted: bool) -> float:
+    """Of these rates (n,), under a normal law whose dispersion is fitted."""
     variance = size * np.maximum(rate * (1 - rate * (y <= size).all()), 1e-9)
     squares = (y - rate * size) ** 2 / variance
     spread = max(float(squares.mean()), 1.0 if counted else 1e-6)
     return -0.5 * float(np.sum(np.log(spread * variance) + squares / spread))
 
 
-def _running(y: Array, size: Array, series: np.ndarray, counted: bool) -> int:
+def _steady(y: Array, size: Array, series: np.ndarray, counted: bool) -> float:
+    rate = np.bincount(series, y)[series] / np.bincount(series, size)[series]
+    return _log_likelihood(y, size, rate, counted)
+
+
+def _running(y: Array, size: Array, series: np.ndarray, counted: bool, extra: float) -> int:
     """Whether these are running totals: 2 if plainly, 1 if they may be, and else 0.
 
-    Traffic that grows every day looks the same, except in how the outcomes scatter.
+    Traffic that grows every day looks the same, except in how the outcomes scatter. An unusual
+    layout needs `extra` nats.
     """
     previous = previous_in(series)
     more, added, later = steps_of(y, previous), steps_of(size, previous), previous >= 0
@@ -48,15 +66,21 @@ def _running(y: Array, size: Array, series: np.ndarray, counted: bool) -> int:
     steps = int((kept & later).sum())
     if steps < _FEWEST_STEPS or ((added >= 0) & (more >= 0))[later].mean() < _RISING:
         return 0
-    odds = _log_likelihood(more[kept], added[kept], series[kept], counted)
-    odds -= _log_likelihood(y[kept], size[kept], series[kept], counted)
+    if counted and more[later].sum() < steps:  # so few events rise by standing still
+        return 0
+    own = y[kept], size[kept], series[kept]
+    rival = _steady(*own, counted)
+    if own[0].min() >= 0:  # a trend, such as of age, pays for its coefficients
+        price = min(_TREND_PRICE * len(np.unique(series)), steps / 2)
+        rival = max(rival, _log_likelihood(*own[:2], _trend(*own), counted) - price)
+    odds = _steady(more[kept], added[kept], series[kept], counted) - rival - extra
     counts = np.bincount(series)[series]
     usual = np.maximum(np.bincount(series, added)[series] / counts, 1e-9)
     steady = counts.min() >= 3 and np.sqrt(np.mean((added / usual - 1) ** 2)) < _STEADY
     stage = int(np.searchsorted(_STAGES, steps, "right"))
     if odds > (_NEEDED_IF_STEADY if steady else _NEEDED)[stage]:
         return 2
-    return int(odds > _UNLIKELY and added.sum() > 2 * added[~later].sum())
+    return int(odds > _UNLIKELY * (1 + steps / 10) and added.sum() > 2 * added[~later].sum())
 
 
 def _sums(parts: Array, series: np.ndarray) -> Iterator[tuple[int, float]]:
@@ -102,6 +126,8 @@ def _summing(rows: Totals, starts: Sequence[int]) -> list[int]:
     """Rows that sum others: below a table or a batch, or at its head."""
     parts = np.column_stack([part for part in (rows.size, rows.y) if part is not None])
     found: set[int] = set()
+    if parts[:, 0].max() < 2 * parts[:, 0].min():
+        return []
     for _, series in _groupings(rows.keys, len(parts)):
         for start, way in itertools.product(set(starts), (1, -1)):
             at = np.arange(start, len(parts))[::way]
@@ -138,30 +164,29 @@ def overlap(rows: Totals, start: int, place: Place) -> str:
 
 def _layouts(level: Array, keys: Table) -> Iterator[tuple[str, np.ndarray]]:
     """Ways to put rows in series, each with its option. Some need a column that was not read."""
-    rows, unread = np.arange(len(level)), "--cumulative for each column that tells series apart"
-    groupings = [*_groupings(keys, len(level))]
+    rows, groupings = np.arange(len(level)), [*_groupings(keys, len(level))]
     for names, series in groupings:
         option = " ".join(f"--cumulative {shlex.quote(name)}" for name in names or [""])
-        yield f"just {option}, or cumulative={[*names] or True} in Python", series
+        yield f"just {option}, or cumulative={[*names] or ''!r} in Python", series
     for lag in range(2, min(_LONGEST_ROUND, len(level) // 4) + 1):
         if (level[lag:] >= level[:-lag]).mean() >= _RISING:
-            yield unread, rows % lag
+            yield _UNREAD, rows % lag
     series = groupings[0][1]
     starts = steps_of(level, previous_in(series)) < 0
     if 0 < starts.sum() <= len(level) / 6:  # one segment after another
         runs = pd.Series(starts).groupby(series).cumsum().to_numpy()
-        yield unread, pd.factorize(series * len(level) + runs)[0]
+        yield _UNREAD, pd.factorize(series * len(level) + runs)[0]
 
 
-def _sureness(rows: Totals, series: np.ndarray) -> int:
+def _sureness(rows: Totals, series: np.ndarray, extra: float) -> int:
     if rows.size is not None:
-        return _running(rows.y, rows.size, series, rows.counted)
+        return _running(rows.y, rows.size, series, rows.counted, extra)
     previous = previous_in(series)
     rises = steps_of(rows.y, previous)[previous >= 0] > 0
     if len(rises) < _STAGES[0] or rises.mean() < _RISING or rows.y.min() < 0:
         return 0
     days = 1.0 + pd.Series(series).groupby(series).cumcount().to_numpy()
-    return min(_running(rows.y, days, series, rows.counted), 1 + rows.counted)
+    return min(_running(rows.y, days, series, rows.counted, extra), 1 + rows.counted)
 
 
 def _cumulative(rows: Totals, sureness: int) -> str:
@@ -171,7 +196,7 @@ def _cumulative(rows: Totals, sureness: int) -> str:
         size = None if rows.size is None else rows.size[part]
         head = Totals(rows.y[part], size, select(rows.keys, part), rows.counted)
         for option, series in _layouts(head.y if size is None else size, head.keys):
-            if _sureness(head, series) >= sureness:
+            if _sureness(head, series, _UNUSUAL * (way < 0 or option == _UNREAD)) >= sureness:
                 return first + option
     return ""
 
@@ -180,7 +205,7 @@ def doubt(rows: Totals) -> str:
     """A sentence for rows that may as well be running totals as growing traffic."""
     option = _cumulative(rows, 1)
     return option and (
-        "The totals only ever rise: if each holds the units of those before it, the intervals are "
+        "The totals only ever move one way: if they are running totals, the intervals are "
         f"far too narrow, and the rows need {option}."
     )
 

@@ -7,6 +7,7 @@ import io
 import itertools
 import lzma
 import os
+import re
 import shlex
 import zipfile
 import zlib
@@ -14,6 +15,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 
 from ewa_pp.core import InputError
@@ -62,7 +64,7 @@ def _require_no_total(
     """Refuse a row that says Total where a `usual` one has a date, whether or not it adds up."""
     for k in [k for k, cell in enumerate(usual) if DATE.fullmatch(cell.strip())]:
         for line, text in ((line, cells[k].strip()) for line, cells in named if k < len(cells)):
-            if "total" in text.lower() and text not in missing:
+            if re.fullmatch(r"(\w+ )?(sub)?totals?:?", text, re.I) and text not in missing:
                 raise InputError(
                     f"line {line} has {text[:60]!r} in place of a date, so it would count other "
                     f"rows' units twice. Give --skip-marked {shlex.quote(text[:60])}"
@@ -123,7 +125,7 @@ def _records(
     if not ended and numbers[-1:] == [reader.line_num + skipped] and header[-1] in names:
         frame.attrs[OPEN_END] = header[-1]
         *earlier, length = map(len, frame[header[-1]].iloc[-20:])
-        if len(earlier) >= 5 and length < min(earlier):
+        if len(earlier) >= 5 and length < np.quantile(earlier, 0.2):
             frame.attrs["note"] = (
                 f"line {numbers[-1]} has no line end, and its last cell is short. If it is still "
                 "being written, these results are wrong: run again"

@@ -32,7 +32,7 @@ def as_cumulative(given: Any) -> Cumulative:
     names = tuple(given) if isinstance(given, list | tuple) else (given,)
     if not all(isinstance(name, str) for name in names):
         raise InputError(f"cumulative is True, False or the names of columns, not {given!r}")
-    return tuple(filter(None, names)) or True
+    return tuple(filter(None, names)) or ("",)  # no column: there is one series
 
 
 def series_of(table: Table, names: Sequence[str], n: int) -> np.ndarray:
