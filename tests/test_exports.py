@@ -528,3 +528,11 @@ def test_one_series_of_running_totals_and_decimals_beside_a_zero(run):
     assert same(run(f"{command} --cumulative ''"), run(command, "clean.csv"))
     buyers().assign(spend=["0", "2.961", "1.250", "3.114"] * 50).to_csv("a.csv")
     assert run(UNITS[0])["n"] == 200
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_wild_counts_in_many_batches_are_never_taken_for_sums(seed):
+    rng = np.random.default_rng(seed)
+    y, page = 1.0 * rng.negative_binomial(0.5, 0.12, 1500), 1.0 * (rng.random(1500) < 0.2)
+    for stop in range(10, 1500, 10):
+        assert overlap(Totals(y[:stop], None, {"page": page[:stop]}, True), stop - 10, str) == ""

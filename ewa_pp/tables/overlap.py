@@ -20,6 +20,7 @@ _STAGES, _NEEDED, _NEEDED_IF_STEADY = (10, 20), (6.0, 6.0, 3.0), (-2.5, 0.0, 2.0
 _LONGEST_ROUND, _MOST_PARTS = 64, 12  # rows in a day; rows under one subtotal
 _UNUSUAL, _UNREAD = 3.0, "--cumulative for each column that tells series apart"
 _TREND_PRICE = 1.5  # in nats, for each series
+_LEAST_TOTAL = 30  # smaller whole numbers add up by chance
 _OTHERWISE = "(--help tells how to say that each row does hold units of its own)"
 
 
@@ -95,7 +96,7 @@ def _sums(parts: Array, series: np.ndarray) -> Iterator[tuple[int, float]]:
     equal = (np.abs(before - ordered) <= 1e-9 * np.abs(ordered)).all(axis=1) & (ordered[:, 0] != 0)
     for k in np.flatnonzero(equal & (np.arange(len(order)) - starts >= 2)):
         (size, *y), summands = np.abs(ordered[k]), np.abs(ordered[starts[k] : k, 0])
-        if size > summands.max():
+        if size > summands.max() and (size >= _LEAST_TOTAL or size % 1):
             whole = (summands == summands.round()).all() and size < 2**53
             exact = (
                 np.log(size) * (np.gcd.reduce(summands.astype(int)) < 5)
@@ -116,7 +117,7 @@ def _subtotals(parts: Array, series: np.ndarray) -> np.ndarray:
     for m in range(2, min(_MOST_PARTS, len(order) // 3 - 1) + 1):
         rows = ordered[m:]
         equal = (np.abs(sums[m:-1] - sums[: -m - 1] - rows) <= 1e-9 * np.abs(rows)).all(axis=1)
-        equal &= (rows[:, 0] >= 30) & (rows[:, 0] > ordered[m - 1 : -1, 0])
+        equal &= (rows[:, 0] >= _LEAST_TOTAL) & (rows[:, 0] > ordered[m - 1 : -1, 0])
         if equal.sum() >= max(3, 0.75 * len(order) / (m + 1)):
             return order[m:][equal]
     return order[:0]
@@ -135,6 +136,10 @@ def _summing(rows: Totals, starts: Sequence[int]) -> list[int]:
             found |= set(at[_subtotals(parts[at[:HEAD]], series[at[:HEAD]])].tolist())
             if way < 0:
                 sums = {k: nats for k, nats in sums.items() if series[k] not in series[start:k]}
+            if rows.size is None:  # wild counts add up by chance: it must stand out, at an end
+                ends = {*at[-len(sums) - 1 :].tolist()} if sums else set()
+                usual = np.abs(np.delete(rows.y, [*sums])).max()
+                sums = {k: v for k, v in sums.items() if k in ends and abs(rows.y[k]) > 2 * usual}
             groups = int((np.bincount(series[at]) >= 3).sum())
             if (
                 sums
