@@ -1,6 +1,7 @@
 """Totals in series, such as one for each arm, and what each row of a running total adds."""
 
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ from ewa_pp.tables.cells import Place, Table
 from ewa_pp.tables.dates import DATE
 
 Cumulative = tuple[str, ...] | bool | None
+
+HEAD = 1000  # the rows in which a pattern that runs through a table is looked for
+_MOST_VALUES, _MOST_KEYS = 100, 4  # of a column that may tell series apart; of such columns
 
 
 class Totals(NamedTuple):
@@ -80,3 +84,11 @@ def require_series(names: Sequence[str], table: Table, measured: Collection[str 
                 f"{name!r} changes along a running total, so it cannot tell one series from "
                 "another. Give --cumulative the column of arms, and any of segments"
             )
+
+
+def groupings(keys: Table, n: int) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
+    """The sets of `keys` that may tell series apart, the largest first, with their codes (n,)."""
+    few = [name for name, column in keys.items() if len(pd.unique(column[:HEAD])) <= _MOST_VALUES]
+    for count in range(min(len(few), _MOST_KEYS), -1, -1):
+        for names in itertools.combinations(few[:_MOST_KEYS], count):
+            yield names, series_of(keys, names, n)
