@@ -536,3 +536,10 @@ def test_wild_counts_in_many_batches_are_never_taken_for_sums(seed):
     y, page = 1.0 * rng.negative_binomial(0.5, 0.12, 1500), 1.0 * (rng.random(1500) < 0.2)
     for stop in range(10, 1500, 10):
         assert overlap(Totals(y[:stop], None, {"page": page[:stop]}, True), stop - 10, str) == ""
+
+
+def test_a_total_under_a_long_table_is_named():
+    frame = days(2000)
+    frame = pd.concat([frame, frame.groupby("page").sum().reset_index()], ignore_index=True)
+    with pytest.raises(ep.InputError, match="row 4000, row 4001"):
+        ep.Monitor("sales ~ page", "binomial", trials="visits").update(frame)

@@ -141,8 +141,9 @@ def run(
         given["reference"] = job.references(reference, monitor.columns)
         monitor = ep.Monitor(formula, model, prior, delta, focus, **given)
     job.check_outputs(file, state, report)
-    layout = sep, decimal, encoding, skip_rows, missing
-    read = job.reader(file, layout, thousands, strip, date_format, skip_marked, format)
+    cells = {"missing": missing, "thousands": thousands, "strip": strip, "date_format": date_format}
+    layout = sep, decimal, encoding, skip_rows
+    read = job.reader(file, *layout, **cells, skip_marked=skip_marked, format=format)
     job.run(monitor, read, look_every, (contrast or (), margin), state, report, json, oblivious)
 
 

@@ -119,8 +119,9 @@ def experiment(
         arm, _split(split), metrics, control, covariates, delta, horizon, unit, **more
     )
     job.check_outputs(file, state, report)
-    layout = sep, decimal, encoding, skip_rows, missing
-    read = job.reader(file, layout, thousands, strip, date_format, skip_marked, format)
+    cells = {"missing": missing, "thousands": thousands, "strip": strip, "date_format": date_format}
+    layout = sep, decimal, encoding, skip_rows
+    read = job.reader(file, *layout, **cells, skip_marked=skip_marked, format=format)
     job.compare(given, read, look_every, state, report, json)
 
 

@@ -48,14 +48,12 @@ def references(given: Sequence[str], columns: list[str] | None) -> dict[str, str
     return found
 
 
-def reader(file: Path, layout: tuple[Any, ...], *more: Any) -> Reader:
-    """What reads the wanted columns of the file, under `read_table`'s options in their order."""
-    (*layout_, missing), (thousands, strip, date_format, skip_marked, format) = layout, more
-    options = {"thousands": thousands, "strip": strip or (), "date_format": date_format}
-    options |= {"skip_marked": skip_marked or (), "format": format, "missing": missing or ()}
+def reader(file: Path, *layout: Any, **options: Any) -> Reader:
+    """What reads the wanted columns of the file, under those of `read_table`'s options given."""
+    given = {name: value for name, value in options.items() if value is not None}
 
     def read(wanted: list[str] | None) -> Any:
-        frame = ep.read_table(file, wanted, *layout_, **options)
+        frame = ep.read_table(file, wanted, *layout, **given)
         if "note" in frame.attrs:
             output.aside(frame.attrs["note"])
         return frame

@@ -119,9 +119,8 @@ def _residuals(record: Record) -> Iterator[Notice]:
     if fit is not None:
         spreads = [*spread.notices(fit, reported)]
         over_time = [*drift.notices(fit, reported, record.observations.positions + 1)]
-        yield from {
-            notice.kind: notice for notice in (*spreads, *over_time)
-        }.values()  # one of each
+        by_kind = {notice.kind: notice for notice in (*spreads, *over_time)}
+        yield from by_kind.values()
     elif record.settings.family.log_link and any(each.excluded for each in reported.values()):
         text = (
             "With one row for each coefficient, the counts' variance cannot be checked. If one "

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from ewa_pp.core import Array
+from ewa_pp.tables.cells import select
 from ewa_pp.tables.totals import HEAD, Totals, groupings
 
 _IMPLAUSIBLE = 8.0  # nats
@@ -56,9 +57,12 @@ def summing_rows(rows: Totals, starts: Sequence[int]) -> list[int]:
     """Rows that sum others: below a table or a batch, or at its head."""
     parts = np.column_stack([part for part in (rows.size, rows.y) if part is not None])
     found: set[int] = set()
-    if parts[:, 0].max() < 2 * parts[:, 0].min():
+    sizes, keys = np.abs(parts[:, 0]), rows.keys
+    if sizes.max() < 2 * sizes.min():
         return []
-    for _, series in groupings(rows.keys, len(parts)):
+    if len(sizes) > 3 * HEAD and sizes.max() <= 2 * sizes[HEAD:-HEAD].max():  # no grand total
+        parts, keys, starts = parts[:HEAD], select(keys, slice(HEAD)), [0]
+    for _, series in groupings(keys, len(parts)):
         for start, way in itertools.product(set(starts), (1, -1)):
             at = np.arange(start, len(parts))[::way]
             sums = {at[k]: nats for k, nats in _sums(parts[at], series[at])}
