@@ -61,8 +61,9 @@ class Experiment:
     >>> import pandas as pd
     >>> day = pd.DataFrame({"page": ["a", "b"], "sales": [100, 200], "visits": [1000, 1000]})
     >>> x = Experiment("page", {"a": 0.5, "b": 0.5}, Metric("sales", trials="visits")).update(day)
-    >>> x.summary().loc[("sales", "b"), ["lift", "decision"]].tolist()
-    [1.0, 'better']
+    >>> found = x.summary().loc["sales", "b"]
+    >>> print(f"{found.lift:+.0%}", found.decision)
+    +100% better
     """
 
     def __init__(

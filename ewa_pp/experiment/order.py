@@ -58,7 +58,8 @@ def _surprise(record: Record, batch: Table, place: Place) -> float:
     variances = rows.counts[:, None] * np.nan_to_num(rows.y * (1 - rows.y))
     if np.ptp(rows.counts):  # so they too are left to chance
         variances = np.column_stack([variances, rows.counts])
-    return float(np.log1p(2 * np.pi * np.e * variances).sum() / 2)
+    distinct = np.unique(variances, axis=0)  # days that are all alike are a pattern, not a copy
+    return float(np.log1p(2 * np.pi * np.e * distinct).sum() / 2)
 
 
 def key_of(batch: Table) -> str:
