@@ -472,7 +472,7 @@ def test_subtotals_and_totals_that_do_not_add_up(run, command):
     assert "line 4, line 7" in run(command)
     total = days().groupby("page").sum().reset_index().assign(date="Week total")
     pd.concat([days()[2:], total]).to_csv("a.csv", index=False)
-    assert "line 24" in (message := run(command))
+    assert "line 24, line 25" in (message := run(command))
     assert run(f"{command} {suggested(message)}")["rows"]["read"] == 22
 
 

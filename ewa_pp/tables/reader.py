@@ -25,6 +25,7 @@ from ewa_pp.tables.dates import DATE
 from ewa_pp.tables.spelling import Spelling
 
 OPEN_END = "ewa_pp.open_end"  # in a frame's attrs: the column whose last cell had no line end
+_TOTAL = re.compile(r"(\w+ )?(sub)?totals?:?", re.I)
 _LAYOUT = (
     " If the separator is not {!r}, give it with --sep (such as ';' or tab); if other lines stand "
     "above the header, count them in --skip-rows."
@@ -63,12 +64,16 @@ def _require_no_total(
 ) -> None:
     """Refuse a row that says Total where a `usual` one has a date, whether or not it adds up."""
     for k in [k for k, cell in enumerate(usual) if DATE.fullmatch(cell.strip())]:
-        for line, text in ((line, cells[k].strip()) for line, cells in named if k < len(cells)):
-            if re.fullmatch(r"(\w+ )?(sub)?totals?:?", text, re.I) and text not in missing:
-                raise InputError(
-                    f"line {line} has {text[:60]!r} in place of a date, so it would count other "
-                    f"rows' units twice. Give --skip-marked {shlex.quote(text[:60])}"
-                )
+        texts = {line: cells[k].strip() for line, cells in named if k < len(cells)}
+        lines = [
+            line for line, text in texts.items() if _TOTAL.fullmatch(text) and text not in missing
+        ]
+        if lines:
+            where, text = ", ".join(f"line {line}" for line in lines[:8]), texts[lines[0]][:60]
+            raise InputError(
+                f"a total of other rows stands at {where}, with {text!r} in place of a date, and "
+                f"would count their units twice. Give --skip-marked {shlex.quote(text)}"
+            )
 
 
 def _records(
