@@ -132,7 +132,7 @@ class Ledger:
         metric, moved = settings.metrics[self.metric], np.zeros(rows.chances.shape)
         if self.plain is None:
             declared = [] if metric.baseline is None else [metric.scaled(metric.baseline)]
-            return np.outer([*_GUESSES, *declared], np.ones(moved.shape[1])), moved
+            return np.outer([*_GUESSES, *declared], np.ones(len(settings.split.arms))), moved
         if self.regression is not None:
             moved = self.regression.adjustment(settings.terms, metric.binary, rows, self.plain)
         return self.plain[None], moved

@@ -73,7 +73,8 @@ def _only_days_to_come(record: Record) -> bool:
     """Whether each column that adds nothing to the others is a declared day with no rows."""
     seen, columns = record.sequence.snapshot.observed, record.design.columns
     days = [any(expression(text).spans for text, _ in column.parts) for column in columns]
-    return any(days) and seen.geometry.rank + (days & ~seen.rows.X.any(axis=0)).sum() == len(days)
+    to_come = np.array(days) & ~seen.rows.X.any(axis=0)
+    return any(days) and seen.geometry.rank + int(to_come.sum()) == len(days)
 
 
 def all_notices(record: Record) -> list[Notice]:
