@@ -358,12 +358,11 @@ def test_indexes_that_disagree_are_refused():
 
 
 def test_the_true_cause_is_named(run, tmp_path):
-    bambi = type("Model", (), {"__module__": "bambi.models"})()
     (tmp_path / "s.json").touch()
     for call, cause in [
         (lambda: ep.ConfidenceSequence("poisson").update(sparse.eye(2).tocsr(), [1, 2]), "sparse"),
         (lambda: ep.Monitor("y ~ x + (1 | site)"), "random effects"),
-        (lambda: ep.model_evidence(bambi), "bambi.*backend.model"),
+        (lambda: ep.model_evidence({}), "pm.Model or a bambi.Model, not a builtins.dict"),
         (lambda: ep.Monitor.load("s.json"), "is empty"),
     ]:
         with pytest.raises(ep.InputError, match=cause):

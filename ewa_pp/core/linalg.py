@@ -102,6 +102,10 @@ class MultivariateNormal:
         return invert_triangle(self.root)
 
     @cached_property
+    def precision(self) -> Array:
+        return self.root.T @ self.root
+
+    @cached_property
     def log_det(self) -> float:
         """Half the log determinant of the precision."""
         return float(np.log(np.abs(self.root.diagonal())).sum())

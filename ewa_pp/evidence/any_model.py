@@ -3,6 +3,7 @@
 import hashlib
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -11,17 +12,33 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.random import Generator
 
-from ewa_pp.core import MONTE_CARLO_SHARE, Array, compat
+from ewa_pp.core import MONTE_CARLO_SHARE, compat
 from ewa_pp.core.errors import AssumptionError, InputError, ReliabilityWarning, check_integer
-from ewa_pp.evidence.estimators import SMC, Estimator, Explore, as_method
+from ewa_pp.evidence.estimators import SMC, Estimator, as_method
+from ewa_pp.evidence.given_draws import given_points, halves, posterior_in
 from ewa_pp.evidence.prior_mass import Mass, measure
+from ewa_pp.graphs import from_bambi
 from ewa_pp.graphs.batched import BatchedModel
+from ewa_pp.graphs.compile import compiles
 from ewa_pp.graphs.rewrites import shared_inputs
-from ewa_pp.sampling import PARTICLES, Annealer, Effort, Path, StudentMixture, annealing
-from ewa_pp.sampling.proposal import Sample, Target
+from ewa_pp.graphs.vetting import fractional_counts
+from ewa_pp.sampling import (
+    LEAST_BATCH,
+    PARTICLES,
+    Annealer,
+    Effort,
+    Path,
+    annealing,
+)
+from ewa_pp.sampling.gradients import GRADIENT, GradientAnnealer, explore_with_gradients
+from ewa_pp.sampling.proposal import Target
 from ewa_pp.sampling.results import Draws, Evidence
 
 _RISK = -math.log(0.05 * MONTE_CARLO_SHARE)  # as for `log_evidence` at its default δ
+_NO_GRADIENT = (
+    "The log evidence estimate is unreliable: random moves mix slowly here, and the model has no "
+    "gradient. It may be low by more than its standard error; pass idata from pm.sample."
+)
 _compiled: WeakKeyDictionary[Any, tuple[Any, BatchedModel]] = WeakKeyDictionary()
 
 
@@ -36,46 +53,21 @@ def _batched(model: Any) -> BatchedModel:
     return _compiled[model][1]
 
 
-def _given_points(model: BatchedModel, idata: Any) -> Array:
-    """The user's draws as points (chains, draws, p). A lone chain is cut in two."""
-    posterior = getattr(idata, "posterior", None)
-    if posterior is None:
-        raise InputError("idata has no posterior group: pass the result of pm.sample")
-    parts = []
-    for name, shape in model.shapes.items():
-        if name not in posterior.data_vars:
-            raise InputError(f"idata.posterior has no draws of the latent variable {name!r}")
-        values = posterior[name].transpose("chain", "draw", ...).to_numpy()
-        if values.shape[2:] != shape:
-            raise InputError(
-                f"{name!r} has shape {values.shape[2:]} in idata, but {shape} in the model"
-            )
-        parts.append(values.reshape(-1, *shape))
-    chains, draws = values.shape[:2]
-    if draws < 40:
-        raise InputError(f"idata has {draws} draws a chain, but bridge sampling needs at least 40")
-    points = model.points_of(parts).reshape(chains, draws, -1)
-    return points if chains > 1 else points[0, draws % 2 :].reshape(2, draws // 2, -1)
-
-
-def _halves(model: BatchedModel, points: Array, rng: Generator) -> tuple[Annealer, Draws]:
-    """A sampler fitted to the first halves of the chains, and their second halves."""
-    densities = model.log_joint(points.reshape(-1, model.size)).reshape(points.shape[:2])
-    if not np.isfinite(densities).all():
-        raise InputError("some draws in idata are impossible under this model: are they its own?")
-    half = points.shape[1] // 2
-    first, moved = points[:, :half].reshape(-1, model.size), np.diff(densities)[:, half - 1 :] != 0
-    mixture, draws = StudentMixture.first(first).refitted(first), densities[:, half:]
-    pilot = Sample(first, densities[:, :half].ravel(), mixture.log_density(first))
-    sampler = Annealer(Target(model.log_joint), mixture, pilot).piloted(1024, rng)
-    return sampler, Draws(points[:, half:], draws, 1.0 * moved)
+def _integrated(settings: Estimator, sampler: Annealer, rng: Generator) -> Evidence:
+    if isinstance(sampler, GradientAnnealer):
+        lower, runs = sampler.certified(_RISK, settings.effort.max_draws, rng)
+        return sampler.two_way(runs, lower, settings.effort, rng)
+    found = settings.integrate(sampler, _RISK, rng)
+    if sampler.stages > annealing.STAGES[0] and found.reliable:
+        return replace(found, warnings=(_NO_GRADIENT,))
+    return found
 
 
 def _bridged(
-    sampler: Annealer, draws: Draws, effort: Effort, explore: Explore, rng: Generator
+    sampler: Annealer, draws: Draws, effort: Effort, explore: Callable[[], Annealer], rng: Generator
 ) -> Evidence:
     try:  # chains that all missed a mode look healthy, so a run from the prior checks them
-        own = SMC(min(effort.max_draws, PARTICLES)).integrate(explore, _RISK, rng)
+        own = _integrated(SMC(min(effort.max_draws, PARTICLES)), explore(), rng)
         lower, extra = own.lower, {"own_estimate": own.estimate, "own_se": own.se}
         extra = extra if own.reliable else {}
     except AssumptionError:
@@ -90,6 +82,18 @@ def _charged(found: Evidence, mass: Mass, run: Annealer, draws: int, rng: Genera
     return replace(found, lower=lower, diagnostics={**found.diagnostics, **mass.diagnostics})
 
 
+def _unwrapped(model: Any, idata: Any) -> tuple[Any, dict[str, Any] | None]:
+    """The `pm.Model`, and the draws in `idata` of its own variables."""
+    posterior = None if idata is None else posterior_in(idata)
+    if from_bambi.is_bambi(model):
+        inner = from_bambi.pymc_model(model)
+        return inner, posterior and from_bambi.as_sampled(model, posterior)
+    if not isinstance(model, compat.pymc().Model):
+        kind = f"{type(model).__module__}.{type(model).__name__}"
+        raise InputError(f"model must be a pm.Model or a bambi.Model, not a {kind}")
+    return model, posterior
+
+
 def model_evidence(
     model: Any, method: str | Estimator = "smc", idata: Any = None, seed: int = 0
 ) -> Evidence:
@@ -101,13 +105,14 @@ def model_evidence(
 
     Parameters
     ----------
-    model : pm.Model
+    model : pm.Model or bambi.Model
     method : str or settings
         "smc" tempers particles from the prior, and "bridge" bridges to posterior chains; or
-        `SMC(...)` or `Bridge(...)`.
+        `SMC(...)` or `Bridge(...)`. Where a pilot shows that their random moves cannot be trusted,
+        both give way to "gradient", which anneals with Hamiltonian moves.
     idata : optional
-        The result of `pm.sample` on this model. The bridge then uses those chains, whatever
-        `method` is named.
+        The result of `pm.sample` on this model, or of Bambi's `fit`. The bridge then uses those
+        chains, whatever `method` is named. Draws that are plainly not the posterior's are refused.
     seed : int
 
     Returns
@@ -118,30 +123,39 @@ def model_evidence(
 
     References
     ----------
-    Neal (2001), Annealed importance sampling; Meng and Wong (1996), for the bridge.
+    Neal (2001), Annealed importance sampling; Meng and Wong (1996), for the bridge; Neal (2011),
+    MCMC using Hamiltonian dynamics.
     """
-    settings, rng = as_method(method), np.random.default_rng(check_integer("seed", seed, 0))
-    if not isinstance(model, compat.pymc().Model):
-        kind = type(model)
-        advice = ": after its build(), pass its .backend.model" * kind.__module__.startswith(
-            "bambi"
+    always = method == GRADIENT
+    settings = as_method("bridge" if always else method)
+    rng, effort = np.random.default_rng(check_integer("seed", seed, 0)), settings.effort
+    model, posterior = _unwrapped(model, idata)
+    batched, fitted = _batched(model), None
+    if names := fractional_counts(model):
+        warnings.warn(
+            f"The counts in {', '.join(names)} have fractions, which PyMC cuts off: this is the "
+            "evidence of other data than yours.",
+            stacklevel=2,
         )
-        raise InputError(
-            f"model must be a pm.Model, not a {kind.__module__}.{kind.__name__}{advice}"
-        )
-    batched = _batched(model)
 
     @cache
-    def explore(most: int) -> Annealer:
+    def explore() -> Annealer:
+        most = settings.explorers() if posterior is None else min(effort.max_draws, PARTICLES)
         size = annealing.explorers(most, batched.observations, batched.size)
-        path = Path(batched.log_prior, Target(batched.log_joint))
-        return annealing.explore(path, batched.prior_points(size, rng), rng)
+        path = Path(batched.log_prior, Target(batched.log_joint, batched.gradient))
+        points = batched.prior_points(size, rng)
 
-    effort, fitted = settings.effort, None
-    if idata is None:
-        found = settings.integrate(explore, _RISK, rng)
+        def differentiable() -> bool:
+            return most >= LEAST_BATCH and compiles(lambda: batched.gradient(points[:1]))
+
+        if always and not differentiable():
+            raise AssumptionError('this model has no gradient; use method="smc"')
+        return explore_with_gradients(path, points, rng, differentiable, always)
+
+    if posterior is None:
+        found = _integrated(settings, explore(), rng)
     else:
-        fitted, draws = _halves(batched, _given_points(batched, idata), rng)
+        fitted, draws = halves(batched, given_points(batched, posterior), rng)
         found = _bridged(fitted, draws, effort, explore, rng)
     if batched.ordered or batched.unvetted:
         try:
@@ -151,7 +165,7 @@ def model_evidence(
                 raise
             mass = measure(batched, fitted.draw(1024, rng).points, rng, fitted.proposal.log_density)
     if batched.unvetted:
-        sampler = fitted or explore(min(effort.max_draws, PARTICLES))
+        sampler = fitted or explore()
         found = _charged(found, mass, sampler, effort.max_draws, rng)
     if batched.ordered:
         cut = min(mass.estimate, 0.0)

@@ -1,7 +1,6 @@
 """The estimators. Each is its settings, fixed before any outcome is seen, and owns its steps."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -13,8 +12,6 @@ from ewa_pp.evidence.posterior import Posterior
 from ewa_pp.evidence.problem import Problem
 from ewa_pp.sampling import PARTICLES, Annealer, Effort, Evidence, diagnosed, weight_diagnostics
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
-
-Explore = Callable[[int], Annealer]  # from the most particles that may be used
 
 _ANNEALED_SE, _RUNS_PER_PARTICLE = 0.008, 8
 
@@ -43,9 +40,13 @@ class Estimator:
         """The estimate of log Z_n, after one row or more."""
         return posterior.evidence
 
-    def integrate(self, explore: Explore, risk: float, rng: np.random.Generator) -> Evidence:
+    def explorers(self) -> int:
+        """The most particles that may explore a density before it is integrated."""
+        return min(self.effort.max_draws, PARTICLES)
+
+    def integrate(self, sampler: Annealer, risk: float, rng: np.random.Generator) -> Evidence:
         """The log integral of any density. The lower bound fails with probability exp(−risk)."""
-        sampler, effort = explore(min(self.effort.max_draws, PARTICLES)), self.effort
+        effort = self.effort
         draws = sampler.chains(sampler.draw_count(effort), rng)
         return sampler.bridged(
             draws, sampler.certified(risk, effort.max_draws, rng)[0], effort, rng
@@ -114,8 +115,11 @@ class SMC(Estimator):
     def evidence(self, posterior: Posterior, state: smc.Particles) -> Evidence:
         return state.evidence(-posterior.certificate.loss)
 
-    def integrate(self, explore: Explore, risk: float, rng: np.random.Generator) -> Evidence:
-        sampler, most = explore(self.particles), max(_RUNS_PER_PARTICLE * self.particles, 32)
+    def explorers(self) -> int:
+        return self.particles
+
+    def integrate(self, sampler: Annealer, risk: float, rng: np.random.Generator) -> Evidence:
+        most = max(_RUNS_PER_PARTICLE * self.particles, 32)
         wanted = min(max(round(sampler.variance / _ANNEALED_SE**2), PARTICLES), most)
         lower, logs = sampler.certified(risk, wanted, rng)
         if (missing := sampler.affordable(wanted) - len(logs)) > 64:
@@ -144,7 +148,7 @@ class Variational(Estimator):
         lower = -posterior.variational_bound.loss
         return Evidence(lower, math.nan, lower, posterior.label or self.label)
 
-    def integrate(self, explore: Explore, risk: float, rng: np.random.Generator) -> Evidence:
+    def explorers(self) -> int:
         raise AssumptionError('the variational bound is for GLMs; use "smc" or "bridge"')
 
 

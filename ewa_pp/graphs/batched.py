@@ -15,7 +15,7 @@ from pytensor.graph import clone_replace
 
 from ewa_pp.core import Array, AssumptionError, InputError, compat, run_tasks, tiles
 from ewa_pp.graphs.compile import Compiled, compile_graph, interpret_graph
-from ewa_pp.graphs.rewrites import batched, detached, guarded, in_float64, shared_inputs
+from ewa_pp.graphs.rewrites import batched, detached, guarded, in_float64, shared_inputs, simplified
 from ewa_pp.graphs.vetting import check_model, has_own_logp, is_normalised, steps
 
 MAX_LATENTS = 1000
@@ -80,6 +80,7 @@ class BatchedModel:
         measured = interpret_graph(lambda: [pt.as_tensor(size) for size in sizes])()
         self.shapes = {v.name: tuple(map(int, s)) for v, s in zip(latents, measured, strict=False)}
         self.observations = int(sum(np.prod(shape) for shape in measured[len(latents) :]))
+        self.observations *= vector is None
         build = partial(batched, images, stand_ins, list(self.shapes.values()))
         self._forward = interpret_graph(build, 2)
         with np.errstate(all="ignore"):
@@ -98,6 +99,7 @@ class BatchedModel:
                 graphs = _densities(model, vector)
         prior, other, *rest = in_float64(graphs)
         self._values, self._backward = rest[: len(values)], rest[len(values) :]
+        self._unguarded = [prior, other]
         other = guarded(other, self.observations) if vector is None else other
         self._graphs = [guarded(prior, self.size), other]
         self.unvetted = [v.name for v in latents if not is_normalised(model, v)]
@@ -118,6 +120,35 @@ class BatchedModel:
     def _prior(self) -> Compiled:
         return self._compiled(self._graphs[:1]) if self.observations else self._both
 
+    @cached_property
+    def _slopes(self) -> Compiled:
+        width = self._width
+
+        def build(points: Any) -> list[Any]:
+            prior, other = simplified(self._unguarded)
+            pull = pt.dvector()  # the slope of whatever is a function of `vector`
+            total = prior + (other @ pull if other.ndim else other)
+            slopes = pt.grad(total, self._values, disconnected_inputs="ignore")
+            joined = pt.concatenate([slope.ravel() for slope in slopes])
+            shapes = [*self._image_shapes, (width,)]
+            parts = [*self._values, pull] if other.ndim else self._values
+            return batched([joined], parts, shapes[: len(parts)], points)
+
+        return compile_graph(build, 2)
+
+    @cached_property
+    def _width(self) -> int:
+        return self.evaluate(np.zeros((1, self.size)))[1][0].size
+
+    def gradient(self, points: Array, pull: Array | None = None) -> Array:
+        """The gradient (k, p) of `log_joint`, or of the log prior plus ⟨`pull`, `vector`⟩."""
+        joined = points if pull is None else np.column_stack([points, pull])
+        parts = (self._slopes(np.array(joined[tile], order="C"))[0] for tile in self._tiles(points))
+        return np.concatenate([np.atleast_2d(part) for part in parts]) + np.zeros(points.shape)
+
+    def _tiles(self, points: Array) -> list[slice]:
+        return list(tiles(len(points), max(1, _TILE // max(self.observations, 1))))
+
     def log_prior(self, points: Array) -> Array:
         """The prior's log density at points (k, p), with the Jacobians; shape (k,)."""
         return _or_impossible(self._prior(np.array(points, order="C"))[0])
@@ -130,7 +161,7 @@ class BatchedModel:
             prior, other = graph(np.array(points[tile], order="C"))
             return prior, np.broadcast_to(other, (len(prior), *other.shape[other.ndim - ndim :]))
 
-        tasks = list(tiles(len(points), max(1, _TILE // max(self.observations, 1))))
+        tasks = self._tiles(points)
         prior, other = map(np.concatenate, zip(*run_tasks(work, tasks, serial=True), strict=True))
         return _or_impossible(prior), other
 

@@ -32,6 +32,15 @@ def compile_graph(build: Callable[..., Sequence[Any]], *ranks: int) -> Compiled:
     return jitted
 
 
+def compiles(call: Callable[[], object]) -> bool:
+    """Whether a gradient can be had: some operations have none, or none that Numba knows."""
+    try:
+        call()
+    except (NotImplementedError, TypeError):
+        return False
+    return True
+
+
 @compat.building()
 def interpret_graph(build: Callable[..., Sequence[Any]], *ranks: int) -> Compiled:
     """A graph that NumPy evaluates node by node: for light work, where compiling would not pay."""

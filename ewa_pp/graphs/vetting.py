@@ -94,3 +94,20 @@ def check_model(model: Any) -> None:
         else:
             continue
         raise AssumptionError(f"the variable {variable.name!r} {cause}")
+
+
+def fractional_counts(model: Any) -> list[str]:
+    """The discrete observed variables whose `pm.Data` has fractions, which PyMC cuts off."""
+    found = []
+    for variable in model.observed_RVs:
+        data = uncast(model.rvs_to_values[variable])
+        if hasattr(data, "get_value") and not variable.dtype.startswith("float"):
+            found += [variable.name] * bool((data.get_value() % 1).any())
+    return found
+
+
+def uncast(value: Any) -> Any:
+    """A variable without the changes of type around it."""
+    while type(getattr(getattr(value.owner, "op", None), "scalar_op", None)).__name__ == "Cast":
+        value = value.owner.inputs[0]
+    return value

@@ -5,6 +5,7 @@ a stride and a number of stages. With those frozen, annealed importance weights 
 independent and unbiased, as the Monte Carlo bound and an honest standard error both require.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -23,7 +24,7 @@ from ewa_pp.sampling.weights import effective_size, log_mean_exp, relative_varia
 # Relative variances of the weights: up to which a target counts as elliptical; the least that is
 # believed of any other, whose tails a pilot understates; and from which moves pay for themselves.
 _ELLIPTICAL, _HIDDEN_TAILS, _EASY = 0.3, 0.6, 1.5
-_STAGES = 8, 32, 128  # tried in turn
+STAGES = 8, 32, 128
 _EFFORT = 8  # evaluations of the density for each draw that the settings allow
 _LEAST_RUNS, _LOCAL_CHAINS = 32, 8
 _GENERATIONS, _FEW_SWEEPS, _MANY_SWEEPS = 4, 2, 8
@@ -40,18 +41,30 @@ class Annealer(Sampler[StudentMixture]):
     stages: int = 0
 
     @property
+    def settled(self) -> bool:
+        """Whether the runs vary so little that their mean can be trusted."""
+        return self.variance < _EASY
+
+    @property
     def path(self) -> Path:
         return Path(self.proposal.log_density, self.target)
 
-    def runs(self, size: int, rng: np.random.Generator) -> Array:
-        sample = self.draw(size, rng)
+    def _move(
+        self, sample: Sample, temperature: float, rng: np.random.Generator
+    ) -> tuple[Sample, np.ndarray]:
+        return self.path.move(sample, temperature, self.proposal, self.stride, rng)
+
+    def anneal(self, sample: Sample, stages: range, rng: np.random.Generator) -> Array:
+        """The mean log weight (k,) of each point of `sample`, as it is moved through `stages`."""
         total = sample.log_weights
-        for stage in range(1, self.stages + 1):
-            temperature = stage / (self.stages + 1)
-            sample = self.path.move(sample, temperature, self.proposal, self.stride, rng)[0]
+        for done, stage in enumerate(stages, start=1):
+            sample = self._move(sample, stage / (self.stages + 1), rng)[0]
             total = total + sample.log_weights
-            progress.report("annealing", stage, self.stages)
+            progress.report("annealing", done, self.stages)
         return total / (self.stages + 1)
+
+    def runs(self, size: int, rng: np.random.Generator) -> Array:
+        return self.anneal(self.draw(size, rng), range(1, self.stages + 1), rng)
 
     def affordable(self, draws: int) -> int:
         return min(draws, max(_LEAST_RUNS, _EFFORT * draws // (self.stages + 1)))
@@ -61,9 +74,13 @@ class Annealer(Sampler[StudentMixture]):
         sample = self.path.at(particles[resample(np.zeros(len(particles)), count, rng)])
         if not self.stages:
             return Sampler(self.target, self.proposal, sample).chains(size, rng)
-        visited, length = [], size // count
+        return self.walk(sample, size // count, rng)
+
+    def walk(self, sample: Sample, length: int, rng: np.random.Generator) -> Draws:
+        """A chain of `length` moves on the target from each point of `sample`."""
+        visited = []
         for step in range(length):
-            sample, moved = self.path.move(sample, 1.0, self.proposal, self.stride, rng)
+            sample, moved = self._move(sample, 1.0, rng)
             visited.append((sample.points, sample.log_target, moved.astype(float)))
             progress.report("running chains", step + 1, length)
         return Draws(*(np.stack(part, axis=1) for part in zip(*visited, strict=True)))
@@ -124,7 +141,9 @@ def _covering(annealer: Annealer, size: int, rng: np.random.Generator) -> Anneal
     return replace(annealer, proposal=mixtures[-1])
 
 
-def explore(path: Path, points: Array, rng: np.random.Generator) -> Annealer:
+def explore(
+    path: Path, points: Array, rng: np.random.Generator, schedules: Sequence[int] = STAGES
+) -> Annealer:
     """Settle how runs are to go, from `points` (k, p) drawn from the start of `path`."""
     run, size, batch = first_pass(path, points, rng), len(points), min(len(points), _BATCH)
     annealer = Annealer(path.target, run.mover, run.sample, stride=run.stride).piloted(size, rng)
@@ -133,8 +152,15 @@ def explore(path: Path, points: Array, rng: np.random.Generator) -> Annealer:
     if _non_elliptical(annealer):
         annealer = _covering(annealer, 16 * batch, rng).piloted(8 * batch, rng)
         annealer = replace(annealer, variance=max(annealer.variance, _HIDDEN_TAILS))
-    for stages in _STAGES:
-        if annealer.variance < _EASY:
+    return staged(annealer, schedules, size, rng)
+
+
+def staged(
+    annealer: Annealer, schedules: Sequence[int], size: int, rng: np.random.Generator
+) -> Annealer:
+    """With the first of the numbers of stages in `schedules` at which the runs are `settled`."""
+    for stages in schedules:
+        if annealer.settled:
             break
         annealer = replace(annealer, stages=stages).piloted(min(size, 2 * _BATCH), rng)
     return annealer

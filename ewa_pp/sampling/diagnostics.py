@@ -60,12 +60,12 @@ def diagnosed(
             f"the bridge iteration had not converged after {diagnostics['iterations']:.0f} steps; "
             "raise Bridge(max_iterations=...)"
         )
-    if abs(gap := estimate - diagnostics.get("own_estimate", estimate)) > 0.02 + 5 * math.hypot(
-        se, diagnostics.get("own_se", 0.0)
-    ):
+    # A missed region lowers an estimate, so of two that differ only the lower is in doubt.
+    gap = diagnostics.get("own_estimate", estimate) - estimate
+    if gap > 0.02 + 5 * math.hypot(se, diagnostics.get("own_se", 0.0)):
         failures.append(
-            f"it differs by {gap:+.2g} nats from an independent annealed estimate, as when chains "
-            'miss a mode or come from another model; use method="smc", or sample again'
+            f"it is {gap:.2g} nats under an independent estimate, as when chains miss a mode or "
+            "come from another model; leave out idata, or sample again"
         )
     if not se <= MAX_SE:
         failures.append(f"the standard error is {se:.2g} nats, above {MAX_SE}; raise {more}")

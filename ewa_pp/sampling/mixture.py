@@ -49,6 +49,15 @@ class StudentMixture:
         """The log density at points (k, p), shape (k,)."""
         return _log_sum(self._terms(points)[1])
 
+    def gradient(self, points: Array) -> Array:
+        """The gradient of the log density at points (k, p), shape (k, p)."""
+        squares, logs = self._terms(points)
+        shares, total = np.exp(logs - _log_sum(logs)), np.zeros(points.shape)
+        for part, share, square in zip(self.parts, shares, squares, strict=True):
+            pull = share * (part.df + points.shape[1]) / (part.df + square)
+            total -= pull[:, None] * ((points - part.shape.mean) @ part.shape.precision)
+        return total
+
     def _step(
         self, points: Array, squares: Array, logs: Array, strides: Array, rng: np.random.Generator
     ) -> Array:
