@@ -14,7 +14,7 @@ from ewa_pp.evidence import Estimator
 from ewa_pp.families import Family
 from ewa_pp.families.base import Terms
 from ewa_pp.families.partitions import LogPartition
-from ewa_pp.likelihood import GLM, Likelihood, glm
+from ewa_pp.likelihood import GLM, Likelihood, of_family
 from ewa_pp.optimize import Geometry, Region, variational
 from ewa_pp.sampling.tempering import Path, temper
 
@@ -126,7 +126,7 @@ def test_chunks_of_rows_give_what_the_whole_gives(family, monkeypatch):
         return type(loss), [found.radius, *found.intervals().ravel(), sparse.lower, *batch]
 
     whole = results()
-    monkeypatch.setattr(glm, "CHUNK_BLOCKS", 1)
+    monkeypatch.setattr(of_family, "CHUNK_BLOCKS", 1)
     chunked = results()
     assert whole[0] is GLM is not chunked[0]
     np.testing.assert_allclose(chunked[1], whole[1], atol=1e-4)

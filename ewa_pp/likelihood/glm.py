@@ -6,16 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core import Array, gram, qr_rows, tiles, triangle
+from ewa_pp.core import Array, gram, tiles, triangle
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.graphs import Kernel, kernel_of
-from ewa_pp.likelihood.base import Chunked, Likelihood, Slopes
+from ewa_pp.likelihood.base import Likelihood, Slopes
 from ewa_pp.likelihood.expectation import expected
+from ewa_pp.likelihood.pooling import repeats
 
-CHUNK_BLOCKS = 128  # whole blocks of the QR factorisation, whose signs depend on their number
-_POOL_FROM = 64
-_POOL_SHARE = 0.6  # unequal weights cost the Bernoulli kernel its shortcut, so pooling must pay
 _RESIDUAL = 1e-6  # rows fitted more closely than this may be separated
 
 
@@ -60,27 +58,10 @@ class GLM(Likelihood):
 
     def pooled(self) -> "GLM":
         """The same function, with identical rows merged if enough of them repeat."""
-        m = len(self.X)
-        if m < _POOL_FROM:
+        if (found := repeats(self.X, self.shift)) is None:
             return self
-        mix = np.sqrt(np.arange(self.size) + np.pi)
-        # A few thousand rows that repeat enough all but surely show it among their last 256.
-        if m < 8192 and len(np.unique(self.X[-256:] @ mix + self.shift[-256:])) == min(m, 256):
-            return self
-        key = np.einsum("ij,j->i", self.X, mix) + self.shift
-        distinct = np.unique(key)
-        if len(distinct) > _POOL_SHARE * m:
-            return self
-        group = np.searchsorted(distinct, key)
-        member = np.empty(len(distinct), dtype=np.intp)
-        member[group] = np.arange(m)
+        member, group = found
         X, shift = self.X[member], self.shift[member]
-        # Equal keys only suggest equal rows.
-        for rows in tiles(m):
-            own = group[rows]
-            differs = (self.X[rows] != X.take(own, axis=0)).any()
-            if differs or (self.shift[rows] != shift[own]).any():
-                return self
         sums = (np.bincount(group, part) for part in (self.weight, self.target, self.constant))
         return GLM(self.kernel, X, shift, *(part.astype(float) for part in sums))
 
@@ -194,10 +175,3 @@ class GLM(Likelihood):
     @cached_property
     def reach(self) -> float:  # type: ignore[override]
         return 1e13 / (1e-7 + float((np.abs(self.target) @ np.abs(self.X)).max()))
-
-
-def likelihood_of(family: Family, rows: Rows) -> Likelihood:
-    """The total log loss of `rows`. Long data are cut into chunks, which bounds the work space."""
-    whole = GLM.compact(family, rows)
-    blocks = list(tiles(whole.terms, CHUNK_BLOCKS * qr_rows(rows.d)))
-    return Chunked(tuple(map(whole.take, blocks))) if len(blocks) > 1 else whole
