@@ -1,6 +1,7 @@
 """Validated rows, held so that adding one does not copy the others."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,7 +115,8 @@ class Rows:
         return triangle(self.augmented(slice(done, self.n)), start=R)
 
 
-def _require(good: np.ndarray, values: Array, name: str, wanted: str) -> None:
+def require(good: np.ndarray, values: Array, name: str, wanted: str) -> None:
+    """Refuse the first of `values` that is not `good`, naming its row and column."""
     if not good.all():
         where = np.unravel_index(np.argmin(good), good.shape)
         place = f"row {where[0]}" + (f", column {where[1]}" if len(where) > 1 else "")
@@ -123,10 +125,11 @@ def _require(good: np.ndarray, values: Array, name: str, wanted: str) -> None:
         )
 
 
-def _require_finite(values: Array, name: str) -> None:
+def require_finite(values: Array, name: str) -> None:
+    """Refuse values that are undefined, infinite or too large to work with."""
     if values.size and not -MAX_MAGNITUDE <= values.min() <= values.max() <= MAX_MAGNITUDE:
         wanted = f"a finite number, of size at most {MAX_MAGNITUDE:g}"
-        _require(np.abs(values) <= MAX_MAGNITUDE, values, name, wanted)
+        require(np.abs(values) <= MAX_MAGNITUDE, values, name, wanted)
 
 
 def _per_row(name: str, values: ArrayLike, n: int) -> Array:
@@ -136,7 +139,7 @@ def _per_row(name: str, values: ArrayLike, n: int) -> Array:
     return np.broadcast_to(array.reshape(-1), (n,))
 
 
-def _design(X: ArrayLike, n: int, d: int | None) -> Array:
+def _design(X: ArrayLike, n: int, d: int | None, blocks: int) -> Array:
     design = as_floats("X", X)
     if design.ndim < 2 and n == 1:
         design = design.reshape(1, -1)
@@ -149,9 +152,17 @@ def _design(X: ArrayLike, n: int, d: int | None) -> Array:
         raise InputError(f"X has {len(design)} rows, but y has {n}")
     if not 1 <= design.shape[1] <= MAX_COLUMNS:
         raise InputError(f"X has {design.shape[1]} columns; from 1 to {MAX_COLUMNS} are supported")
+    if design.shape[1] * blocks > MAX_COLUMNS:
+        raise InputError(
+            f"X has {design.shape[1]} columns, for each of {blocks} classes after the first; the "
+            f"limit is {MAX_COLUMNS} coefficients"
+        )
     if d is not None and design.shape[1] != d:
-        raise InputError(f"X has {design.shape[1]} columns, but the model has {d} coefficients")
-    _require_finite(design, "X")
+        raise InputError(
+            f"X has {design.shape[1]} columns, but the model has {d} coefficients"
+            + " for each class after the first" * (blocks > 1)
+        )
+    require_finite(design, "X")
     return design
 
 
@@ -163,11 +174,11 @@ def _trials(family: Family, trials: ArrayLike | None, n: int) -> Array:
     if not family.has_trials:
         raise InputError(f"trials belong to the binomial family, not to {family.name}")
     counts = _per_row("trials", trials, n)
-    _require(is_count(counts), counts, "trials", COUNT)
+    require(is_count(counts), counts, "trials", COUNT)
     return counts
 
 
-def _require_aligned(**parts: object) -> None:
+def require_aligned(parts: Mapping[str, object]) -> None:
     """Refuse pandas objects whose rows are labelled differently.
 
     One whose index was reset may stand beside one whose labels still rise.
@@ -202,19 +213,20 @@ def validate(
     outcomes = np.atleast_1d(as_floats("y", y))
     n = len(outcomes)
     outcomes = _per_row("y", outcomes, n)
-    design = _design(X, n, d)
-    _require_aligned(X=X if hasattr(X, "columns") else None, y=y, offset=offset, trials=trials)
+    design = _design(X, n, d, family.predictors)
+    frame = X if hasattr(X, "columns") else None
+    require_aligned({"X": frame, "y": y, "offset": offset, "trials": trials})
     counts = _trials(family, trials, n)
     offsets = _per_row("offset", 0.0 if offset is None else offset, n)
-    _require_finite(outcomes, "y")
+    require_finite(outcomes, "y")
     wanted = f"{family.outcomes} for the {family.name} family"
-    _require(family.allows(outcomes, counts), outcomes, "y", wanted)
+    require(family.allows(outcomes, counts), outcomes, "y", wanted)
     if not family.log_link:
-        _require_finite(offsets, "offset")
+        require_finite(offsets, "offset")
         return Rows.of(design, outcomes, offsets, counts)
     unexposed = offsets == -np.inf
-    _require(~unexposed | (outcomes == 0), outcomes, "y", "0 where the exposure is zero")
+    require(~unexposed | (outcomes == 0), outcomes, "y", "0 where the exposure is zero")
     wanted = f"the log of the exposure, within ±{MAX_LOG_EXPOSURE:g}"
-    _require(unexposed | (np.abs(offsets) <= MAX_LOG_EXPOSURE), offsets, "offset", wanted)
+    require(unexposed | (np.abs(offsets) <= MAX_LOG_EXPOSURE), offsets, "offset", wanted)
     keep = ~unexposed if unexposed.any() else slice(None)
     return Rows.of(design[keep], outcomes[keep], offsets[keep], counts[keep])

@@ -20,6 +20,10 @@ class ReliabilityWarning(UserWarning):
     """A Monte Carlo estimate failed a diagnostic. Confidence sets remain valid."""
 
 
+class SearchWarning(UserWarning):
+    """An interval or e-value comes from a local search, which may stop short of the set's end."""
+
+
 class MonitorWarning(UserWarning):
     """A check of the data or of the model has failed. `warnings` lists all the current ones."""
 

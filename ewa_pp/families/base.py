@@ -5,11 +5,12 @@ weight · ψ(η + shift) − target · (η + shift) + constant.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from ewa_pp.core import Array, InputError
+from ewa_pp.core import Array, AssumptionError, InputError
 from ewa_pp.families.partitions import LogPartition
 
 MAX_COUNT = 1e10  # beyond it, rounding in the loss is no longer small against one nat
@@ -54,13 +55,65 @@ class Family(ABC):
     log_link: ClassVar[bool] = False
     canonical: ClassVar[bool] = False  # the weight does not depend on the outcome
     least_squares: ClassVar[bool] = False  # the loss is a multiple of RSS, plus a constant
-    free_scale: ClassVar[bool] = False  # θ leaves the noise variance open
+    counted: ClassVar[bool] = True  # outcomes are whole numbers of events
+    scale_name: ClassVar[str] = ""  # of a parameter that θ leaves open, such as "variance"
+    known_scale: ClassVar[str] = ""  # how a user fixes that parameter
     prior_scales: ClassVar[tuple[float, float]] = 10.0, 2.5  # of the level and slopes, in units
 
     @property
     @abstractmethod
     def psi(self) -> LogPartition:
         """The convex function ψ."""
+
+    @property
+    def free_scale(self) -> bool:
+        """Whether θ leaves a scale open. The terms are then those at a scale of 1."""
+        return bool(self.scale_name)
+
+    @property
+    def free_variance(self) -> bool:
+        """Whether that scale is a Gaussian variance, in whose units a prior then counts."""
+        return self.free_scale and self.least_squares
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the classes, if an outcome is one of several."""
+        return ()
+
+    @property
+    def categorical(self) -> bool:
+        """Whether an outcome is a label, and not an amount."""
+        return self.binary or bool(self.labels)
+
+    @property
+    def counts_events(self) -> bool:
+        """Whether an outcome is a count with no upper limit, which may have an exposure."""
+        return self.log_link and self.counted
+
+    @property
+    def predictors(self) -> int:
+        """The number of linear predictors. θ is a block of d coefficients for each."""
+        return max(len(self.labels) - 1, 1)
+
+    def size(self, d: int) -> int:
+        """The number of coefficients for d columns."""
+        return self.predictors * d
+
+    def coefficient_names(self, columns: Sequence[str]) -> tuple[str, ...]:
+        """The name of each coefficient, from those of the columns."""
+        prefixes = [f"{label}:" for label in self.labels[1:]] or [""]
+        return tuple(prefix + name for prefix in prefixes for name in columns)
+
+    def predictor(self, X: Any, theta: Any) -> Any:
+        """η (...), or (..., predictors) if there are several, for X (..., d) and θ."""
+        return X @ (theta if self.predictors == 1 else theta.reshape((self.predictors, -1)).T)
+
+    def require_plain(self, what: str, scale: bool = False) -> None:
+        """Refuse `what` for several predictors, and unless it takes a free `scale`, for that."""
+        if self.predictors > 1:
+            raise AssumptionError(f"{what} needs one linear predictor, and so at most two classes")
+        if self.free_scale and not scale:
+            raise AssumptionError(f"{what} needs a known {self.scale_name}: use {self.known_scale}")
 
     @property
     def smoothness(self) -> float:
@@ -72,13 +125,30 @@ class Family(ABC):
         """The natural unit of η."""
         return 1.0
 
+    @property
+    def coupling(self) -> Array:
+        """An upper triangle C (predictors, predictors): the curvature in η is at most M CᵀC."""
+        return np.eye(self.predictors)
+
     @abstractmethod
     def terms(self, y: Array, trials: Array) -> Terms:
         """The loss terms of outcomes y (n,) out of `trials` (n,)."""
 
     @abstractmethod
     def observe(self, eta: Any, y: Array, trials: Array, sigma: Any = None) -> Any:
-        """Add the observed variable "y" to the enclosing PyMC model."""
+        """Add the observed variable "y" to the enclosing PyMC model, with any scale of its own."""
+
+    def typical(self, eta: Array) -> Array:
+        """Outcomes (n,) that stand in at η (n,), wherever the real ones must stay unread."""
+        return np.zeros(len(eta))
+
+    def at_scale(self, scale: float) -> "Family":
+        """The family in which a free scale is known."""
+        return self
+
+    def rescaled(self, logs: Array, y: Array, scales: Array) -> Array:
+        """Log likelihoods (n, k) of y (n,) at free `scales` (k,), from those at a scale of 1."""
+        return logs
 
     def allows(self, y: Array, trials: Array) -> np.ndarray:
         """Which of the finite outcomes y (n,) are possible."""
@@ -91,3 +161,9 @@ class Family(ABC):
     def sample(self, eta: Array, trials: int, rng: np.random.Generator) -> np.ndarray:
         """Outcomes drawn at η, of any shape."""
         raise InputError(f"outcomes of the {self.name} family cannot be simulated")
+
+    def replicate(
+        self, eta: Array, trials: Any, scales: Array | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The same at free `scales`, which broadcast against η."""
+        return self.sample(eta, trials, rng)

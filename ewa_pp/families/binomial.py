@@ -38,7 +38,7 @@ class Binomial(Family):
         return rng.binomial(trials, expit(eta))
 
     def observe(self, eta: Any, y: Array, trials: Array, sigma: Any = None) -> Any:
-        n, observed = trials.astype(np.int64), y.astype(np.int64)
+        n, observed = trials.astype("int64"), y.astype(np.int64)
         return compat.pymc().Binomial("y", n=n, logit_p=eta, observed=observed, dims="row")
 
 

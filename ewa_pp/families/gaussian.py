@@ -24,7 +24,7 @@ class Gaussian(Family):
     sigma: float | None = None
     name, psi, prior_scales = "gaussian", HALF_SQUARE, (1000.0, 25.0)
     remedy = "Leave sigma out, so that the variance is estimated."
-    canonical = least_squares = True
+    canonical, least_squares, counted = True, True, False
 
     def __new__(cls, sigma: float | None = None) -> "Gaussian":
         if sigma is not None and cls is UnknownVariance:
@@ -64,10 +64,18 @@ class Gaussian(Family):
 class UnknownVariance(Gaussian):
     """What ``Gaussian()`` gives. Its terms and its samples are those at σ = 1."""
 
-    free_scale, smoothness = True, math.inf
+    scale_name, known_scale, smoothness = "variance", "Gaussian(sigma=...)", math.inf
 
     def __repr__(self) -> str:
         return "Gaussian(sigma=None)"
 
     def variance(self, eta: Array, trials: Array) -> None:
         return None
+
+    def rescaled(self, logs: Array, y: Array, scales: Array) -> Array:
+        return (logs + LOG_2PI / 2) / scales - (LOG_2PI + np.log(scales)) / 2
+
+    def replicate(
+        self, eta: Array, trials: Any, scales: Array | None, rng: np.random.Generator
+    ) -> np.ndarray:
+        return rng.normal(eta, 1.0 if scales is None else np.sqrt(scales))

@@ -59,6 +59,12 @@ def _lognormal_mean(mean: Array, variance: Array) -> Array:
     return np.broadcast_to(value, (3, len(mean)))
 
 
+def _mean_deviance(mean: Array, variance: Array) -> Array:
+    power = np.minimum(variance / 2 - mean, polynomials.EXP_CEILING)
+    value = np.expm1(power) + np.where(power < polynomials.EXP_CEILING, mean, np.abs(mean))
+    return np.stack([value, -np.expm1(power), np.exp(power)])
+
+
 def _half_square(eta: Any) -> Any:
     return 0.5 * eta * eta
 
@@ -82,4 +88,7 @@ DEEP_SOFTPLUS = replace(
     total=None,
 )
 EXP = LogPartition(polynomials.exp, _exp_slopes, None, 1.0, _lognormal_mean, vetted=True)
+DEVIANCE = LogPartition(
+    polynomials.deviance, polynomials.deviance_slopes, None, 1.0, _mean_deviance, vetted=True
+)
 HALF_SQUARE = LogPartition(_half_square, None, None, 0.0, _second_moment, vetted=True)

@@ -62,12 +62,28 @@ def softplus_slopes(eta: Any, decay: Callable[[Any], Any] = decay) -> tuple[Any,
     return compat.tensor().switch(eta > 0, large, small), small * large
 
 
-def exp(eta: Any) -> Any:
-    """e^η to a relative error of about 1e-15 max(1, |η|), between e^−500 and e^500."""
-    pt, size = compat.tensor(), abs(eta)
-    x = pt.switch(size < EXP_CEILING, size, EXP_CEILING) * (1 / 1024)
+def _expm1(size: Any) -> Any:
+    """e^size − 1, for a size from 0 up."""
+    x = compat.tensor().switch(size < EXP_CEILING, size, EXP_CEILING) * (1 / 1024)
     # Doubling e^x − 1 keeps the small digits that squaring e^x would lose.
     excess = x * _horner(x, [1 / math.factorial(k + 1) for k in range(13)])
     for _ in range(10):
         excess = excess * (excess + 2)
-    return pt.switch(eta < 0, 1 / (1 + excess), 1 + excess)
+    return excess
+
+
+def exp(eta: Any) -> Any:
+    """e^η to a relative error of about 1e-15 max(1, |η|), between e^−500 and e^500."""
+    excess = _expm1(abs(eta))
+    return compat.tensor().switch(eta < 0, 1 / (1 + excess), 1 + excess)
+
+
+def deviance_slopes(eta: Any) -> tuple[Any, Any]:
+    """1 − e^−η, exact near 0, and e^−η."""
+    excess = _expm1(abs(eta))
+    return compat.tensor().switch(eta < 0, -excess, excess / (1 + excess)), exp(-eta)
+
+
+def deviance(eta: Any) -> Any:
+    """e^−η + η − 1. It is taken to be flat past e^500, so that it is never negative."""
+    return compat.tensor().switch(eta < -EXP_CEILING, 0.0, eta) - deviance_slopes(eta)[0]

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from ewa_pp.core import PROCESS_STATE, compat
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
@@ -12,12 +10,20 @@ from ewa_pp.priors import Prior
 
 
 def build_model(family: Family, prior: Prior, rows: Rows, names: Sequence[str]) -> Any:
-    """A `pm.Model` with coefficients "theta" (coefficient,) and outcomes "y" (row,)."""
-    pm = compat.pymc()
-    coords = {"coefficient": list(names), "row": np.arange(rows.n)}
-    with PROCESS_STATE, pm.Model(coords=coords, model=None) as model:
+    """A `pm.Model` with coefficients "theta" (coefficient,) and outcomes "y" (row,).
+
+    "X" is `pm.Data`, and so are "offset" and "trials" where the rows have them.
+    """
+    pm, columns = compat.pymc(), "coefficient" if family.predictors == 1 else "column"
+    with PROCESS_STATE, pm.Model(coords={"coefficient": list(names)}, model=None) as model:
+        model.add_coord("row", length=rows.n)  # with no labels, so that `set_data` may resize it
         theta, sigma = prior.variables(family, rows)
         if rows.n:
-            X = pm.Data("X", rows.X.copy(), dims=("row", "coefficient"))
-            family.observe(X @ theta + rows.offset.copy(), rows.y.copy(), rows.trials.copy(), sigma)
+            eta = family.predictor(pm.Data("X", rows.X.copy(), dims=("row", columns)), theta)
+            if rows.offset.any():
+                eta = (eta.T + pm.Data("offset", rows.offset.copy(), dims="row")).T
+            trials = rows.trials.copy()
+            if family.has_trials:
+                trials = pm.Data("trials", trials, dims="row")
+            family.observe(eta, rows.y.copy(), trials, sigma)
     return model

@@ -1,6 +1,7 @@
 """The loss of a GLM with one linear predictor, in as few rows as give the same function."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +15,7 @@ from ewa_pp.likelihood.base import Likelihood, Slopes
 from ewa_pp.likelihood.expectation import expected
 from ewa_pp.likelihood.pooling import repeats
 
-_RESIDUAL = 1e-6  # rows fitted more closely than this may be separated
+RESIDUAL = 1e-6  # rows fitted more closely than this may be separated
 
 
 @dataclass(eq=False)
@@ -44,10 +45,11 @@ class GLM(Likelihood):
     def compact(cls, family: Family, rows: Rows) -> "GLM":
         """The same function in few terms: d + 1 for least squares, else with repeats pooled."""
         if not family.least_squares:
-            return cls.of(family, rows).pooled()
+            loss = cls.of(family, rows)
+            # With a free scale, a constant would swamp a small loss.
+            return (replace(loss, constant=0 * loss.shift) if family.free_scale else loss).pooled()
         R = rows.least_squares()
         shift, weight, target, constant = family.terms(R[:, -1], np.ones(len(R)))
-        # With unknown variance the loss is RSS/2, and a constant would swamp a small one.
         constant *= 0.0 if family.free_scale else rows.n / len(R)
         return cls(kernel_of(family.psi), R[:, :-1], shift, weight, target, constant)
 
@@ -93,6 +95,16 @@ class GLM(Likelihood):
         psi, slope, curvature = self.kernel.derivatives(eta := self.predictor(theta))
         hessian = gram(self.X, self.weight * curvature)
         return float(self.total(psi, eta)), self.gradient(slope), hessian
+
+    def curvature(self) -> Callable[[Array | float], Array]:
+        """The Hessian (d, d) at θ = 0, with each term multiplied by a given share (m,)."""
+        each = self.weight * self.kernel.derivatives(self.shift)[2]
+        return lambda share: gram(self.X, each * share)
+
+    def moves(self, spread: Array) -> Array:
+        """The most (m,) by which a unit step along `spread` (d, k) changes log ψ''."""
+        moved = self.X @ spread
+        return self.kernel.psi.self_concordance * np.sqrt(np.einsum("ij,ij->i", moved, moved))
 
     @cached_property
     def _columns(self) -> Array:
@@ -141,7 +153,7 @@ class GLM(Likelihood):
         side = ((mean >= high).astype(float) - (mean <= low)) * used
         if minimum is not None and side.any():
             slope = self.kernel.derivatives(self.predictor(minimum))[1]
-            side[np.abs(self.weight * slope - self.target) > _RESIDUAL] = 0.0
+            side[np.abs(self.weight * slope - self.target) > RESIDUAL] = 0.0
         free = side != 0
         return replace(self, weight=self.weight * ~free), self.X[free] * side[free, None]
 

@@ -40,8 +40,13 @@ def smooth_log_score(kernel: Kernel, mean: float, sd: float, weight: float, targ
         reach = math.asinh(10 * sd / width)
         nodes = peak + width * np.sinh(np.linspace(-reach, reach, 2 * math.ceil(40 * reach) + 1))
         logs = target * nodes - weight * kernel.values(nodes) - 0.5 * ((nodes - mean) / sd) ** 2
+    return under_chords(nodes, logs) - math.log(sd) - 0.5 * LOG_2PI
+
+
+def under_chords(nodes: Array, logs: Array) -> float:
+    """A lower bound on the log integral of a log-concave function, from its `logs` at `nodes`."""
     logs = np.where(np.isfinite(logs), logs, -1e300)
     top, fall = logs.max(), np.maximum(np.abs(np.diff(logs)), 1e-300)
     pieces = np.exp(np.maximum(logs[:-1], logs[1:]) - top) * -np.expm1(-fall) / fall
     area = float(pieces @ np.diff(nodes))
-    return top + math.log(area / sd) - 0.5 * LOG_2PI if area > 0 else -math.inf
+    return top + math.log(area) if area > 0 else -math.inf

@@ -23,8 +23,10 @@ class Prior(ABC):
         """Refuse a family that this prior cannot serve."""
         if family.free_scale:
             raise AssumptionError(
-                f"{type(self).__name__} says nothing about the noise variance: use "
-                "Gaussian(sigma=...), or a NormalInverseGamma prior"
+                f"{type(self).__name__} says nothing about the {family.scale_name}: use "
+                f"{family.known_scale}, or a Normal"
+                + "InverseGamma" * family.free_variance
+                + " prior"
             )
 
     def focus_precision(self, family: Family, rows: Rows, axis: Array) -> float:

@@ -11,6 +11,13 @@ from ewa_pp.families import Family
 from ewa_pp.priors.base import Prior
 
 
+def _clashes(alone: Any, vector: Any, family: Family, rows: Rows) -> bool:
+    """Whether the prior uses a name that the whole model needs."""
+    taken = {"X", "y", "row", "coefficient"} | ({"theta"} - {vector.name})
+    used = {"offset": rows.offset.any(), "trials": family.has_trials, "column": family.labels}
+    return bool(taken.union(filter(used.get, used)) & alone.named_vars.keys())
+
+
 @dataclass(frozen=True)
 class PyMCPrior(Prior):
     """Any proper prior with continuous variables.
@@ -56,16 +63,19 @@ class PyMCPrior(Prior):
                 )
         return model, pt.atleast_1d(pt.as_tensor(theta))
 
+    def prefix(self, family: Family, rows: Rows) -> str:
+        """What `variables` puts before the names of the prior's own."""
+        return "prior::" * _clashes(*self.alone(family.size(rows.d)), family, rows)
+
     def describe(self, family: Family) -> str:
         return "a PyMC prior"
 
     def variables(self, family: Family, rows: Rows) -> tuple[Any, Any]:
         import pytensor.tensor as pt
 
-        pm, (trial, vector) = compat.pymc(), self.alone(rows.d)
-        taken = {"X", "y", "row", "coefficient"} | ({"theta"} - {vector.name})
-        with pm.Model(name="prior") if taken & trial.named_vars.keys() else nullcontext():
-            theta = pt.atleast_1d(pt.as_tensor(self.build(rows.d)))
+        pm, (trial, vector) = compat.pymc(), self.alone(family.size(rows.d))
+        with pm.Model(name="prior") if _clashes(trial, vector, family, rows) else nullcontext():
+            theta = pt.atleast_1d(pt.as_tensor(self.build(family.size(rows.d))))
         if theta.name != "theta":
             return pm.Deterministic("theta", theta, dims="coefficient"), None
         pm.modelcontext(None).named_vars_to_dims["theta"] = ("coefficient",)

@@ -22,7 +22,7 @@ class GaussianPrior(Prior):
 
     @abstractmethod
     def law(self, family: Family, rows: Rows) -> MultivariateNormal:
-        """The law in ``rows.d`` dimensions. It may read the first row's covariates, and no more."""
+        """The law of all the coefficients. It may read the first row's covariates, and no more."""
 
     @property
     def variance_law(self) -> tuple[float, float]:
@@ -37,7 +37,7 @@ class GaussianPrior(Prior):
 
     def variables(self, family: Family, rows: Rows) -> tuple[Any, Any]:
         pm, law, sigma = compat.pymc(), self.law(family, rows), None
-        if family.free_scale:
+        if family.free_variance:
             sigma = pm.math.sqrt(pm.InverseGamma("variance", *self.variance_law))
         unit = 1.0 if sigma is None else sigma
         if not np.triu(law.root, 1).any():
@@ -96,7 +96,7 @@ class _Explicit(GaussianPrior):
         return next((len(part) for part in (self.mean, self._root) if part.ndim), None)
 
     def law(self, family: Family, rows: Rows) -> MultivariateNormal:
-        ones = np.ones(rows.d)
+        ones = np.ones(family.size(rows.d))
         root = self._root if self._root.ndim == 2 else np.diag(self._root * ones)
         return MultivariateNormal(self.mean * ones, root)
 
@@ -141,7 +141,7 @@ class Normal(_Explicit):
 
     def describe(self, family: Family) -> str:
         spread = "the given covariance" if self.scale is None else f"scale {_words(self.scale)}"
-        unit = ", in noise standard deviations" if family.free_scale else ""
+        unit = ", in noise standard deviations" if family.free_variance else ""
         return f"normal with mean {_words(self.mean)} and {spread}{unit}"
 
 
@@ -179,7 +179,7 @@ class NormalInverseGamma(_Explicit):
         return self.shape, self.rate
 
     def check(self, family: Family) -> None:
-        if not family.free_scale:
+        if not family.free_variance:
             raise AssumptionError(
                 'NormalInverseGamma is for family="gaussian" with unknown variance; '
                 f"use Normal for {family}"
@@ -192,12 +192,12 @@ class NormalInverseGamma(_Explicit):
 _LOOKED_AT, _COSTLY = 10_000, 10.0  # rows; nats
 
 
-def level_frame(rows: Rows) -> tuple[Array, bool]:
-    """The triangle (d, d) that takes θ to the level and slopes, and whether there is a level."""
+def level_frame(family: Family, rows: Rows) -> tuple[Array, bool]:
+    """The triangle (p, p) that takes θ to the level and slopes, and whether there is a level."""
     matrix, has_level = np.eye(rows.d), bool(rows.n and rows.X[0, 0] == 1)
     if has_level:
         matrix[0] = rows.X[0]
-    return matrix, has_level
+    return np.kron(np.eye(family.predictors), matrix).astype(float), has_level
 
 
 @dataclass(frozen=True)
@@ -213,9 +213,10 @@ class DefaultPrior(GaussianPrior):
 
     def law(self, family: Family, rows: Rows) -> MultivariateNormal:
         level, slope = (scale * family.unit for scale in family.prior_scales)
-        matrix, has_level = level_frame(rows)
+        matrix, has_level = level_frame(family, rows)
         scales = np.append(level, np.full(rows.d - 1, slope if has_level else level))
-        return MultivariateNormal(np.zeros(rows.d), matrix / scales[:, None])
+        scales = np.tile(scales, family.predictors)
+        return MultivariateNormal(np.zeros(len(scales)), matrix / scales[:, None])
 
     def misread(self, family: Family, rows: Rows, theta: Callable[[], Array]) -> str:
         column = rows.X[:_LOOKED_AT, 0]
@@ -227,13 +228,13 @@ class DefaultPrior(GaussianPrior):
             'time, add an intercept, give a prior, or use bound="adaptive".'
         ) * bool(
             family.least_squares
-            and not family.free_scale
+            and not family.free_variance
             and self.law(family, rows).penalty(theta()) > _COSTLY
         )
 
     def describe(self, family: Family) -> str:
         level, slope = (scale * family.unit for scale in family.prior_scales)
-        unit = ", in noise standard deviations" if family.free_scale else ""
+        unit = ", in noise standard deviations" if family.free_variance else ""
         return (
             f"default: normal with scale {level:g} on the first row's linear predictor and "
             f"{slope:g} on each slope{unit}"

@@ -48,8 +48,8 @@ class SpikeSlab(Prior):
     def variables(self, family: Family, rows: Rows) -> tuple[Any, Any]:
         import pytensor.tensor as pt
 
-        pm, by_size = compat.pymc(), pt.constant(self.log_probabilities(rows.d))
+        pm, by_size = compat.pymc(), pt.constant(self.log_probabilities(family.size(rows.d)))
         included = pm.Bernoulli("included", 0.5, dims="coefficient")
-        pm.Potential("support", by_size[included.sum()] + rows.d * math.log(2))
+        pm.Potential("support", by_size[included.sum()] + family.size(rows.d) * math.log(2))
         slab = pm.Normal("slab", 0.0, self.scale, dims="coefficient")
         return pm.Deterministic("theta", included * slab, dims="coefficient"), None

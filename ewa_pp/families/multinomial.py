@@ -1,0 +1,77 @@
+"""Outcomes that are one of several classes, with the multinomial logit link."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ewa_pp.core import Array, InputError, check_integer, compat
+from ewa_pp.families.base import Family, Terms, is_count
+from ewa_pp.families.partitions import SOFTPLUS
+
+MAX_CLASSES = 30
+
+
+@dataclass(frozen=True)
+class Multinomial(Family):
+    """Outcomes 0 … K − 1. θ is a block of d for each class after the first: its log odds on that.
+
+    Parameters
+    ----------
+    classes : int or sequence of str
+        K, or the classes' labels in order. A `Monitor` reads those labels; arrays hold positions.
+
+    References
+    ----------
+    Böhning (1992), Multinomial logistic regression algorithm, for the bound on the curvature.
+    """
+
+    classes: int | Sequence[str] = 3
+    name, measure, psi, smoothness, canonical = "multinomial", "odds", SOFTPLUS, 0.5, True
+
+    def __post_init__(self) -> None:
+        if isinstance(self.classes, str) or not np.iterable(self.classes):
+            count = check_integer("classes", self.classes, 2)
+            object.__setattr__(self, "classes", count)
+        else:
+            object.__setattr__(self, "classes", labels := tuple(map(str, self.classes)))
+            if (count := len(labels)) < 2 or len(set(labels) - {""}) < count:
+                raise InputError(f"classes must be two or more different labels, not {labels!r}")
+        if count > MAX_CLASSES:
+            raise InputError(f"there are {count:,} classes; the limit is {MAX_CLASSES}")
+        if count == 2:  # the Bernoulli's own bound, for which `coupling` is then 1
+            object.__setattr__(self, "smoothness", 0.25)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        classes = self.classes
+        return tuple(map(str, range(classes) if isinstance(classes, int) else classes))
+
+    @property
+    def outcomes(self) -> str:  # type: ignore[override]
+        return f"a class's position, from 0 to {self.predictors},"
+
+    @property
+    def coupling(self) -> Array:
+        k = self.predictors
+        return np.linalg.cholesky(np.eye(k) - (k > 1) / (k + 1)).T.astype(float)
+
+    def terms(self, y: Array, trials: Array) -> Terms:
+        """Those of two classes. More have a loss of their own."""
+        self.require_plain("this construction")
+        return Terms(np.zeros(len(y)), trials, y, np.zeros(len(y)))
+
+    def allows(self, y: Array, trials: Array) -> np.ndarray:
+        return is_count(y) & (y <= self.predictors)
+
+    def sample(self, eta: Array, trials: int, rng: np.random.Generator) -> np.ndarray:
+        eta = eta[..., None] if self.predictors == 1 else eta
+        logits = np.concatenate([np.zeros_like(eta[..., :1]), eta], axis=-1)
+        return np.argmax(logits + rng.gumbel(size=logits.shape), axis=-1)
+
+    def observe(self, eta: Any, y: Array, trials: Array, sigma: Any = None) -> Any:
+        pt, eta = compat.tensor(), eta[:, None] if self.predictors == 1 else eta
+        logits = pt.concatenate([pt.zeros_like(eta[:, :1]), eta], axis=1)
+        observed = y.astype(np.int64)
+        return compat.pymc().Categorical("y", logit_p=logits, observed=observed, dims="row")
