@@ -114,8 +114,18 @@ class ConjugatePosterior(Posterior):
     def coefficients(self, points: Array) -> Array:
         return points[:, : self.problem.rows.d]
 
-    def latents(self, points: Array) -> dict[str, Array]:
-        return {"variance": points[:, -1]} if self._sigma is None else {}
+    def scales(self, points: Array) -> Array | None:
+        return points[:, -1] if self._sigma is None else None
+
+    def log_priors(self, points: Array) -> dict[str, Array]:
+        if self._sigma is not None:
+            return {"theta": self._law.log_density(points)}
+        (a, b), variance, d = (self._shape, self._rate), points[:, -1], self.problem.rows.d
+        theta = self._law.log_det - d / 2 * (LOG_2PI + np.log(variance))
+        return {
+            "theta": theta - self._law.penalty(points[:, :d]) / variance,
+            "variance": a * math.log(b) - gammaln(a) - (a + 1) * np.log(variance) - b / variance,
+        }
 
     def _sample(
         self, law: MultivariateNormal, a: float, b: float, size: int, rng: np.random.Generator

@@ -6,11 +6,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from ewa_pp.core import Array, Basis, Certificate, MultivariateNormal
-from ewa_pp.evidence.conjugate import ConjugatePosterior
-from ewa_pp.evidence.posterior import Posterior, Tracked, posterior_under
+from ewa_pp.evidence.posterior import Posterior, Tracked
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.optimize import variational
-from ewa_pp.priors import GaussianPrior
 from ewa_pp.sampling import Sampler, StudentT, Target, certify, tune
 from ewa_pp.sampling.population import (
     LEAST_BATCH,
@@ -60,10 +58,14 @@ class GaussianPosterior(Posterior):
     def mode(self) -> Array:
         return self._laplace.mean
 
+    def fitted(self, guess: MultivariateNormal | None, tolerance: float) -> variational.Fit:
+        """A variational fit from a `guess`, or from the Laplace fit, to within `tolerance` nats."""
+        return variational.fit(self.problem.loss, self._prior, guess or self._laplace, tolerance)
+
     @cached_property
     def fit(self) -> variational.Fit:
         """The variational Gaussian and its bound."""
-        return variational.fit(self.problem.loss, self._prior, self._laplace)
+        return self.fitted(None, 1e-4)
 
     def _underdispersed(self, fit: variational.Fit) -> bool:
         """Whether the fit is far too narrow, as beside the wall of an exponential."""
@@ -80,7 +82,7 @@ class GaussianPosterior(Posterior):
     @cached_property
     def sampler(self) -> Sampler[StudentT]:
         rng, most = self.problem.generator(Stream.PILOT), self.effort.max_draws
-        proposal, d = StudentT.around(self.fit.law), self.problem.loss.size
+        proposal, d = StudentT.around(self.fit.law), len(self._prior.mean)
         sample = proposal.sample(self.log_density, min(_PILOT, most), rng)
         narrow = self._underdispersed(self.fit)
         if most > _PILOT and (narrow or effective_size(sample.log_weights) < _GOOD_PILOT * _PILOT):
@@ -109,10 +111,12 @@ class GaussianPosterior(Posterior):
     def tracked(self, earlier: Tracked | None) -> Tracked:
         n = self.problem.rows.n
         guess = earlier.law if earlier and n <= _WARM_GROWTH * earlier.n else None
-        law, lower = variational.fit(
-            self.problem.loss, self._prior, guess or self._laplace, _ROUGH_FIT
-        )
-        return Tracked(n, Certificate(-lower, Basis.BOUND, _VARIATIONAL), law.mean, law)
+        law, lower = self.fitted(guess, _ROUGH_FIT)
+        centre = self.coefficients(law.mean[None])[0]
+        return Tracked(n, Certificate(-lower, Basis.BOUND, _VARIATIONAL), centre, law)
+
+    def log_priors(self, points: Array) -> dict[str, Array]:
+        return {"theta": self._prior.log_density(points)}
 
     def diagnostics(self) -> dict[str, float]:
         return {"variational_bound": self.fit.lower}
@@ -135,7 +139,7 @@ class GaussianPosterior(Posterior):
 
     def populate(self, size: int, rng: np.random.Generator, old: Population | None) -> Population:
         """Draw afresh around the variational fit, anchoring log Z anew: errors do not add up."""
-        fit = variational.fit(self.problem.loss, self._prior, self._laplace, _ROUGH_FIT)
+        fit = self.fitted(None, _ROUGH_FIT)
         if not self._underdispersed(fit):
             fresh = self._fresh(StudentT.around(fit.law), fit.lower, size, rng)
             if fresh is not None:
@@ -143,11 +147,3 @@ class GaussianPosterior(Posterior):
         run = self._temper(fit, max(size, LEAST_BATCH), rng)
         fresh = self._fresh(StudentT.around(run.mover.shape), fit.lower, size, rng)
         return (fresh or tempered_population(run, size, rng))._replace(acceptance=run.acceptance)
-
-
-@posterior_under.register
-def _(prior: GaussianPrior, problem: Problem) -> Posterior:
-    family = problem.family
-    if family.least_squares and (family.free_scale or problem.method.closed_form):
-        return ConjugatePosterior(problem, family, prior)
-    return GaussianPosterior(problem, prior.law(family, problem.rows))

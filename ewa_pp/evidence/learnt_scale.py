@@ -18,7 +18,9 @@ from ewa_pp.core import (
     qr_triangle,
 )
 from ewa_pp.evidence.conjugate import ConjugatePosterior
+from ewa_pp.evidence.free_shape import ShapePosterior
 from ewa_pp.evidence.problem import Problem
+from ewa_pp.likelihood.shape import ShapeProfile
 from ewa_pp.optimize import Geometry, shrunk_fit, variational
 from ewa_pp.priors import DefaultPrior, GaussianPrior
 from ewa_pp.priors.gaussian import level_frame
@@ -44,6 +46,8 @@ def _quadratic(problem: Problem, geometry: Geometry, matrix: Array) -> Array:
             found = shrunk_fit(geometry.whitened, rows.trials.sum())
         root = psd_root(found.hessian)[moving]
         model = np.column_stack([root @ geometry.inverse, root @ found.point])
+        if family.free_scale:
+            model *= math.sqrt(ShapeProfile.of(rows).shape(found.value + geometry.rank * 1e-6))
     return np.column_stack([model[:, :-1] @ invert_triangle(matrix), model[:, -1]])
 
 
@@ -71,7 +75,7 @@ def _expectation_maximisation(model: Array, has_level: bool) -> tuple[Array, flo
 def learnt_scale_certificate(problem: Problem, geometry: Geometry) -> Certificate:
     """An upper bound on −log Z_n under that prior, after one row or more."""
     family, prior = problem.family, problem.prior
-    matrix, has_level = level_frame(problem.rows)
+    matrix, has_level = level_frame(family, problem.rows)
     matrix /= family.unit
     model = _quadratic(problem, geometry, matrix)
     precisions, charge, R = _expectation_maximisation(model, has_level)
@@ -79,6 +83,8 @@ def learnt_scale_certificate(problem: Problem, geometry: Geometry) -> Certificat
     if family.least_squares:
         noise = (prior if isinstance(prior, GaussianPrior) else DefaultPrior()).variance_law
         lower = ConjugatePosterior(problem, family, Tangent(law, noise)).evidence.lower
+    elif family.free_scale:
+        lower = ShapePosterior(problem, law).fitted(None, _TOLERANCE).lower
     else:
         root = R[:, :-1] @ matrix
         guess = MultivariateNormal(invert_triangle(root) @ R[:, -1], root)

@@ -33,6 +33,7 @@ class Posterior(ABC):
     """
 
     label: str | None = None  # as `Evidence.method`, where the estimator makes no difference
+    by_coefficient: tuple[str, ...] = ()  # the `latents` that have an entry for each
     gaussian_prior: MultivariateNormal | None = None  # where it is one on θ alone
 
     def __init__(self, problem: Problem) -> None:
@@ -48,11 +49,15 @@ class Posterior(ABC):
         """A deterministic upper bound on −log Z_n."""
         raise NotImplementedError
 
+    def rounding(self) -> float:
+        """An allowance for floating-point error in the log density near its peak."""
+        return self.problem.loss.rounding(self.mode)
+
     def sampled_bound(self, sampler: Sampler[Any], risk: float) -> float:
         """An upper bound on −log Z_n that fails with probability exp(−risk)."""
         rng = self.problem.generator(Stream.CERTIFICATE)
         lower = sampler.certified(risk, self.effort.max_draws, rng)[0]
-        return self.problem.loss.rounding(self.mode) - lower
+        return self.rounding() - lower
 
     @property
     @abstractmethod
@@ -121,9 +126,18 @@ class Posterior(ABC):
         """θ (k, d) at points (k, p) of the posterior's own coordinates."""
         return points
 
+    def scales(self, points: Array) -> Array | None:
+        """The family's free scale (k,) at points (k, p), if it has one."""
+        return None
+
     def latents(self, points: Array) -> dict[str, Array]:
         """The model's other variables, each (k, ...), at points (k, p)."""
-        return {}
+        scales = self.scales(points)
+        return {} if scales is None else {self.problem.family.scale_name: scales}
+
+    @abstractmethod
+    def log_priors(self, points: Array) -> dict[str, Array]:
+        """Each free variable's log prior (k,) on its own scale, at points (k, p)."""
 
     @property
     def log_prior_mass(self) -> float:

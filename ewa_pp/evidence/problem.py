@@ -28,6 +28,14 @@ class Stream(IntEnum):
     PRIOR = 5
     SECOND_ESTIMATE = 6
     DRAWS = 7
+    SLAB = 8
+    PREDICTIVE = 9
+    FUNNEL = 10
+
+
+def keyed(seed: int, n: int, stream: Stream) -> np.random.Generator:
+    """Random numbers keyed by (seed, n, use), and so free of how the rows were batched."""
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(n, int(stream))))
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,11 +53,14 @@ class Problem:
     def loss(self) -> Likelihood:
         return likelihood_of(self.family, self.rows)
 
+    @property
+    def size(self) -> int:
+        """The number of coefficients."""
+        return self.family.size(self.rows.d)
+
     def head(self, n: int) -> "Problem":
         """The same problem as it stood after n rows."""
         return replace(self, rows=self.rows.head(n))
 
     def generator(self, stream: Stream) -> np.random.Generator:
-        """Random numbers keyed by (seed, n, use), and so free of how the rows were batched."""
-        key = np.random.SeedSequence(self.seed, spawn_key=(self.rows.n, int(stream)))
-        return np.random.default_rng(key)
+        return keyed(self.seed, self.rows.n, stream)

@@ -39,15 +39,15 @@ class ExploredPosterior(Posterior):
         super().__init__(problem)
         self._prior = prior
         if problem.rows.n:
-            _compiled(prior, problem.rows.d)
+            _compiled(prior, problem.size)
 
     @property
     def _model(self) -> BatchedModel:
-        return _compiled(self._prior, self.problem.rows.d)[0]
+        return _compiled(self._prior, self.problem.size)[0]
 
     @property
     def _mass(self) -> Mass:
-        return _compiled(self._prior, self.problem.rows.d)[1]
+        return _compiled(self._prior, self.problem.size)[1]
 
     @property
     def log_prior_mass(self) -> float:
@@ -57,7 +57,15 @@ class ExploredPosterior(Posterior):
         return np.clip(np.nan_to_num(self._model.evaluate(points)[1]), -1e100, 1e100)
 
     def latents(self, points: Array) -> dict[str, Array]:
-        return self._model.variables_at(points)
+        return self._named(self._model.variables_at(points))
+
+    def log_priors(self, points: Array) -> dict[str, Array]:
+        return self._named(self._model.log_priors(points))
+
+    def _named(self, found: dict[str, Array]) -> dict[str, Array]:
+        """Under the names that they have in the sequence's model."""
+        prefix = self._prior.prefix(self.problem.family, self.problem.rows)
+        return {prefix + name: values for name, values in found.items()}
 
     def log_density(self, points: Array) -> Array:
         """Log prior plus log likelihood at points (k, p), shape (k,)."""
@@ -84,7 +92,7 @@ class ExploredPosterior(Posterior):
     def mode(self) -> Array:
         """The posterior mean stands in for the MAP, as θ need not have a density."""
         if self.problem.rows.n == 0:
-            return np.zeros(self.problem.rows.d)
+            return np.zeros(self.problem.size)
         return self.coefficients(self.sampler.pilot.points).mean(axis=0)
 
     def penalty(self, theta: Array) -> float:

@@ -18,7 +18,7 @@ from ewa_pp.evidence.posterior import posterior_of
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.families.partitions import EXP
 from ewa_pp.graphs import kernel_of
-from ewa_pp.likelihood import GLM, informative, smooth_log_score
+from ewa_pp.likelihood import GLM, informative, pointwise, smooth_log_score
 from ewa_pp.sampling import LEAST_BATCH, Evidence, Population, diagnosed, weight_diagnostics
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise
 
@@ -39,6 +39,8 @@ class Particles:
         With its weights and log evidence brought up to row n.
     thetas : array (d, k)
         The particles' coefficients.
+    scales : array (k,) or None
+        Their free scales, if the family has one.
     centre, spread : arrays (d,) and (d, r)
         Their mean and a factor of their covariance, as of the last refresh.
     total : float
@@ -50,6 +52,7 @@ class Particles:
     n: int
     population: Population
     thetas: Array
+    scales: Array | None
     centre: Array
     spread: Array
     total: float
@@ -85,11 +88,13 @@ def _error(population: Population, size: Array) -> Array:
 
 
 def _cloud(problem: Problem, population: Population) -> dict[str, Any]:
-    thetas = posterior_of(problem).coefficients(population.points)
+    posterior = posterior_of(problem)
+    thetas, scales = posterior.coefficients(population.points), posterior.scales(population.points)
     weights = normalise(population.log_weights)
     centre = weights @ thetas
     spread = qr_triangle((thetas - centre) * np.sqrt(weights)[:, None]).T
-    return {"thetas": np.ascontiguousarray(thetas.T), "centre": centre, "spread": spread}
+    found = {"thetas": np.ascontiguousarray(thetas.T), "scales": scales}
+    return found | {"centre": centre, "spread": spread}
 
 
 def start(problem: Problem, size: int) -> Particles:
@@ -101,17 +106,40 @@ def start(problem: Problem, size: int) -> Particles:
     return Particles(0, population, **_cloud(problem, population), total=0.0, history=[], entries=0)
 
 
+def _smooth(state: Particles, problem: Problem, weights: Array, mass: Array, losses: Array) -> None:
+    """Replace the `losses` (m,) of the next rows that the particles are too coarse for.
+
+    Row i of `weights` (m + 1, k) is as before row i, and sums to `mass` (m + 1,).
+    """
+    rows, family, count = problem.rows, problem.family, weights.shape[1]
+    block = slice(state.n, state.n + len(losses))
+    loss, X, trials = GLM.of(family, rows, block), rows.X[block], rows.trials[block]
+    mean, sd = X @ state.centre + rows.offset[block], np.linalg.norm(X @ state.spread, axis=1)
+    blind = family.terms(family.typical(mean), trials)  # the terms, with the outcome hidden
+    limit = min(_COARSE, count / _PARTICLES_PER_CELL)
+    coarse = informative(loss.kernel, mean + blind.shift, sd, blind.weight, limit)
+    if family.measure == "odds" and count >= LEAST_BATCH:
+        coarse &= trials > 1  # this many particles always resolve a coin
+    for row in np.flatnonzero(coarse).tolist():
+        share, eta = weights[row] / mass[row], X[row] @ state.thetas + loss.shift[row]
+        centre = float(share @ eta)
+        width = math.sqrt(float(share @ (eta - centre) ** 2))
+        if width > 1e-6 * sd[row]:
+            score = smooth_log_score(loss.kernel, centre, width, loss.weight[row], loss.target[row])
+            losses[row] = loss.constant[row] - score
+
+
 def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, np.ndarray]:
     """Score rows from ``state.n``, up to `stop` or the first at which the weights degenerate."""
     rows, family, population = problem.rows, problem.family, state.population
     block, count = slice(state.n, stop), len(population.points)
-    loss, X, trials = GLM.of(family, rows, block), rows.X[block], rows.trials[block]
+    X = rows.X[block]
 
     # Row i of `logs` holds the weights before the block's row i; the last, those after them all.
     logs = np.empty((len(X) + 1, count))
     logs[0] = population.log_weights - log_mean_exp(population.log_weights)
     with np.errstate(over="ignore", invalid="ignore"):
-        np.fmax(loss.pointwise(state.thetas.T), -1e290, out=logs[1:])
+        np.fmax(pointwise(family, rows, block, state.thetas.T, state.scales), -1e290, out=logs[1:])
     np.fmax(logs[0], -1e290, out=logs[0])
     for row in range(len(X)):
         logs[row + 1] += logs[row]
@@ -130,20 +158,8 @@ def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, n
     records["se"], records["ess"] = _error(population, size[:used]), size[:used]
     records["refreshed"][-1] = bool(degenerate.size)
 
-    blind = family.terms(np.zeros(used), trials[:used])  # the terms, with the outcome hidden
-    mean = X[:used] @ state.centre + rows.offset[block][:used] + blind.shift
-    sd = np.linalg.norm(X[:used] @ state.spread, axis=1)
-    limit = min(_COARSE, count / _PARTICLES_PER_CELL)
-    coarse = informative(loss.kernel, mean, sd, blind.weight, limit)
-    if family.measure == "odds" and count >= LEAST_BATCH:
-        coarse &= trials[:used] > 1  # this many particles always resolve a coin
-    for row in np.flatnonzero(coarse).tolist():
-        share, eta = weights[row] / mass[row], X[row] @ state.thetas + loss.shift[row]
-        centre = float(share @ eta)
-        width = math.sqrt(float(share @ (eta - centre) ** 2))
-        if width > 1e-6 * sd[row]:
-            score = smooth_log_score(loss.kernel, centre, width, loss.weight[row], loss.target[row])
-            losses[row] = loss.constant[row] - score
+    if family.predictors == 1 and not family.free_scale:
+        _smooth(state, problem, weights, mass, losses)
     records["forecaster_loss"] = losses
     return population._replace(log_weights=logs[used].copy(), log_evidence=estimates[-1]), records
 

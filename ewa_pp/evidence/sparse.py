@@ -25,12 +25,12 @@ _REFRESH_SUPPORTS = 100
 class SparsePosterior(Posterior):
     """A point is θ itself, with exact zeros."""
 
-    label = "search"
+    label, by_coefficient = "search", ("included", "slab")
 
     def __init__(self, problem: Problem, prior: SpikeSlab) -> None:
         super().__init__(problem)
         self._prior = prior
-        self._by_size = prior.log_probabilities(problem.rows.d)
+        self._by_size = prior.log_probabilities(problem.size)
         self._precision = self.effort.target_se / Effort.target_se
         wanted = _DRAWS / np.clip(self._precision, 1e-6, 4.0) ** 2
         self._draws = min(round(wanted), self.effort.max_draws)
@@ -61,7 +61,7 @@ class SparsePosterior(Posterior):
         """Independent draws of a support by its mass, and then of θ about its fit."""
         shares = softmax([model.log_mass for model in models])
         chosen = rng.choice(len(models), size, p=shares)
-        points, logs = np.zeros((size, self.problem.rows.d)), np.empty((2, size))
+        points, logs = np.zeros((size, self.problem.size)), np.empty((2, size))
         for index in np.unique(chosen):
             model, own = models[index], np.flatnonzero(chosen == index)
 
@@ -93,15 +93,15 @@ class SparsePosterior(Posterior):
         return diagnosed(float(log_mean_exp(logs)) + unseen, se, lower, "search", diagnostics)
 
     def _embedded(self, model: Submodel) -> Array:
-        theta = np.zeros(self.problem.rows.d)
+        theta = np.zeros(self.problem.size)
         theta[list(model.support)] = model.laplace.mean
         return theta
 
     @cached_property
     def mode(self) -> Array:
         """The MAP within the most probable support."""
-        rows = self.problem.rows
-        return self._embedded(self._search[0][0]) if rows.n else np.zeros(rows.d)
+        problem = self.problem
+        return self._embedded(self._search[0][0]) if problem.rows.n else np.zeros(problem.size)
 
     def best_comparator(self, theta: Array) -> Array:
         support = tuple(np.flatnonzero(theta).tolist())
@@ -111,7 +111,9 @@ class SparsePosterior(Posterior):
         price = self._prior.price(len(theta), int(np.count_nonzero(theta)))
         return float(theta @ theta) / (2 * self._prior.scale**2) + price
 
-    def gaussian_part(self, theta: Array) -> tuple[MultivariateNormal, Rows]:
+    def gaussian_part(self, theta: Array) -> tuple[MultivariateNormal, Rows] | None:
+        if self.problem.family.predictors > 1:
+            return None
         rows, k = self.problem.rows, int(np.count_nonzero(theta))
         own = Rows.of(rows.X[:, theta != 0], rows.y, rows.offset, rows.trials)
         return MultivariateNormal(np.zeros(k), np.eye(k) / self._prior.scale), own
@@ -123,8 +125,19 @@ class SparsePosterior(Posterior):
         pilot, offers = (self._sample(models, size, rng) for size in sizes)
         return independence_chains(offers, pilot, rng).thinned()
 
+    def latents(self, points: Array) -> dict[str, Array]:
+        """Where a coefficient is left out, the data say nothing of its slab."""
+        unseen = self.problem.generator(Stream.SLAB).normal(0.0, self._prior.scale, points.shape)
+        return {"included": (points != 0).astype(int), "slab": np.where(points, points, unseen)}
+
+    def log_priors(self, points: Array) -> dict[str, Array]:
+        d, found = self.problem.size, self.latents(points)
+        slab = MultivariateNormal(np.zeros(d), np.eye(d) / self._prior.scale)
+        support = self._by_size[np.count_nonzero(points, axis=1)]
+        return {"included": support, "slab": slab.log_density(found["slab"])}
+
     def prior_points(self, size: int, rng: np.random.Generator) -> Array:
-        d = self.problem.rows.d
+        d = self.problem.size
         sizes = rng.choice(d + 1, size, p=softmax(-math.log(2) * np.arange(d + 1)))
         included = rng.permuted(np.arange(d) < sizes[:, None], axis=1)
         return included * rng.normal(0.0, self._prior.scale, (size, d))

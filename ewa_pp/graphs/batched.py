@@ -7,6 +7,7 @@ Graphs are cloned, with the data as constants, so the model itself is never chan
 import math
 from collections.abc import Sequence
 from functools import cached_property, partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,10 @@ _TILE = 65536  # observations × particles in one call
 
 
 def _densities(model: Any, vector: Any) -> list[Any]:
-    """The log prior, `vector` or else the log likelihood, the values, and the latents at them."""
+    """The log prior, `vector` or else the log likelihood, and three lists in one.
+
+    Those are the values, the latents at them, and each latent's log prior on its own scale.
+    """
     latents, terms = model.free_RVs, model.observed_RVs + model.potentials
     values, prior = [model.rvs_to_values[v] for v in latents], model.logp(latents, jacobian=True)
     for variable, value in zip(latents, values, strict=True):
@@ -33,7 +37,18 @@ def _densities(model: Any, vector: Any) -> list[Any]:
         other = model.replace_rvs_by_values([vector])[0]
     else:
         other = model.logp(vars=terms) if terms else pt.zeros(())
-    return [prior, other, *values, *model.replace_rvs_by_values(latents)]
+    each = [term.sum() for term in model.logp(latents, jacobian=False, sum=False)]
+    return [prior, other, *values, *model.replace_rvs_by_values(latents), *each]
+
+
+def _inner(vector: Any, pull: Any) -> Any:
+    """⟨vector, pull⟩, part by part: PyTensor 2 cannot compile the batched gradient of a join."""
+    joined = type(getattr(vector.owner, "op", None)).__name__ == "Join"
+    parts = [part for part in vector.owner.inputs if part.ndim] if joined else [vector]
+    edges = [0, *accumulate(part.shape[0] for part in parts)]
+    return sum(
+        (part * pull[a:b]).sum() for part, a, b in zip(parts, edges, edges[1:], strict=False)
+    )
 
 
 class BatchedModel:
@@ -43,8 +58,8 @@ class BatchedModel:
     ----------
     shapes : dict
         Of each latent variable, by name, on its own scale.
-    size : int
-        p, the length of a point.
+    size, sizes : int, and list of int
+        p, the length of a point, and each variable's part of it.
     observations : int
         The number of observed values, as a measure of the density's cost.
     ordered : list of str
@@ -86,7 +101,8 @@ class BatchedModel:
         with np.errstate(all="ignore"):
             found = self._forward(np.ones((1, sum(map(math.prod, self.shapes.values())))))
         self._image_shapes = [image.shape[1:] for image in found]
-        self.size = sum(image.size for image in found)
+        self.sizes = [image.size for image in found]
+        self.size = sum(self.sizes)
         if self.size > MAX_LATENTS:
             raise InputError(
                 f"the model has {self.size:,} latent values; the limit is {MAX_LATENTS:,}"
@@ -98,7 +114,8 @@ class BatchedModel:
             with compat.building(values[0].dtype):
                 graphs = _densities(model, vector)
         prior, other, *rest = in_float64(graphs)
-        self._values, self._backward = rest[: len(values)], rest[len(values) :]
+        k = len(values)
+        self._values, self._backward, self._own_priors = rest[:k], rest[k : 2 * k], rest[2 * k :]
         self._unguarded = [prior, other]
         other = guarded(other, self.observations) if vector is None else other
         self._graphs = [guarded(prior, self.size), other]
@@ -127,7 +144,7 @@ class BatchedModel:
         def build(points: Any) -> list[Any]:
             prior, other = simplified(self._unguarded)
             pull = pt.dvector()  # the slope of whatever is a function of `vector`
-            total = prior + (other @ pull if other.ndim else other)
+            total = prior + (_inner(other, pull) if other.ndim else other)
             slopes = pt.grad(total, self._values, disconnected_inputs="ignore")
             joined = pt.concatenate([slope.ravel() for slope in slopes])
             shapes = [*self._image_shapes, (width,)]
@@ -177,9 +194,21 @@ class BatchedModel:
             images = self._forward(joined.astype(float))
         return np.column_stack([image.reshape(len(joined), -1) for image in images]).astype(float)
 
+    def split(self, joined: Array) -> list[Array]:
+        """The variables, each (k, ...), from their values on their own scale side by side."""
+        edges = np.cumsum([math.prod(shape) for shape in self.shapes.values()])
+        parts = zip(np.split(joined, edges[:-1], axis=1), self.shapes.values(), strict=True)
+        return [part.reshape(len(joined), *shape) for part, shape in parts]
+
     def variables_at(self, points: Array) -> dict[str, Array]:
         """The inverse of `points_of`, by name."""
         build = partial(batched, self._backward, self._values, self._image_shapes)
+        with np.errstate(all="ignore"):
+            return dict(zip(self.shapes, interpret_graph(build, 2)(points), strict=True))
+
+    def log_priors(self, points: Array) -> dict[str, Array]:
+        """Each variable's log prior (k,) on its own scale, by name, at points (k, p)."""
+        build = partial(batched, self._own_priors, self._values, self._image_shapes)
         with np.errstate(all="ignore"):
             return dict(zip(self.shapes, interpret_graph(build, 2)(points), strict=True))
 

@@ -13,7 +13,8 @@ def logdet_gain(family: Family, prior: MultivariateNormal, rows: Rows) -> float:
     """½ log det(I + M Σ Λ_n); infinite if the family has no curvature bound M."""
     if math.isinf(family.smoothness):
         return math.inf
-    R = triangle(rows.X, family.smoothness * rows.trials, start=prior.root)
+    R = np.kron(family.coupling, triangle(rows.X, family.smoothness * rows.trials))
+    R = triangle(R.astype(float), start=prior.root)
     return float(np.log(np.abs(R.diagonal())).sum()) - prior.log_det
 
 
@@ -21,9 +22,12 @@ def worst_case_gain(family: Family, prior: MultivariateNormal, rows: Rows) -> fl
     """(d/2) log(1 + M R² n / d), where R² is the largest xᵀ Σ x and n counts trials."""
     if math.isinf(family.smoothness):
         return math.inf
-    squares = (((rows.X[tile] @ prior.factor) ** 2).sum(axis=1).max() for tile in tiles(rows.n))
+    size = len(prior.mean)
+    blocks = prior.factor.reshape(family.predictors, rows.d, size)
+    factor = np.hstack(list(np.tensordot(family.coupling, blocks, 1)))
+    squares = (((rows.X[tile] @ factor) ** 2).sum(axis=1).max() for tile in tiles(rows.n))
     total = family.smoothness * max(squares, default=0.0) * rows.trials.sum()
-    return rows.d / 2 * math.log1p(total / rows.d)
+    return size / 2 * math.log1p(total / size)
 
 
 def fixed_design_radius(rank: int, smoothness: float, convexity: float, delta: float) -> float:

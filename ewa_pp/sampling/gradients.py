@@ -29,7 +29,7 @@ GRADIENT = "gradient"
 _CHAINS, _WINDOWS = 128, (8, 8, 16, 64)
 _STAGES, _PILOT, _SPREAD = (4, 12, 32), 128, 1.2  # tried until the runs' logs have this SD
 _DRAWS_PER_RUN, _DRAWS_PER_STEP, _THINNING = 32, 8, 8
-_HARD = 8.0  # a variance of the weights from which a pilot of random moves can look settled
+_UNREACHED = 0.02  # nats: about the mass in the necks that such chains were seen to miss
 _STIFF, _LONGER = 0.2, 4  # a stride under which chains forget slowly, and so run longer
 
 
@@ -93,7 +93,8 @@ class GradientAnnealer(Annealer):
         extra = chain_diagnostics(draws) | {"rhat": chain_diagnostics(_nested(draws))["rhat"]}
         extra |= {"draws": float(len(forth)), "stages": float(self.stages)}
         extra |= {"iterations": float(found.iterations), "converged": float(found.converged)}
-        return diagnosed(found.estimate, found.se, lower, GRADIENT, extra)
+        se = math.hypot(found.se, _UNREACHED * (self.stride < _STIFF))
+        return diagnosed(found.estimate, se, lower, GRADIENT, extra)
 
 
 def with_gradients(rough: Annealer, rng: np.random.Generator) -> GradientAnnealer:
@@ -131,10 +132,8 @@ def explore_with_gradients(
     differentiable: Callable[[], bool],
     always: bool = False,
 ) -> Annealer:
-    """As `explore`, but with gradients where a few random moves are not enough, or `always`."""
+    """As `explore`, but with gradients where importance weights are too uneven, or `always`."""
     found = explore(path, points, rng, schedules=())
-    if not always and not found.settled and found.variance < _HARD:
-        found = staged(found, STAGES[:1], len(points), rng)
     if (always or not found.settled) and differentiable():
         return with_gradients(found, rng)
-    return staged(found, [k for k in STAGES if k > found.stages], len(points), rng)
+    return staged(found, STAGES, len(points), rng)
