@@ -33,8 +33,7 @@ __all__ = ["WeightedLikelihoodRatio", "ofuglb", "self_normalised"]
 def _norm_bound(sequence: ConfidenceSequence, name: str) -> float:
     if sequence.norm_bound is None:
         raise AssumptionError(f"{name} needs a bound on the coefficients' norm: pass norm_bound=")
-    if sequence.family.free_scale:
-        raise AssumptionError(f"{name} needs a known variance: use Gaussian(sigma=...)")
+    sequence.family.require_plain(name)
     if not sequence.n:
         raise InputError(f"{name} needs at least one row")
     return sequence.norm_bound
@@ -159,8 +158,8 @@ class WeightedLikelihoodRatio:
         weights, paid = (list(done.weights), done.paid) if done else ([], 0.0)
         theta, ridge = done.theta if done else np.zeros(d), self.ridge or 1 / (2 * B**2)
         loss, lengths = GLM.of(family, rows), np.linalg.norm(rows.X, axis=1)
-        # A negative binomial's own curvature reads its outcome, so that of a zero stands in.
-        shift, size, *_ = family.terms(np.zeros(rows.n), rows.trials)
+        # A negative binomial's own curvature reads its outcome, so that of a typical one stands in.
+        shift, size, *_ = family.terms(family.typical(rows.offset), rows.trials)
         ends = shift + rows.offset + np.outer([-B, B], lengths)
         curvature = size * loss.kernel.derivatives(np.vstack([ends, np.clip(0, *ends)]))[2]
         least, greatest = curvature.min(axis=0), curvature.max(axis=0)

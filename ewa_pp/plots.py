@@ -241,20 +241,22 @@ def effects(
 def smc_health(sequence: ConfidenceSequence, ax: "Axes | None" = None) -> "Axes":
     """The particles' effective size and refreshes, and how far their loss is from the exact one.
 
-    The loss is drawn on a second vertical axis.
+    The loss has a panel of its own, which is cut from the top of the axes.
     """
-    path, ax = sequence.snapshot.path, _axes(ax)
+    from mpl_toolkits.axes_grid1 import make_axes_locatable
+
+    path = sequence.snapshot.path
     if not np.isfinite(path["ess"]).any():
         raise InputError("there are no particles to show: no rows yet, or a closed form was used")
-    t, refreshed = np.arange(1, sequence.n + 1), path["refreshed"] > 0
+    t, refreshed, ax = np.arange(1, sequence.n + 1), path["refreshed"] > 0, _axes(ax)
     ax.plot(t, path["ess"], color=BLUE, linewidth=0.9, label="effective sample size")
     ax.plot(t[refreshed], path["ess"][refreshed], "v", color=GREY, markersize=4, label="refresh")
-    ax.plot([], [], color=ORANGE, label="particles' loss − exact loss")
-    ax.set(xscale="log", ylim=(0, None))
-    twin = ax.twinx()
+    ax.set(xscale="log", ylim=(0, 1.35 * np.nanmax(path["ess"])))
+    upper = _axes(make_axes_locatable(ax).append_axes("top", "70%", pad=0.15, sharex=ax))
     excess = np.cumsum(path["forecaster_loss"]) + path["log_evidence"]
-    twin.plot(t, excess, color=ORANGE)
-    twin.fill_between(t, excess - 2 * path["se"], excess + 2 * path["se"], color=ORANGE, alpha=0.2)
-    twin.set_ylabel("nats", color=ORANGE)
-    twin.spines["top"].set_visible(False)
-    return _finish(ax, "rows", "particles", ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1.0))
+    upper.plot(t, excess, color=ORANGE)
+    upper.fill_between(t, excess - 2 * path["se"], excess + 2 * path["se"], color=ORANGE, alpha=0.2)
+    upper.axhline(0.0, color="black", linewidth=0.8)
+    upper.tick_params(labelbottom=False)
+    _finish(upper, "", "loss over the\nexact one (nats)")
+    return _finish(ax, "rows", "particles", ncols=2, loc="upper right")

@@ -56,3 +56,50 @@ def test_sparse_draws_hold_exact_zeros():
         ep.ConfidenceSequence("poisson", ep.SpikeSlab()).update(X, y).to_arviz().posterior["theta"]
     )
     assert 0.05 < (thetas == 0).mean() < 0.95
+
+
+def fitted(kind):
+    X, y, extra, _ = oracles.problem("binomial" if kind == "binomial" else "poisson", 60, 2, 0)
+    family, prior = {
+        "binomial": ("binomial", ep.Normal(scale=2.0)),
+        "gaussian": ("gaussian", None),
+        "gamma": ("gamma", None),
+        "classes": (ep.Multinomial(3), None),
+        "sparse": ("poisson", ep.SpikeSlab()),
+        "pymc": ("poisson", ep.PyMCPrior(lambda d: compat.pymc().Laplace("beta", 0, 1, shape=d))),
+    }[kind]
+    y = {"gamma": y + 0.5, "classes": np.minimum(y, 2)}.get(kind, y)
+    return ep.ConfidenceSequence(family, prior).update(X, y, **extra), extra
+
+
+@pytest.mark.parametrize("kind", ["binomial", "gaussian", "gamma", "classes", "sparse", "pymc"])
+def test_pymc_agrees_with_the_groups_and_predicts_new_rows(kind):
+    pm, (cs, extra), light = compat.pymc(), fitted(kind), {"mode": "FAST_COMPILE"}
+    idata, model = cs.to_arviz(), cs.model
+    few, quiet = idata.isel(draw=slice(50)), {"progressbar": False, "compile_kwargs": light}
+    logs = pm.compute_log_likelihood(few, model=model, extend_inferencedata=False, **quiet)
+    np.testing.assert_allclose(logs["y"], few.log_likelihood["y"], rtol=1e-7, atol=1e-9)
+    priors = pm.stats.compute_log_prior(few, model=model, extend_inferencedata=False, **quiet)
+    for name in set(priors.data_vars) - {"included"}:  # its weights are in a Potential
+        total = priors[name].to_numpy().reshape(4, 50, -1).sum(axis=-1)
+        np.testing.assert_allclose(total, few.log_prior[name], rtol=1e-6)
+    own = idata.posterior_predictive["y"]
+    drawn = pm.sample_posterior_predictive(few, model, random_seed=0, **quiet).posterior_predictive
+    assert drawn["y"].mean() == pytest.approx(float(own.mean()), rel=0.06)
+    assert drawn["y"].std() == pytest.approx(float(own.std()), rel=0.1)
+    assert own.mean() == pytest.approx(cs.rows.y.mean(), rel=0.2)
+    pm.set_data({"X": cs.rows.X[:3]} | {k: 1.0 * v[:3] for k, v in extra.items()}, model=model)
+    new = pm.sample_posterior_predictive(few, model, predictions=True, random_seed=0, **quiet)
+    assert new.predictions["y"].shape == (4, 50, 3)
+
+
+def test_predictive_plots_and_prior_sensitivity():
+    idata = fitted("gamma")[0].to_arviz()
+    (az.plot_ppc if compat.old_arviz() else az.plot_ppc_dist)(idata)
+    assert pyplot.gcf().axes[0].get_lines()
+    pyplot.close("all")
+    prior, likelihood = (
+        az.psens(idata, component=part) if compat.old_arviz() else az.psense(idata, group=part)
+        for part in ("prior", "likelihood")
+    )
+    assert prior["theta"].max() < 0.05 < likelihood["theta"].min()

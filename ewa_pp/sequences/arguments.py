@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from ewa_pp.core import InputError, as_floats
+from ewa_pp.families import Family
+from ewa_pp.priors import Prior
 from ewa_pp.regret.bounds import BOUNDS
-from ewa_pp.sets.base import Contrast, Target, as_direction, as_index
+from ewa_pp.sets.base import Contrast, Target, as_direction, as_index, default_names
 
 ADAPTIVE = "adaptive"
 
@@ -52,6 +54,19 @@ def as_names(names: Sequence[str]) -> tuple[str, ...]:
     strings = not isinstance(names, str) and all(isinstance(name, str) for name in found)
     if not strings or not found or len(set(found)) < len(found):
         raise InputError(f"the coefficients' names must be distinct strings, not {names!r}")
+    return found
+
+
+def columns_of(names: Sequence[str] | None, family: Family, prior: Prior) -> tuple[str, ...]:
+    """The names of the columns, as far as they or the prior tell their number."""
+    size = prior.dimension
+    found = default_names((size or 0) // family.predictors) if names is None else as_names(names)
+    if size not in (None, family.size(len(found))):
+        raise InputError(
+            f"there are {len(found)} names, but the prior has {size} entries"
+            if family.predictors == 1
+            else f"the prior has {size} entries, but needs {family.predictors} for each column"
+        )
     return found
 
 

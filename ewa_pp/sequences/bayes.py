@@ -35,6 +35,7 @@ from ewa_pp.sequences.arguments import (
     as_focus,
     as_names,
     bounds_beside,
+    columns_of,
     positions_of,
     target_of,
 )
@@ -69,7 +70,8 @@ class ConfidenceSequence:
     Parameters
     ----------
     family : str or Family
-        "bernoulli", "binomial", "poisson", "gaussian" (variance unknown), or a family object.
+        "bernoulli", "binomial", "poisson", "gaussian" (variance unknown), "gamma" (shape
+        unknown), or a family object.
     prior : Prior, optional
         It affects the sets' width, never their coverage. The default is `DefaultPrior`.
     delta : float
@@ -83,7 +85,7 @@ class ConfidenceSequence:
         The coefficients or contrasts for which `focused_interval` will be asked. They share δ.
     seed : int
     names : sequence of str, optional
-        Of the coefficients. By default, the first X's columns if it is a DataFrame.
+        Of X's columns. By default, those of the first X if it is a DataFrame.
     oblivious : bool
         Declares that no covariate depends on earlier outcomes. Focused intervals for Gaussian
         outcomes then take a narrower closed form; nothing else changes.
@@ -126,9 +128,8 @@ class ConfidenceSequence:
         prior = as_prior(prior, family)
         limit = None if norm_bound is None else check_positive("norm_bound", norm_bound)
         self._named, self._focus, self._oblivious = names is not None, as_focus(focus), oblivious
-        names = default_names(prior.dimension or 0) if names is None else as_names(names)
-        if prior.dimension not in (None, d := len(names)):
-            raise InputError(f"there are {d} names, but the prior has {prior.dimension} entries")
+        self._columns = columns_of(names, family, prior)
+        names, d = family.coefficient_names(self._columns), len(self._columns)
         if self._named:
             positions_of(self._focus, names)
         self._bound, self._effects = as_bound(bound), as_effects(effect_size, len(self._focus))
@@ -215,21 +216,21 @@ class ConfidenceSequence:
         trials : array (k,) or a number
             For the binomial family only.
         """
-        d, named = len(self.names) or None, self._named
-        rows = validate(self.family, aligned(X, self.names), y, offset, trials, d)
+        d, named = len(self._columns) or None, self._named
+        rows = validate(self.family, aligned(X, self._columns), y, offset, trials, d)
         check_family(self.family, rows.y)
-        names, columns = self.names or default_names(rows.d), getattr(X, "columns", None)
+        names, columns = self._columns or default_names(rows.d), getattr(X, "columns", None)
         if columns is not None and all(isinstance(column, str) for column in columns):
             if named and tuple(columns) != names:
                 raise InputError(
                     f"X has the columns {list(columns)}, but {list(names)} are expected"
                 )
             names, named = as_names(columns), True
-        positions_of(self._focus, names)
-        snapshot = self._snapshot.advanced(self.rows.extend(rows), names)
+        positions_of(self._focus, coefficients := self.family.coefficient_names(names))
+        snapshot = self._snapshot.advanced(self.rows.extend(rows), coefficients)
         if self.n == 0:
             posterior_of(snapshot.problem)  # a prior that does not fit these columns fails now
-        self._snapshot, self._named, self._focused = snapshot, named, {}
+        self._snapshot, self._columns, self._named, self._focused = snapshot, names, named, {}
         return self
 
     def _sized(self, what: str) -> Snapshot:
@@ -404,13 +405,15 @@ class ConfidenceSequence:
         table = {cs.n: cs.regret(comparator)._columns() for cs in self.replay(at)}
         return pd.DataFrame.from_dict(table, "index").rename_axis("n")
 
-    def to_arviz(self, log_likelihood: bool | None = None) -> Any:
+    def to_arviz(
+        self, log_likelihood: bool | None = None, posterior_predictive: bool | None = None
+    ) -> Any:
         """The posterior and the sampler's record, in the installed ArviZ's own type.
 
-        `log_likelihood` says whether to include the pointwise log likelihood. By default it is
-        left out only where it would be very large.
+        The arguments say whether to include those groups. By default they are left out only where
+        they would be very large.
         """
-        return to_arviz(self._sized("to_arviz"), self.names, log_likelihood)
+        return to_arviz(self._sized("to_arviz"), log_likelihood, posterior_predictive)
 
     def regret(self, comparator: ArrayLike | None = None) -> Regret:
         """The forecaster's regret and its bounds, against `comparator` (d,) or else the MAP."""

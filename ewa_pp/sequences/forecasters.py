@@ -36,8 +36,7 @@ class Forecaster(Protocol):
 def known_likelihood(family: str | Family) -> Family:
     """The family, provided that θ alone determines its likelihood."""
     family = as_family(family)
-    if family.free_scale:
-        raise AssumptionError("a forecaster of θ needs a known variance: use Gaussian(sigma=...)")
+    family.require_plain("a forecaster of θ")
     return family
 
 

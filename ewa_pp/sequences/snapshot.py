@@ -38,7 +38,7 @@ class Snapshot:
 
     @property
     def _estimator(self) -> Estimator:
-        return Auto() if self.problem.family.free_scale else self.problem.method
+        return Auto() if self.problem.family.free_variance else self.problem.method
 
     def advanced(self, rows: Rows, names: tuple[str, ...]) -> "Snapshot":
         """The snapshot of `rows`, which begin with this one's. This one stays as it is."""

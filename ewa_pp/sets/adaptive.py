@@ -20,7 +20,7 @@ from ewa_pp.core import (
     qr_triangle,
     serial_blas,
 )
-from ewa_pp.likelihood import GLM
+from ewa_pp.likelihood import GLM, kind_of
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets import truth_centred
 from ewa_pp.sets.base import EXACT_FIT, ConfidenceSet, Contrast, Observed
@@ -76,8 +76,10 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
     family, rows, weight = seen.family, epoch.scored, epoch_weight(epoch.number)
     if rows.n <= rows.d:
         return None
-    loss, variance = GLM.compact(family, rows), None
-    if family.free_scale:  # RSS is rescaled, so that the outcome's units do not matter
+    loss, variance = kind_of(family).compact(family, rows), None
+    if family.free_variance and isinstance(
+        loss, GLM
+    ):  # RSS is rescaled, so that the outcome's units do not matter
         variance = loss.shift[-1] ** 2 / rows.n
         if not variance > EXACT_FIT * (loss.shift @ loss.shift) / rows.n:
             return None
@@ -93,7 +95,7 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
     prior = qr_triangle((geometry.inverse[:rank] @ epoch.factor).T).T
     growth: truth_centred.Growth
     if not family.least_squares:
-        rest = Geometry(GLM.compact(family, epoch.passed))
+        rest = Geometry(kind_of(family).compact(family, epoch.passed))
         floor = rest.minimum.value - rest.minimum.gap - rest.slack - _SPARE
         centred = loss.rebased(geometry.basis[:, :rank] @ prior, geometry.moving_basis @ fit.point)
         known = outer.threshold - level - floor - fit.value

@@ -20,6 +20,7 @@ from ewa_pp.sets.resolution import check_resolved, too_close
 
 Contrast = int | str | ArrayLike
 EXACT_FIT = 1e-26  # RSS over the outcomes' squares
+_EXACT_SHAPE = 1e-13  # the mean deviance of Gamma outcomes
 
 
 def as_vectors(name: str, values: ArrayLike, d: int, many: bool = False) -> Array:
@@ -83,9 +84,11 @@ class Observed:
 
     @property
     def fitted_exactly(self) -> bool:
-        """With unknown variance, whether the residuals are no more than rounding."""
-        outcomes, geometry = self.rows.least_squares()[:, -1], self.geometry
-        least = EXACT_FIT * float(outcomes @ outcomes)
+        """With a free scale, whether the residuals are no more than rounding."""
+        geometry, least = self.geometry, _EXACT_SHAPE * self.rows.n
+        if self.family.least_squares:
+            outcomes = self.rows.least_squares()[:, -1]
+            least = EXACT_FIT * float(outcomes @ outcomes)
         return self.rows.n <= geometry.rank or not 2 * geometry.minimum.value > least
 
 

@@ -14,7 +14,7 @@ from ewa_pp.core import Array, invert_triangle, psd_root
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.graphs import kernel_of
-from ewa_pp.likelihood import GLM
+from ewa_pp.likelihood import GLM, Softmax
 from ewa_pp.optimize import Geometry, shrunk_fit
 
 _FIRST = 2  # the least size, and number of rows, for each coefficient before the first epoch
@@ -31,6 +31,8 @@ def sizes(family: Family, rows: Rows) -> Array:
     """About how much the first 1 … n rows tell, (n,): their rarer events, or else their number."""
     if family.least_squares:
         return np.arange(1.0, rows.n + 1)
+    if family.predictors > 1:
+        return np.min([(rows.y == k).cumsum() for k in range(len(family.labels))], axis=0) * 1.0
     _, weight, target, _ = family.terms(rows.y, rows.trials)
     low, high = kernel_of(family.psi).mean_range
     ends = [np.abs(target - end * weight).cumsum() for end in (low, high) if math.isfinite(end)]
@@ -56,6 +58,27 @@ def _cautious_curvature(loss: GLM) -> Array:
     errors = np.linalg.norm(whitened.X @ invert_triangle(psd_root(fit.hessian)), axis=1)
     curvature = loss.weight * loss.kernel.derivatives(whitened.predictor(fit.point))[2]
     return curvature * np.exp(-_CAUTION * errors) * (errors <= _DOUBT)
+
+
+def _axes(family: Family, head: Rows) -> tuple[Array, Array]:
+    """The posterior's axes (p, k) after these rows, and the directions (d, ·) that none shows."""
+    if family.predictors == 1:
+        loss = GLM.compact(family, head)
+        if not family.least_squares:
+            loss = replace(loss, weight=_cautious_curvature(loss))
+        geometry = Geometry(loss)
+        return geometry.basis[:, : geometry.rank], geometry.basis[:, geometry.rank :]
+    classes = Softmax.compact(family, head)
+    basis = Geometry(classes).moving_basis
+    fit = shrunk_fit(classes.rebased(basis), head.n)
+    errors = classes.moves(basis @ invert_triangle(psd_root(fit.hessian)))
+    trust = np.exp(-_CAUTION * errors) * (errors <= _DOUBT)
+    geometry = Geometry(classes := replace(classes, counts=classes.counts * trust))
+    seen, unseen = np.hsplit(geometry.basis, [geometry.rank])
+    if geometry.rank:
+        hessian = classes.rebased(seen, basis @ fit.point).curvature()(1.0)
+        seen = seen @ invert_triangle(psd_root(hessian))
+    return seen, np.hstack(np.vsplit(unseen, family.predictors))
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,18 +120,14 @@ def begin(family: Family, rows: Rows, j: int, plan: tuple[int, float], size: Arr
     """Epoch j as it stands at its start, from its entry in the `schedule` and the `sizes`."""
     start, aim = plan
     head, growth = rows.head(start), aim / size[start - 1]
-    loss = GLM.compact(family, head)
-    if not family.least_squares:
-        loss = replace(loss, weight=_cautious_curvature(loss))
-    geometry = Geometry(loss)
-    seen, unseen = np.hsplit(geometry.basis, [geometry.rank])
+    seen, unseen = _axes(family, head)
     factor, planned = seen * math.sqrt(_SPREAD / growth), start * growth / _SPREAD
     return Epoch(j, start, factor, unseen, planned, Rows.empty(rows.d), head)
 
 
 def current(family: Family, rows: Rows, earlier: tuple[Epoch, ...]) -> tuple[Epoch, ...]:
     """The epochs that suit the size of `rows`. Those of `earlier` rows only save work."""
-    if math.isinf(family.psi.self_concordance):
+    if math.isinf(family.psi.self_concordance) or family.free_scale != family.free_variance:
         return ()
     size, known = sizes(family, rows), {epoch.number: epoch for epoch in earlier}
     plan = schedule(size, rows.d)

@@ -135,11 +135,11 @@ def _exact(family: Family, rows: Rows, delta: float) -> ConfidenceSet | Membersh
     whole = _convex(geometry, geometry.minimum.value + geometry.minimum.gap + radius, text)
     if family.least_squares or not rank:
         return whole
-    blind = family.terms(np.zeros(rows.n), rows.trials)
 
     def statistic(theta: Array) -> float:
         """L(θ) + log Z(θ), or a lower bound on it. The prior's scale reads no outcome."""
-        curvature = loss.kernel.derivatives(rows.X @ theta + blind.shift)[2]
+        blind = family.terms(family.typical(eta := rows.X @ theta), rows.trials)
+        curvature = loss.kernel.derivatives(eta + blind.shift)[2]
         typical = np.clip(blind.weight @ curvature / rows.trials.sum(), 1e-6, 1e12)
         prior = MultivariateNormal(np.zeros(rank), np.eye(rank) * math.sqrt(typical / square))
         about = loss.rebased(basis, theta)
@@ -204,8 +204,7 @@ def fixed_design_set(
     check_family(family, rows.y)
     if bound not in ("closed_form", "exact", "nml"):
         raise InputError(f'bound must be "closed_form", "exact" or "nml", not {bound!r}')
-    if family.free_scale:
-        raise AssumptionError("a fixed-design set needs a known variance: use Gaussian(sigma=...)")
+    family.require_plain("a fixed-design set")
     limit = None if max_predictor is None else check_positive("max_predictor", max_predictor)
     check_resolved(Geometry(GLM.compact(family, rows)), family, rows, default_names(rows.d), None)
     if bound == "closed_form":

@@ -92,19 +92,20 @@ def sequential_t(seen: Observed, axis: Array, precision: float, level: float) ->
 
 
 def has_mixture(family: Family, adaptive: bool) -> bool:
-    """Whether the family opts in to |ψ'''| ≤ c ψ'', and has a known variance or `adaptive`."""
-    return math.isfinite(family.psi.self_concordance) and (adaptive or not family.free_scale)
+    """Whether one predictor has |ψ'''| ≤ c ψ'', with a known scale or an `adaptive` variance."""
+    scaled = not family.free_scale or (adaptive and family.free_variance)
+    return math.isfinite(family.psi.self_concordance) and family.predictors == 1 and scaled
 
 
 def check_tunable(family: Family, adaptive: bool, oblivious: bool) -> None:
     """Refuse an effect size that would change nothing."""
-    if oblivious and family.free_scale:
+    if oblivious and family.free_variance:
         raise AssumptionError(
             "with oblivious and an unknown variance, the interval is tuned by the prior's scale, "
             "which counts in noise standard deviations: leave out effect_size, or oblivious"
         )
     if not has_mixture(family, adaptive):
-        advice = 'use bound="adaptive"' if family.free_scale else "leave out effect_size"
+        advice = 'use bound="adaptive"' if family.free_variance else "leave out effect_size"
         raise AssumptionError(f"this family's focused interval cannot be tuned here: {advice}")
 
 

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from ewa_pp.core import LOG_2PI, Array, Basis, Certificate, ErrorBudget, as_floats
 from ewa_pp.families import Family
 from ewa_pp.likelihood import GLM
+from ewa_pp.likelihood.shape import ShapeProfile
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, as_vectors
 from ewa_pp.sets.resolution import too_close
@@ -48,6 +49,17 @@ class ProfiledSet(ConfidenceSet):
         return math.inf if self.n <= self.region.geometry.rank else super().radius
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class ShapeSet(ProfiledSet):
+    """The Gamma set with its shape profiled out. The region's function is `shape` times D."""
+
+    profile: ShapeProfile
+    shape: float
+
+    def _on_scale(self, value: float) -> float:
+        return self.profile.least(value / self.shape) if value == value else -math.inf
+
+
 def likelihood_set(seen: Observed, certificate: Certificate, budget: ErrorBudget) -> ConfidenceSet:
     """{θ : L_n(θ) ≤ the certified loss + log(1/δ)}."""
     guarantee = anytime_guarantee(seen.family, budget.delta, seen.norm_bound)
@@ -65,7 +77,12 @@ def set_at(seen: Observed, radius: float) -> ConfidenceSet:
     least, n = seen.geometry.minimum.value, seen.rows.n
     if seen.family.free_scale:
         exact = seen.fitted_exactly  # nothing is then excluded
-        least = math.inf if exact else n / 2 * (LOG_2PI + math.log(2 * least / n) + 1)
+        if exact:
+            least = math.inf
+        elif seen.family.least_squares:
+            least = n / 2 * (LOG_2PI + math.log(2 * least / n) + 1)
+        else:
+            least = ShapeProfile.of(seen.rows).least(least)
     guarantee = f"None from this library: the radius {radius:.6g} is the caller's own."
     return sublevel_set(seen, least + radius, guarantee)
 
@@ -73,15 +90,21 @@ def set_at(seen: Observed, radius: float) -> ConfidenceSet:
 def sublevel_set(
     seen: Observed, threshold: float, guarantee: str, fault: str = ""
 ) -> ConfidenceSet:
-    """{θ : L_n(θ) ≤ threshold}, with an unknown variance profiled out."""
+    """{θ : L_n(θ) ≤ threshold}, with a free scale profiled out."""
     family, geometry, n, names = seen.family, seen.geometry, seen.rows.n, seen.names
     norm_bound = seen.norm_bound
     if not family.free_scale or n == 0:
         region = Region(geometry, geometry.whitened, threshold, norm_bound, fault=fault)
         return (ConfidenceSet if names else UnsizedSet)(region, threshold, guarantee, names)
+    squares = GLM.compact(family, seen.rows)
+    if not family.least_squares:  # D is rescaled by the shape at the set's edge, into nats
+        profile = ShapeProfile.of(seen.rows)
+        shape = profile.shape(largest := profile.largest(threshold))
+        scaled = Geometry(replace(squares, weight=squares.weight * shape))
+        region = Region(scaled, scaled.whitened, largest * shape, norm_bound, fault=fault)
+        return ShapeSet(region, threshold, guarantee, names, n, profile, shape)
     # RSS/2 is rescaled by the largest RSS/n in the set, so that the outcome's units do not matter.
     variance = math.exp(min(2 * threshold / n - 1 - LOG_2PI, 600.0))
-    squares = GLM.compact(family, seen.rows)
     scaled = Geometry(replace(squares, weight=squares.weight / variance))
     region = Region(scaled, scaled.whitened, n / 2, norm_bound, fault=fault)
     return ProfiledSet(region, threshold, guarantee, seen.names, n)

@@ -12,7 +12,7 @@ from scipy.special import chdtri
 
 from ewa_pp.core import Array, PrecisionError, tiles, triangle
 from ewa_pp.data import Rows
-from ewa_pp.families import Family
+from ewa_pp.families import Bernoulli, Family
 from ewa_pp.likelihood import GLM
 from ewa_pp.optimize import Geometry
 
@@ -106,7 +106,13 @@ def check_resolved(
 ) -> None:
     """Refuse, naming the columns, rows whose dropped directions could carry an effect."""
     d, used = rows.d, rows.trials > 0
-    if geometry.rank == d or geometry.rank == 0:
+    if geometry.rank in (0, family.size(d)):
+        return
+    if family.predictors > 1:  # each class against the rest has the same columns
+        for k in range(family.predictors):
+            own = Rows.of(rows.X, 1.0 * (rows.y == k + 1), rows.offset, rows.trials)
+            alone = Geometry(GLM.compact(Bernoulli(), own))
+            check_resolved(alone, Bernoulli(), own, names[k * d : (k + 1) * d], norm_bound)
         return
     if norm_bound and geometry.loss.cancellation(np.zeros(d), np.full(d, d * norm_bound)) < 1e-7:
         return  # no θ within the bound can make anything of them

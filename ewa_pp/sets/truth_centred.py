@@ -13,8 +13,8 @@ from typing import Protocol
 import numpy as np
 from scipy.special import gammaln
 
-from ewa_pp.core import Array, gram, invert_triangle, psd_root
-from ewa_pp.likelihood import GLM
+from ewa_pp.core import Array, invert_triangle, psd_root
+from ewa_pp.likelihood import GLM, Softmax
 
 _RUNGS, _SETTLED = 12, 0.01  # the most steps of the absorption, and a change that ends it
 _HEADROOM = 4.0  # nats past the level, up to which the e-value is an epoch's too
@@ -63,19 +63,17 @@ def _omega(u: Array) -> Array:
     return np.where(u > 1e-3, 2 * (np.expm1(-far) + far) / far**2, 1 - u / 3)
 
 
-def absorbed(loss: GLM, weight: float, level: float, known: float) -> Ladder:
+def absorbed(loss: GLM | Softmax, weight: float, level: float, known: float) -> Ladder:
     """The bound for a self-concordant `loss`, in coordinates in which m = 0 and Q = I.
 
     Some martingale is `known` to be at least exp(x − known). Donsker-Varadhan gives
     log E ≥ x − cost − ½ ‖θ‖², and strong convexity on {x ≤ top} absorbs the last term. Each rung's
     top is what the one before leaves at `level`.
     """
-    d, concordance = loss.size, loss.kernel.psi.self_concordance
-    psi, slope, curvature = loss.kernel.derivatives(loss.shift)
-    gradient, curvature = loss.gradient(slope), loss.weight * curvature
-    hessian = gram(loss.X, curvature)
+    d, curvature = loss.size, loss.curvature()
+    least, gradient, hessian = loss.derivatives(np.zeros(d))
     factor = invert_triangle(root := psd_root(hessian + np.eye(d)))
-    cost = loss.expectation(np.zeros(d), factor, loss.terms)[0] - float(loss.total(psi, loss.shift))
+    cost = loss.expectation(np.zeros(d), factor, loss.terms)[0] - least
     cost += 0.5 * (np.sum(factor**2) - d) + np.log(root.diagonal()).sum()
     cost += 2 * loss.rounding(np.zeros(d)) + 1e-9 * d - weight
 
@@ -83,7 +81,7 @@ def absorbed(loss: GLM, weight: float, level: float, known: float) -> Ladder:
         """In the norm of `lower`: how far each η moves, the gradient, and the largest ‖θ‖²."""
         values, axes = np.linalg.eigh(lower)
         spread = axes / np.sqrt(np.maximum(values - 1e-13 * values[-1], 1e-100))
-        moves = concordance * np.sqrt(np.einsum("ij,ij->i", *[loss.X @ spread] * 2))
+        moves = loss.moves(spread)
         return moves, float(np.linalg.norm(gradient @ spread)), float(np.sum(spread[:, 0] ** 2))
 
     rungs, top = [(math.inf, 1.0, known)], level + known + _HEADROOM
@@ -93,7 +91,7 @@ def absorbed(loss: GLM, weight: float, level: float, known: float) -> Ladder:
     if top > 0 and share < 1 and lead > 0:
         steps, last = moves * (bend + math.sqrt(bend**2 + 8 * top * lead)) / (2 * lead), math.inf
         for _ in range(_RUNGS):
-            moves, tilt, share = measured(gram(loss.X, curvature * _omega(steps)))
+            moves, tilt, share = measured(curvature(_omega(steps)))
             distance = tilt + math.sqrt(tilt**2 + 2 * top)
             if share < 1:
                 rungs.append((top, 1 - share, cost + share * tilt * distance))

@@ -72,7 +72,14 @@ class Replication:
         """The EWA sequence at this look; if `bounded`, with a norm bound: by default ‖θ‖ + 1."""
         if (key := (bounded, repr(options))) not in self._sequences:
             limit = self.norm_bound or (float(np.linalg.norm(self.theta)) + 1 if bounded else None)
-            settings = self.family, self.prior, self.delta, self.method, limit, [self.rows.d - 1]
+            settings = (
+                self.family,
+                self.prior,
+                self.delta,
+                self.method,
+                limit,
+                [len(self.theta) - 1],
+            )
             self._sequences[key] = ConfidenceSequence(*settings, self.seed, **options)
         cs = self._sequences[key]
         return cs.update(*self._from(cs.n)) if cs.n < self.n else cs
@@ -94,7 +101,7 @@ class Replication:
 
     def wald(self) -> Interval:
         """The textbook interval, which is the whole line where the MLE does not exist."""
-        geometry, axis = self.sequence().snapshot.observed.geometry, np.eye(self.rows.d)[-1]
+        geometry, axis = self.sequence().snapshot.observed.geometry, np.eye(len(self.theta))[-1]
         estimate, slope = geometry.estimate(axis), geometry.moving_basis[-1]
         variance = float(slope @ psd_solve(geometry.minimum.hessian, slope))
         if self.family.free_scale:

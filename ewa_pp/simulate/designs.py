@@ -22,10 +22,10 @@ def _steered(
     design: Design, family: Family, theta: Array, n: int, rng: np.random.Generator
 ) -> Rows:
     """Each outcome is drawn only once its row is chosen, so no design can see it early."""
-    rows, trials = Rows.empty(len(theta)), TRIALS if family.has_trials else 1
+    rows, trials = Rows.empty(len(theta) // family.predictors), TRIALS if family.has_trials else 1
     for _ in range(n):
-        x = as_vectors("the design's row", design(rows, rng), len(theta))[None]
-        y = 1.0 * family.sample(x @ theta, trials, rng)
+        x = as_vectors("the design's row", design(rows, rng), rows.d)[None]
+        y = 1.0 * family.sample(family.predictor(x, theta), trials, rng)
         rows = rows.extend(Rows.of(x, y, np.zeros(1), np.full(1, trials)))
     return rows
 
@@ -33,7 +33,7 @@ def _steered(
 def generate(
     design: str | Design, family: str | Family, theta: ArrayLike, n: int, rng: np.random.Generator
 ) -> Rows:
-    """One experiment of n rows, with true coefficients θ (d,).
+    """One experiment of n rows, with true coefficients θ (d,), or a block for each class.
 
     "independent" draws uniform covariates, and "oblivious" cycles through fixed ones of ±1.
     "greedy" and "stopping" offer four independent rows at each step, and take the one that a ridge
@@ -42,17 +42,21 @@ def generate(
     """
     family, n = as_family(family), check_integer("n", n, 1)
     theta = as_vectors("theta", theta, np.size(theta))
+    if len(theta) % family.predictors:
+        raise InputError(
+            f"theta has {len(theta)} entries, but needs {family.predictors} for each column"
+        )
     if callable(design):
         return _steered(design, family, theta, n, rng)
     if design not in DESIGNS:
         raise InputError(f"unknown design {design!r}: use one of {', '.join(DESIGNS)}")
-    d, t = len(theta), np.arange(n)
+    d, t = len(theta) // family.predictors, np.arange(n)
     offers = rng.uniform(-1, 1, (n, _ARMS, d))
     if design == "oblivious":
         offers[:] = 2 * np.eye(d)[t % d, None] - 1
     offers[:, :, 0] = 1.0
     trials, chosen = TRIALS if family.has_trials else 1, np.zeros(n, dtype=int)
-    outcomes = 1.0 * family.sample(offers @ theta, trials, rng)
+    outcomes = 1.0 * family.sample(family.predictor(offers, theta), trials, rng)
     if design in ("greedy", "stopping"):
         estimate, inverse = np.zeros(d), np.eye(d)
         for step in range(n):
