@@ -82,6 +82,17 @@ def negative_binomial(rng):
     }
 
 
+def gamma_90_10(rng):
+    arm = rng.random(2000) < 0.1
+    return _table(arm, rng.gamma(0.7, 1 + 0.8 * arm)), {"family": "gamma"}
+
+
+def three_classes(rng):
+    arm = rng.random(2000) < np.repeat([0.2, 0.5], 1000)
+    logits = np.outer(arm, [0, 0, 0.8]) - [0, 1, 2] + rng.gumbel(size=(2000, 3))
+    return _table(arm, logits.argmax(axis=1)), {"family": ep.Multinomial(3)}
+
+
 def daily_totals(rng):
     arm, n = np.tile([0, 1], 40), rng.poisson(np.repeat(np.geomspace(500, 3000, 40), 2))
     return _table(arm, rng.binomial(n, 0.05 + 0.005 * arm), n=n), {
@@ -93,7 +104,7 @@ def daily_totals(rng):
 BROKEN = ramp, steep_ramp, unequal_variances
 SOUND = (
     *(fixed_split, rare_events, ramp_with_an_effect, greedy_bernoulli, greedy_gaussian),
-    *(gaussian_90_10, poisson, negative_binomial, daily_totals),
+    *(gaussian_90_10, poisson, negative_binomial, gamma_90_10, three_classes, daily_totals),
 )
 
 

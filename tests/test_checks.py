@@ -38,7 +38,7 @@ def test_the_test_of_a_step_is_the_score_test_of_statsmodels(family):
     y = 1.0 * (rng.random(900) < expit(X @ [-1, 0.5] + 0.4 * late))
     law = {"bernoulli": sm.families.Binomial, "poisson": sm.families.Poisson}.get(family)
     model = sm.GLM(y, X, (law or sm.families.Gaussian)()).fit()
-    ours = fit.fit_of(ep.ConfidenceSequence(family).update(X, y))
+    (ours,) = fit.fits_of(ep.ConfidenceSequence(family).update(X, y))
     score, curvature, design = (part[0] for part in drift.sums_between(ours, np.array([0, 300])))
     wanted = model.score_test(exog_extra=1.0 * late[:, None])[0]
     assert score**2 / (curvature - design @ design) / ours.scale == pytest.approx(wanted, 1e-6)

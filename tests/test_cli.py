@@ -164,3 +164,21 @@ def test_a_column_that_starts_as_na_can_still_hold_numbers(run, tmp_path):
         resumed["coefficients"]["x"]["estimate"]
         == strict(run(*command)[1])["coefficients"]["x"]["estimate"]
     )
+
+
+def test_gamma_and_multinomial_options(run):
+    from test_monitored_families import PLANS, shop
+
+    (frame := shop(300)).to_csv("shop.csv", index=False)
+    for formula, options, family in [
+        ("cost ~ arm", ["gamma"], ep.Gamma()),
+        ("cost ~ arm", ["exponential"], ep.Gamma(1.0)),
+        ("plan ~ arm", ["multinomial", "--classes", "none, basic,pro"], PLANS),
+        ("code ~ arm", ["multinomial", "--classes", "3"], PLANS),
+    ]:
+        command = "run", "shop.csv", "--formula", formula, "--family", *options
+        found = strict(run(*command, "--json")[1])["coefficients"].values()
+        wanted = ep.Monitor(formula.replace("code", "plan"), family).update(frame).summary()
+        assert [each["upper"] for each in found] == pytest.approx(list(wanted["upper"]))
+        assert "arm[T.c]" in run(*command)[1]
+    assert "--classes go together" in run(*command[:-2])[2]

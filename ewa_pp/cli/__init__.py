@@ -55,7 +55,12 @@ def run(
     file: o.File,
     formula: Annotated[str, option("F", 'Such as "died ~ treated + age".')],
     family: Annotated[
-        str, option("NAME", "bernoulli, binomial, poisson, negative_binomial or gaussian.")
+        str,
+        option(
+            "NAME",
+            "bernoulli, binomial, poisson, negative_binomial, gaussian, gamma, exponential or "
+            "multinomial.",
+        ),
     ],
     focus: Annotated[
         list[str] | None,
@@ -89,6 +94,13 @@ def run(
         float | None, option("D", "For negative_binomial: the variance is mean + mean^2 / D.")
     ] = None,
     sigma: Annotated[float | None, option("S", "For gaussian: the noise's known SD.")] = None,
+    shape: Annotated[
+        float | None, option("K", "For gamma: the known shape. The variance is mean^2 / K.")
+    ] = None,
+    classes: Annotated[
+        str | None,
+        option("A,B,C", "For multinomial: the labels, reference first; or K, for 0 to K - 1."),
+    ] = None,
     oblivious: Annotated[
         bool,
         typer.Option(
@@ -131,7 +143,7 @@ def run(
     """Fit a generalised linear model to a file, with anytime-valid intervals."""
     from ewa_pp.cli import job
 
-    model = job.family_of(family, dispersion, sigma)
+    model = job.family_of(family, dispersion=dispersion, sigma=sigma, shape=shape, classes=classes)
     prior = None if prior_scale is None else ep.Normal(scale=prior_scale)
     given: Any = {"trials": trials, "exposure": exposure, "success": success, "seed": seed}
     given |= {"method": method, "oblivious": oblivious, "bound": bound, "effect_size": effect_size}

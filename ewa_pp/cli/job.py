@@ -12,21 +12,33 @@ from ewa_pp.cli import output
 from ewa_pp.report import Summary, counted, level, plain
 
 Reader = Callable[[list[str] | None], Any]
-_FAMILIES = ("bernoulli", "binomial", "poisson", "negative_binomial", "gaussian")
+_NO_FOCUS = {
+    "gaussian": "For gaussian outcomes, --focus narrows only with --bound adaptive or --oblivious.",
+    "gamma": "For gamma outcomes, --focus narrows only with a known --shape.",
+    "multinomial": "For three or more classes, --focus does not narrow the intervals.",
+}
+_FAMILIES = "bernoulli binomial poisson negative_binomial gaussian gamma exponential multinomial"
 
 
-def family_of(name: str, dispersion: float | None, sigma: float | None) -> Any:
-    """The family that --family, --dispersion and --sigma describe."""
-    name = name.lower().replace("-", "_")
-    if name not in _FAMILIES:
-        raise InputError(f"unknown family {name!r}: use one of {', '.join(_FAMILIES)}")
-    if (dispersion is not None) != (name == "negative_binomial"):
-        raise InputError("--family negative_binomial and --dispersion go together")
-    if sigma is not None and name != "gaussian":
-        raise InputError("--sigma goes with --family gaussian")
-    if dispersion is not None:
-        return ep.NegativeBinomial(dispersion)
-    return name if sigma is None else ep.Gaussian(sigma)
+def family_of(name: str, **given: Any) -> Any:
+    """The family that --family describes, with the options `given` that belong to one."""
+    name, known = name.lower().replace("-", "_"), _FAMILIES.split()
+    if name not in known:
+        raise InputError(f"unknown family {name!r}: use one of {', '.join(known)}")
+    for option, family in ("dispersion", "negative_binomial"), ("classes", "multinomial"):
+        if (given[option] is not None) != (name == family):
+            raise InputError(f"--family {family} and --{option} go together")
+    for option, family in ("sigma", "gaussian"), ("shape", "gamma"):
+        if given[option] is not None and name != family:
+            raise InputError(f"--{option} goes with --family {family}")
+    if (classes := given["classes"]) is not None:
+        labels = [label.strip() for label in classes.split(",")]
+        return ep.Multinomial(int(classes) if classes.isdecimal() else labels)
+    if given["dispersion"] is not None:
+        return ep.NegativeBinomial(given["dispersion"])
+    if name in ("gamma", "exponential"):
+        return ep.Gamma(given["shape"] if name == "gamma" else 1.0)
+    return name if given["sigma"] is None else ep.Gaussian(given["sigma"])
 
 
 def series(cumulative: list[str] | None, no_overlap: bool) -> Any:
@@ -112,10 +124,8 @@ def run(
             * ("focused" in kinds)
         )
     if found.joint and "focused" not in kinds:
-        notes.append(
-            "For gaussian outcomes, --focus narrows only with --bound adaptive or --oblivious."
-        )
-    elif len(found.coefficients) > 2 and "focused" not in kinds:
+        notes.append(_NO_FOCUS[found.family])
+    elif len(found.coefficients) > 2 and "focused" not in kinds and found.family != "multinomial":
         notes.append("For an effect that you choose in advance, --focus gives a narrower interval.")
     _show(found.summary, notes, before, added, state, report)
 

@@ -14,7 +14,8 @@ _MOST_ARMS, _MOST_FACTORS = 12, 3
 
 def is_indicator(record: Record, name: str) -> bool:
     """Whether a coefficient's column has held only 0 and 1."""
-    column = record.sequence.rows.X[:, record.design.names.index(name)]
+    rows = record.sequence.rows
+    column = rows.X[:, record.design.names.index(name) % rows.d]
     return bool(((column == 0) | (column == 1)).all())
 
 
@@ -29,7 +30,7 @@ def _factors(record: Record) -> list[str]:
     """Those in focus that are arms; with no focus, the first in the formula that is."""
     design, found = record.design, []
     weights = np.abs([record.direction(name) for name in record.focus or design.names]).sum(axis=0)
-    for column, weight in zip(design.columns, weights, strict=True):
+    for column, weight in zip(design.coefficients, weights, strict=True):
         if weight and len(column.parts) == 1:
             text = column.parts[0][0]
             few = text in design.levels and (record.focus or len(design.levels[text]) <= _MOST_ARMS)
@@ -40,7 +41,10 @@ def _factors(record: Record) -> list[str]:
 
 
 def arms(record: Record) -> dict[str, dict[str, dict[str, Any]]]:
-    """By factor and level, the reference first: the `size`, the outcomes' `total` and `mean`."""
+    """By factor and level, the reference first: the `size`, the outcomes' `total` and `mean`.
+
+    For classes, the last two are NaN, and `classes` has the count of each.
+    """
     if not record.sequence.n:
         return {}
     design, seen, found = record.design, record.observations, dict[str, Any]()
@@ -56,4 +60,8 @@ def arms(record: Record) -> dict[str, dict[str, dict[str, Any]]]:
         for level in design.levels.get(text, ("0", "1")):
             units, total = (float(part[labels == level].sum()) for part in (size, seen.y))
             table[level] = {"size": units, "total": total, "mean": total / (units or math.nan)}
+            if classes := record.settings.family.labels:
+                counts = np.bincount(seen.y[labels == level].astype(int), minlength=len(classes))
+                by_class = dict(zip(classes, counts.tolist(), strict=True))
+                table[level] |= {"total": math.nan, "mean": math.nan, "classes": by_class}
     return found

@@ -15,7 +15,6 @@ from ewa_pp.report.notices import Notice
 from ewa_pp.sequences.arguments import ADAPTIVE
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.tables.cells import as_labels, is_blank, is_labels, listing
-from ewa_pp.tables.design import INTERCEPT
 from ewa_pp.tables.expressions import expression
 from ewa_pp.tables.overlap import doubt, frequencies
 from ewa_pp.tables.totals import Totals
@@ -104,24 +103,33 @@ def _no_spread(record: Record) -> Iterator[Notice]:
         )
     else:
         return
-    text = f"{sign} They are not Gaussian with one variance, so the guarantee does not apply."
+    law = f"{seen.family.name.capitalize()} with one {seen.family.scale_name}"
+    text = f"{sign} They are not {law}, so the guarantee does not apply."
     yield Notice("spread", text, serious=True)
 
 
-def _residuals(record: Record) -> Iterator[Notice]:
-    """For the focus, or with none for every slope, as far as it has an estimate."""
-    reported, fit = {}, record.fit
+def _reported(record: Record) -> dict[str, drift.Reported]:
+    """The focus, or with none every slope, as far as it has an estimate."""
+    reported = {}
     for name in (record.focus or record.design.names) if record.has_set else ():
         now = track(record.readings(name))
-        if name != INTERCEPT and np.isfinite(now["estimate"][-1]):
+        if name not in record.design.intercepts and np.isfinite(now["estimate"][-1]):
             excluded = bool(now["p_value"][-1] <= record.settings.delta)
             reported[name] = drift.Reported(record.direction(name), excluded)
-    if fit is not None:
-        spreads = [*spread.notices(fit, reported)]
-        over_time = [*drift.notices(fit, reported, record.observations.positions + 1)]
-        by_kind = {notice.kind: notice for notice in (*spreads, *over_time)}
-        yield from by_kind.values()
-    elif record.settings.family.log_link and any(each.excluded for each in reported.values()):
+    return reported
+
+
+def _residuals(record: Record) -> Iterator[Notice]:
+    reported, family = _reported(record), record.settings.family
+    by_kind: dict[str, Notice] = {}
+    for fit in record.fits:
+        parts = {k: r.direction.reshape(-1, fit.rows.d)[fit.block] for k, r in reported.items()}
+        own = {k: reported[k]._replace(direction=part) for k, part in parts.items() if part.any()}
+        lines = record.observations.positions[fit.used] + 1
+        found = *spread.notices(fit, own), *drift.notices(fit, own, lines)
+        by_kind |= {notice.kind: notice for notice in found}
+    yield from by_kind.values()
+    if not record.fits and family.counts_events and any(r.excluded for r in reported.values()):
         text = (
             "With one row for each coefficient, the counts' variance cannot be checked. If one "
             "unit can cause several events, the intervals are too narrow: give a row for each unit."

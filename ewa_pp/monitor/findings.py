@@ -18,7 +18,6 @@ from ewa_pp.report.notices import Notice
 from ewa_pp.sequences.arguments import bounds_beside
 from ewa_pp.sets.adaptive import AdaptiveSet
 from ewa_pp.tables.contrasts import Weights, direction_of
-from ewa_pp.tables.design import INTERCEPT
 from ewa_pp.tables.expressions import expression
 
 Row = dict[str, Any]
@@ -26,8 +25,9 @@ Row = dict[str, Any]
 
 def ratio_name(record: Record) -> str | None:
     """What exp(coefficient) is called, if it is a ratio. Without an intercept it need not be."""
-    measure = record.settings.family.measure
-    return f"{measure}_ratio" if measure != "mean" and () in record.design.terms else None
+    family = record.settings.family
+    has_ratios = family.measure != "mean" or family.log_link
+    return f"{family.measure}_ratio" if has_ratios and () in record.design.terms else None
 
 
 def _effects(record: Record, readings: Sequence[Reading], kind: str, ratio: bool) -> list[Effect]:
@@ -38,8 +38,8 @@ def _effects(record: Record, readings: Sequence[Reading], kind: str, ratio: bool
 
 
 def _is_ratio(record: Record, direction: Array) -> bool:
-    names = record.design.names
-    return INTERCEPT not in names or not direction[names.index(INTERCEPT)]
+    design = record.design
+    return not any(direction[design.names.index(name)] for name in design.intercepts)
 
 
 def effects(record: Record, name: str, joint: bool = False) -> list[Effect]:
@@ -74,7 +74,7 @@ def _only_days_to_come(record: Record) -> bool:
     seen, columns = record.sequence.snapshot.observed, record.design.columns
     days = [any(expression(text).spans for text, _ in column.parts) for column in columns]
     to_come = np.array(days) & ~seen.rows.X.any(axis=0)
-    return any(days) and seen.geometry.rank + int(to_come.sum()) == len(days)
+    return any(days) and seen.geometry.rank == seen.family.size(int((~to_come).sum()))
 
 
 def all_notices(record: Record) -> list[Notice]:
@@ -93,7 +93,7 @@ def _evidence(record: Record) -> tuple[Row, Row]:
         value = math.nan if record.n else 0.0
         found = {"estimate": value, "se": value, "lower": value}
         return found | {"method": sequence.method.name, "reliable": True}, {}
-    evidence, spread = sequence.snapshot.evidence, dispersion(record.fit)
+    evidence, spread = sequence.snapshot.evidence, dispersion(next(iter(record.fits), None))
     diagnostics = {
         "dispersion": spread.ratio if spread else math.nan,
         "prior_widening": checks.prior_widening(sequence),

@@ -1,15 +1,18 @@
 """The residuals at the maximum likelihood, from which every check of the model starts."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core import Array, gram
+from ewa_pp.core import Array, PrecisionError, gram
 from ewa_pp.data import Rows
-from ewa_pp.families import Family
-from ewa_pp.likelihood import GLM
+from ewa_pp.families import Bernoulli, Family
+from ewa_pp.families.gamma import best_shape
+from ewa_pp.likelihood import GLM, likelihood_of
 from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.sets import Observed
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +20,8 @@ class Fit:
     """Each row's `eta`, and its log likelihood's slope `score` and mean `curvature` in η, all (n,).
 
     In the coordinates u, with θ = `basis` u for a basis (d, k), the information is the identity.
-    With unknown variance, these count as if σ were 1.
+    With unknown variance, these count as if σ were 1. The rows are those `used` (n,) of the
+    sequence, and θ is that `block` of its coefficients.
     """
 
     family: Family
@@ -27,6 +31,8 @@ class Fit:
     eta: Array
     score: Array
     curvature: Array
+    used: np.ndarray
+    block: int
 
     @cached_property
     def design(self) -> Array:
@@ -62,20 +68,38 @@ class Fit:
         return float(self.squares.sum()) / self.freedom if self.family.free_scale else 1.0
 
 
-def fit_of(sequence: ConfidenceSequence) -> Fit | None:
+def _fit(seen: Observed, used: np.ndarray, block: int) -> Fit | None:
     """None where no residual is free, or all are rounding."""
-    seen, rows = sequence.snapshot.observed, sequence.rows
-    if seen.family.free_scale and seen.fitted_exactly:
+    family, rows, geometry = seen.family, seen.rows, seen.geometry
+    if family.free_scale and seen.fitted_exactly:
         return None
-    basis, loss = seen.geometry.moving_basis, GLM.of(seen.family, rows)
-    theta = basis @ seen.geometry.minimum.point
+    if family.free_scale and not family.least_squares:  # its set rests on the shape that fits
+        spread = geometry.minimum.value / (rows.n - geometry.rank)
+        family = family.at_scale(best_shape(spread))
+    basis, loss = geometry.moving_basis, GLM.of(family, rows)
+    theta = basis @ geometry.minimum.point
     _, slope, bend = loss.kernel.derivatives(loss.predictor(theta))
     score, curvature = loss.target - loss.weight * slope, loss.weight * bend
     eta = rows.X @ theta + rows.offset
-    if not seen.family.canonical and (expected := seen.family.variance(eta, rows.trials)):
-        curvature = seen.family.terms(expected.mean, rows.trials).weight * bend
+    if not family.canonical and (expected := family.variance(eta, rows.trials)):
+        terms = family.terms(expected.mean, rows.trials)
+        curvature = terms.weight * loss.kernel.derivatives(eta + terms.shift)[2]
     values, axes = np.linalg.eigh(gram(rows.X @ basis, curvature))
     kept = values > 1e-9 * values[-1]
     basis = basis @ axes[:, kept] / np.sqrt(values[kept])
-    found = Fit(seen.family, rows, theta, basis, eta, score, curvature)
+    found = Fit(family, rows, theta, basis, eta, score, curvature, used, block)
     return found if found.freedom >= 1 and kept.any() else None
+
+
+def fits_of(sequence: ConfidenceSequence) -> list[Fit]:
+    """The fit; or for several classes, a logistic one of each on the first, among their rows."""
+    seen, rows, found = sequence.snapshot.observed, sequence.rows, []
+    if not seen.family.labels:
+        return [*filter(None, [_fit(seen, np.arange(rows.n), 0)])]
+    for k in range(seen.family.predictors):
+        used = np.flatnonzero(np.isin(rows.y, (0, k + 1)))
+        own = Rows.of(rows.X[used], np.sign(rows.y[used]), rows.offset[used], rows.trials[used])
+        with suppress(PrecisionError):
+            pair = Observed(Bernoulli(), own, likelihood_of(Bernoulli(), own), seen.names)
+            found.append(_fit(pair, used, k) if own.n else None)
+    return [*filter(None, found)]

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ewa_pp.core import Array, InputError
 from ewa_pp.data import MAX_LOG_EXPOSURE
@@ -17,6 +18,7 @@ from ewa_pp.tables.cells import (
     Role,
     Table,
     is_blank,
+    label_of,
     listing,
     require_columns,
     select,
@@ -33,7 +35,7 @@ _WHOLE = 1e-9
 
 
 def _labelled_outcome(settings: Settings, design: Design) -> str | None:
-    return expression(design.outcome).column if settings.family.binary else None
+    return expression(design.outcome).column if settings.family.categorical else None
 
 
 def design_of(settings: Settings, header: list[str]) -> Design:
@@ -43,7 +45,10 @@ def design_of(settings: Settings, header: list[str]) -> Design:
         require_columns(plain_names(settings.formula), header)
     sources = {name for name, _ in outcome.uses}
     rest = [name for name in header if name not in {*settings.sizes, settings.unit, *sources}]
-    design = Design(*parse(settings.formula, rest)).declared({}).referenced(settings.reference)
+    design = Design(
+        *parse(settings.formula, rest), prefixes=settings.family.coefficient_names([""])
+    )
+    design = design.declared({}).referenced(settings.reference)
     if outcome.learns or outcome.categorical:
         raise InputError(
             f"the outcome {outcome.text!r} cannot use C(), center() or scale(): nothing may be "
@@ -62,7 +67,8 @@ def roles(settings: Settings, design: Design) -> dict[str, Role]:
     outcome = expression(design.outcome)
     role: Role = "number"
     if _labelled_outcome(settings, design):
-        role = "code" if settings.success is None or settings.success.isdecimal() else "label"
+        named = settings.family.labels or [settings.success or "1"]
+        role = "code" if all(label.isdecimal() for label in named) else "label"
     uses = [(outcome.column, role)] if outcome.column else list(outcome.uses)
     uses += [use for factor in design.factors for use in factor.uses]
     uses += [(name, "number") for name in settings.sizes]
@@ -73,7 +79,7 @@ def roles(settings: Settings, design: Design) -> dict[str, Role]:
 def success_level(settings: Settings, design: Design, table: Table, place: Place) -> str | None:
     """The label that counts as 1, for a Bernoulli outcome that is a plain column."""
     name = _labelled_outcome(settings, design)
-    if name is None or name not in table:
+    if name is None or name not in table or settings.family.labels:
         return settings.success
     spelt: dict[str, str] = {}
     for label in dict.fromkeys(table[name]):
@@ -102,6 +108,19 @@ def success_level(settings: Settings, design: Design, table: Table, place: Place
         f"{values}: say which is the success, with --success {strays[-1]} on the command line or "
         f"success={strays[-1]!r} in Python"
     )
+
+
+def _classes(labels: Sequence[str], name: str, cells: np.ndarray, place: Place) -> Array:
+    """The position (n,) of each outcome among the `labels`."""
+    y = pd.Index([label_of(label) for label in labels]).get_indexer(cells).astype(float)
+    if (y < 0).any():
+        row = int(y.argmin())
+        raise InputError(
+            f"the outcome {name!r} is {cells[row][:60]!r} at {place(row)}, but its classes are "
+            f"{listing(labels)}. Name them all in advance, the reference first, as in --classes "
+            "a,b,c or Multinomial(['a', 'b', 'c'])"
+        )
+    return y
 
 
 def covariates(design: Design) -> list[str]:
@@ -142,13 +161,15 @@ def observe(
         return place(int(positions[row]))
 
     success = success_level(settings, design, table, place)
-    if name := _labelled_outcome(settings, design):
+    if (name := _labelled_outcome(settings, design)) and family.labels:
+        y = _classes(family.labels, name, cells[name], where)
+    elif name:
         wanted = (success or "").casefold()
         y = np.array([label.casefold() == wanted for label in cells[name]], dtype=float)
     else:
         y = outcome.values(cells).astype(float)
     require_finite(outcome.name, y, where)
-    if outcome.column is None and not family.least_squares:  # such as a rate times its trials
+    if outcome.column is None and family.counted:  # such as a rate times its trials
         y = np.where(np.abs(y - y.round()) <= _WHOLE * np.abs(y), y.round(), y)
     if settings.cumulative:
         names = covariates(design) if settings.cumulative is True else settings.series
@@ -183,7 +204,7 @@ def totals_of(settings: Settings, design: Design, seen: Observations) -> Totals 
     """The rows as totals, if they could hold one another's units."""
     if (
         settings.cumulative is False
-        or settings.family.binary
+        or settings.family.categorical
         or settings.weights
         or len(seen.y) < 3
     ):
@@ -193,7 +214,7 @@ def totals_of(settings: Settings, design: Design, seen: Observations) -> Totals 
         seen.y,
         size,
         {name: seen.cells[name] for name in (*covariates(design), *settings.series)},
-        not settings.family.least_squares,
+        settings.family.counted,
     )
 
 

@@ -14,7 +14,6 @@ from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Findings
 from ewa_pp.report import level, number
 from ewa_pp.report.html import picture, render
-from ewa_pp.tables.design import INTERCEPT
 
 _MOST_CHARTS = 6
 _MOST_LOOKS = 40
@@ -33,7 +32,7 @@ def _interval_chart(
     plots.intervals(history, name, ax=ax)
     low, high = ax.get_ylim()
     ax.set(xlabel=noun, ylabel="coefficient")
-    if ratio and name != INTERCEPT and low > -20 and high < 20:
+    if ratio and low > -20 and high < 20:
         step = (high - low) / 6
         digits = max(2, 1 - math.floor(math.log10(step)))
         multiples = range(math.ceil(low / step), math.floor(high / step) + 1)
@@ -64,13 +63,15 @@ def _effects(record: Record) -> Iterator[dict[str, Any]]:
     history, ratio = findings.history(record), findings.ratio_name(record)
     units = np.array(arms.units_by_look(record))[history["look"] - 1]
     noun = "units" if record.settings.trials or record.settings.weights else "rows"
-    slopes = [name for name in record.design.names if name != INTERCEPT] or [INTERCEPT]
+    levels = record.design.intercepts
+    slopes = [name for name in record.design.names if name not in levels] or [*levels]
     for name in (record.focus or slopes * (len(record.looks) > 1))[:_MOST_CHARTS]:
+        own = None if name in levels else ratio
         yield {
             "name": name,
             "kind": "focused" if record.focus and record.settings.narrows else "joint",
-            "chart": picture(partial(_interval_chart, history.assign(n=units), name, ratio, noun)),
-            "looks": _looks(record, name, bool(ratio) and name != INTERCEPT),
+            "chart": picture(partial(_interval_chart, history.assign(n=units), name, own, noun)),
+            "looks": _looks(record, name, bool(own)),
         }
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ewa_pp import progress
 from ewa_pp.core import Array, InputError, PrecisionError
-from ewa_pp.monitor.fit import Fit, fit_of
+from ewa_pp.monitor.fit import Fit, fits_of
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, read_contrast, take_look
 from ewa_pp.monitor.observations import Observations, double_counting, observe, success_level
 from ewa_pp.monitor.settings import Settings
@@ -81,8 +81,9 @@ class Record:
         )
 
     @cached_property
-    def fit(self) -> Fit | None:
-        return fit_of(self.sequence) if self.has_set else None
+    def fits(self) -> list[Fit]:
+        """One for each linear predictor that has residuals to check."""
+        return fits_of(self.sequence) if self.has_set else []
 
     @cached_property
     def observations(self) -> Observations:
@@ -112,9 +113,8 @@ class Record:
     def _start(self, design: Design) -> ConfidenceSequence:
         if not design.columns:
             return self.settings.sequence()
-        return self.settings.sequence(
-            design.names, tuple(targets_of(design, self.settings.focus).values())
-        )
+        focus = tuple(targets_of(design, self.settings.focus).values())
+        return self.settings.sequence(tuple(column.name for column in design.columns), focus)
 
     def replay(self) -> Iterator[ConfidenceSequence]:
         """The sequence at each look that has results, rebuilt from the same batches."""

@@ -110,6 +110,12 @@ class Findings:
         """For each factor of `arms`, its raw outcomes as text, header first."""
         grids, rate = [], self.family in ("bernoulli", "binomial")
         for factor, levels in self.arms.items():
+            if classes := next(iter(levels.values())).get("classes"):
+                grids.append([[factor, self.size_of, *classes]])
+                for name, arm in levels.items():
+                    counts = arm["size"], *arm["classes"].values()
+                    grids[-1].append([name, *(f"{count:,.0f}" for count in counts)])
+                continue
             first, base = next((name, arm["mean"]) for name, arm in levels.items())
             mean = "rate" if rate else "mean"
             grids.append([[factor, self.size_of, self.outcome, mean, f"against {first}"]])

@@ -40,7 +40,7 @@ class Settings:
     def __post_init__(self) -> None:
         name = self.family.name
         vars(self).update(reference=tuple(map(tuple, self.reference)))
-        if self.cumulative and (self.family.binary or self.weights):
+        if self.cumulative and (self.family.categorical or self.weights):
             raise InputError(
                 "running totals need the binomial family or a family of numbers, and no weights"
             )
@@ -56,7 +56,7 @@ class Settings:
             )
         if self.trials is not None and not self.family.has_trials:
             raise InputError(f"trials belong to the binomial family, not to {name}")
-        if self.exposure is not None and not self.family.log_link:
+        if self.exposure is not None and not self.family.counts_events:
             raise InputError(f"an exposure belongs to a family of counts, not to {name}")
         if self.success is not None and not self.family.binary:
             raise InputError(f"a success level belongs to the bernoulli family, not to {name}")

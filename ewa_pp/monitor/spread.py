@@ -90,7 +90,7 @@ def _overall(fit: Fit, reported: Mapping[str, Reported]) -> Iterator[Notice]:
             "moving averages and copies do, the intervals are too narrow: give each unit in one "
             "row only. Otherwise they are wider than they need be."
         )
-        totals = not family.least_squares and (family.has_trials or np.exp(fit.eta).mean() > 20)
+        totals = family.counted and (family.has_trials or np.exp(fit.eta).mean() > 20)
         yield Notice("underdispersion", text, bool(totals) and found.ratio < _FAR_TOO_LITTLE)
 
 
@@ -118,13 +118,13 @@ def _unequal(fit: Fit, reported: Mapping[str, Reported]) -> Iterator[Notice]:
         if fit.family.free_scale:
             far, many = _mean_square(fit, np.where(share < 0.999, 1 - share, 0.0), free)
         small = share.sum() ** 2 / (share @ share) < min(_FEW, fit.rows.n / 2)  # rows that count
-        if excluded and fit.family.least_squares and small:
+        if excluded and not fit.family.counted and small:
             thin.append(name)
         if min(few, many) < 0.5 or not (ratio := near / fit.scale) > _TOO_MUCH:
             continue
         p = fdtrc(few, many, near / max(far, 1e-300))
         z = abs(direction @ fit.theta) / math.sqrt(influence.sum() * near)
-        fragile = excluded and (small or z < CLEAR) and fit.family.least_squares
+        fragile = excluded and (small or z < CLEAR) and not fit.family.counted
         if p < (_DOUBT[bool(small)] if fragile else level(_LEVEL, fit.rows.n) / len(reported)):
             ratios[name] = ratio
     if ratios:

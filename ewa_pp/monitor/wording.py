@@ -10,13 +10,16 @@ from ewa_pp.monitor.results import Effect
 from ewa_pp.report import counted, level, number
 from ewa_pp.sets.likelihood import anytime_guarantee
 from ewa_pp.tables.cells import listing
-from ewa_pp.tables.design import INTERCEPT
 from ewa_pp.tables.expressions import expression
 
 
-def outcome_of(record: Record) -> str:
-    """The outcome, with its success level where that says something."""
-    name = expression(record.design.outcome).name
+def outcome_of(record: Record, coefficient: str) -> str:
+    """The outcome, with its success level or the coefficient's class where that says something."""
+    design, labels = record.design, record.settings.family.labels
+    name = expression(design.outcome).name
+    if labels and coefficient in design.names:
+        own = labels[1 + design.names.index(coefficient) // len(design.shown)]
+        return f"{name} = {own} (against {labels[0]})"
     return name if record.success in (None, "1") else f"{name} = {record.success}"
 
 
@@ -31,17 +34,18 @@ def sized(record: Record, look: int = -1) -> str:
 def _comparison(record: Record, name: str) -> str:
     if name not in record.design.names:
         return f"the contrast {name}"
-    parts = record.design.columns[record.design.names.index(name)].parts
+    columns = record.design.columns
+    column, parts = columns[record.design.names.index(name) % len(columns)]
     if len(parts) != 1 or () not in record.design.terms:
         return f"the term {name}"
     text, label = parts[0]
-    factor, change = expression(text), f"one unit more of {name}"
+    factor, change = expression(text), f"one unit more of {column}"
     if label is not None:
         change = (
             f"{factor.column or factor.name} = {label} (against {record.design.levels[text][0]})"
         )
     elif is_indicator(record, name):
-        change = f"{name} = 1 (against 0)"
+        change = f"{column} = 1 (against 0)"
     partners = {other for term in record.design.terms if text in term for other in term} - {text}
     held = [
         f"{expression(other).name} = {record.design.levels.get(other, (0,))[0]}"
@@ -51,7 +55,7 @@ def _comparison(record: Record, name: str) -> str:
 
 
 def _about(record: Record, name: str, row: Effect) -> str:
-    settings, outcome = record.settings, outcome_of(record)
+    settings, outcome = record.settings, outcome_of(record, name)
     ratio = row.ratio if row.is_ratio else None
     estimate, _, running, p = row.cells(bool(ratio))
     figures = (
@@ -97,7 +101,8 @@ def conclusion(
     record: Record, rows: Mapping[str, Effect], in_doubt: bool, margin: float | None = None
 ) -> str:
     """What the last look shows, in plain sentences."""
-    text, names = _shown(record, rows, in_doubt), record.focus or [*rows.keys() - {INTERCEPT}]
+    text = _shown(record, rows, in_doubt)
+    names = record.focus or [*rows.keys() - set(record.design.intercepts)]
     if (
         margin is not None
         and record.sequence.n
@@ -121,7 +126,8 @@ def _shown(record: Record, rows: Mapping[str, Effect], in_doubt: bool) -> str:
         return f"{after}no conclusion is safe: {cause} the model (see the warnings)."
     if record.focus:
         return after + " Also, ".join(_about(record, j, rows[j]) for j in record.focus)
-    effects = [name for name in rows if name != INTERCEPT] or [INTERCEPT]
+    levels = record.design.intercepts
+    effects = [name for name in rows if name not in levels] or [*levels]
     if len(effects) == 1:
         return after + _about(record, effects[0], rows[effects[0]])
     clear = [name for name in effects if rows[name].p_value <= record.settings.delta]
@@ -138,6 +144,8 @@ def guarantee(record: Record) -> list[str]:
     parts = [sequence.confidence_set().guarantee if record.has_set else joint]
     if settings.family.least_squares:
         parts.append("The noise is taken to have one variance, the same in every arm and row.")
+    elif not settings.family.counted:
+        parts.append("The outcomes are taken to have one shape, the same in every arm and row.")
     if settings.weights is not None:
         parts.append(
             "The units of each table of frequencies are taken in a random order, which assumes "

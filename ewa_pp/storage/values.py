@@ -68,6 +68,8 @@ def decode_cells(found: Json) -> np.ndarray:
 def encode_design(design: Design) -> Json:
     """A design, as far as it is frozen."""
     parts = {part.name: getattr(design, part.name) for part in fields(design)}
+    if design.prefixes == Design.prefixes:
+        del parts["prefixes"]
     return parts | {"columns": [column._asdict() for column in design.columns]}
 
 
@@ -76,7 +78,8 @@ def decode_design(found: Json) -> Design:
     terms, constants = tuple(map(tuple, found["terms"])), dict(found["constants"])
     levels = {text: tuple(labels) for text, labels in found["levels"].items()}
     columns = tuple(Column(c["name"], tuple(map(tuple, c["parts"]))) for c in found["columns"])
-    return Design(found["outcome"], terms, constants, levels, dict(found["learnt"]), columns)
+    frozen = dict(found["learnt"]), columns, tuple(found.get("prefixes", Design.prefixes))
+    return Design(found["outcome"], terms, constants, levels, *frozen)
 
 
 def _words(value: Any) -> str:

@@ -68,6 +68,8 @@ class Design:
         For each factor whose constants or levels came from the data, from how many rows.
     columns : tuple of Column
         Empty until the design is frozen, which needs a row, and two levels of each factor.
+    prefixes : tuple of str
+        If there are several classes, the start of the names of each one's coefficients.
     """
 
     outcome: str
@@ -76,6 +78,7 @@ class Design:
     levels: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     learnt: Mapping[str, int] = field(default_factory=dict)
     columns: tuple[Column, ...] = ()
+    prefixes: tuple[str, ...] = ("",)
 
     @cached_property
     def factors(self) -> list[Expression]:
@@ -86,9 +89,19 @@ class Design:
         """The columns; until they are frozen, as far as they can be told."""
         return self.columns or self._expanded()
 
-    @property
+    @cached_property
+    def coefficients(self) -> tuple[Column, ...]:
+        """The column of each coefficient, under that coefficient's name."""
+        pairs = itertools.product(self.prefixes, self.shown)
+        return tuple(Column(prefix + name, parts) for prefix, (name, parts) in pairs)
+
+    @cached_property
     def names(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.shown)
+        return tuple(column.name for column in self.coefficients)
+
+    @cached_property
+    def intercepts(self) -> tuple[str, ...]:
+        return tuple(name for name, parts in self.coefficients if not parts)
 
     def _expanded(self) -> tuple[Column, ...]:
         def choices(text: str, reduced: bool) -> list[tuple[str, tuple[str, str | None]]]:
@@ -98,7 +111,7 @@ class Design:
             return [(f"{name}[{mark}{v}]", (text, v)) for v in self.levels[text][reduced:]]
 
         blocks = [[choices(*part) for part in block] for block in coding(self.terms, self.levels)]
-        count = sum(math.prod(map(len, block)) for block in blocks)
+        count = sum(math.prod(map(len, block)) for block in blocks) * len(self.prefixes)
         if count > MAX_COEFFICIENTS:
             raise too_many(f"{count:,}")
         columns = tuple(
@@ -240,8 +253,9 @@ class Design:
         found: list[int] = []
         for name in focus:
             wanted = {name} if self.columns else {name, re.sub(r"\[T\..*?\]", "", name)}
-            matches = [j for j, column in enumerate(self.shown) if column.name in wanted]
-            matches = matches or [j for j, c in enumerate(self.shown) if wanted & aliases(c)]
+            columns = self.shown * len(self.prefixes)
+            matches = [j for j, c in enumerate(columns) if wanted & {c.name, self.names[j]}]
+            matches = matches or [j for j, c in enumerate(columns) if wanted & aliases(c)]
             if not matches:
                 raise InputError(
                     f"the focus {name!r} is not in the model, whose coefficients are "
