@@ -11,6 +11,10 @@ _NORMALISED = """
     Logistic MatrixNormal Mixture Moyal MvNormal MvStudentT Normal Pareto RandomWalk Rice SkewNormal
     SkewStudentT StudentT Triangular TruncatedNormal Uniform VonMises Wald WeibullBeta
 """
+_DISCRETE = """
+    Bernoulli BetaBinomial Binomial Categorical DiracDelta DirichletMultinomial DiscreteUniform
+    DiscreteWeibull Geometric HyperGeometric Multinomial NegBinomial Poisson
+"""
 _MATRIX_VALUED = ("MvNormal", "MvStudentT", "MatrixNormal", "KroneckerNormal")  # in a parameter
 # Transforms that keep the mass of any density, or cut some away.
 _ELEMENTWISE = "NoneType LogTransform LogOddsTransform LogExpM1 Interval CircularTransform Ordered"
@@ -74,6 +78,27 @@ def is_normalised(model: Any, variable: Any) -> bool:
         return inner <= set(_NORMALISED.split())
     kept = set(links) <= set(_ELEMENTWISE.split())
     return kept and _distributions([variable], parents) <= set(_NORMALISED.split())
+
+
+def unvetted_outcome(model: Any, variable: Any) -> str:
+    """Why an observed variable's density might have a mass above 1; empty if it cannot."""
+    from pytensor.graph.traversal import ancestors
+
+    parents = [other for other in model.basic_RVs if other is not variable]
+    known = {*_NORMALISED.split(), "Dirichlet"}
+    if not variable.dtype.startswith("float"):
+        known = set(_DISCRETE.split()) | {"Mixture"}
+    graph, kind = variable, _stock_name(variable.owner.op)
+    if kind == "Censored":  # an atom's chance is not a density, so the limits must be known
+        graph, *limits = variable.owner.inputs
+        if set(ancestors(limits)) & set(model.free_RVs):
+            return "its limits depend on a latent variable"
+    elif kind == "_Hurdle":
+        known |= {"DiracDelta", kind}
+    if has_own_logp(variable.owner.op):
+        return "its logp is your own"
+    others = sorted(_distributions([graph], parents) - known)
+    return f"it is made with {others[0]}" if others else ""
 
 
 def check_model(model: Any) -> None:
