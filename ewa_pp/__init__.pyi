@@ -11,6 +11,7 @@ from .core.errors import (
     InputError as InputError,
     MonitorWarning as MonitorWarning,
     ReliabilityWarning as ReliabilityWarning,
+    SearchWarning as SearchWarning,
 )
 from .evidence import SMC as SMC, Bridge as Bridge, Evidence as Evidence, Variational as Variational
 from .evidence.any_model import model_evidence as model_evidence
@@ -26,7 +27,9 @@ from .families import (
     Bernoulli as Bernoulli,
     Binomial as Binomial,
     ExponentialFamily as ExponentialFamily,
+    Gamma as Gamma,
     Gaussian as Gaussian,
+    Multinomial as Multinomial,
     NegativeBinomial as NegativeBinomial,
     Poisson as Poisson,
 )
@@ -50,8 +53,10 @@ from .sequences.forecasters import (
     Forecaster as Forecaster,
     PlugInForecaster as PlugInForecaster,
 )
+from .sequences.model import ModelSequence as ModelSequence
 from .sets import ConfidenceSet as ConfidenceSet, MembershipSet as MembershipSet
 from .sets.fixed_design import fixed_design_set as fixed_design_set
+from .sets.model_set import ModelSet as ModelSet
 from .tables.reader import read_table as read_table
 
 __version__: str
