@@ -193,7 +193,8 @@ def _table_notices(record: Record) -> Iterator[Notice]:
         if is_labels(column) and name != record.settings.unit
     }
     for name, present in labels.items():
-        if odd := sorted(label for label in present if label.casefold() in _MISSING_WORDS):
+        undeclared = present.difference(record.settings.family.labels)
+        if odd := sorted(label for label in undeclared if label.casefold() in _MISSING_WORDS):
             text = (
                 f"In {name!r}, {listing(odd)} is kept as a label. If it stands for a missing "
                 "value, blank it or name it with --missing."
