@@ -69,3 +69,35 @@ def test_broken_assumptions_draw_no_conclusion():
     ]:
         monitor = ep.Monitor("y ~ arm", family, method="variational")
         assert monitor.update(pd.DataFrame({"arm": 1 * arm, "y": y})).findings().guarantee_in_doubt
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_one_huge_gamma_outcome_in_a_small_arm_is_named(seed):
+    y = np.random.default_rng(seed).gamma(5, 10, 40)
+    frame = pd.DataFrame({"arm": np.tile([*"aaab"], 10), "y": y})
+    assert not ep.Monitor("y ~ arm", "gamma", method="variational").update(frame).warnings
+    frame.loc[3, "y"] *= 1000
+    found = ep.Monitor("y ~ arm", "gamma", method="variational").update(frame).findings()
+    assert found.guarantee_in_doubt and "at row 4 " in " ".join(found.warnings)
+
+
+@pytest.mark.parametrize("focus", [None, "z:arm - y:arm"])
+def test_drift_between_two_classes_is_found_when_the_reference_is_rare(focus):
+    rng, time = np.random.default_rng(0), np.linspace(0, 1, 6000)
+    y = np.where(rng.random(6000) < 0.1 + 0.8 * time, "y", "z")
+    y[rng.random(6000) < 0.003] = "x"
+    frame = pd.DataFrame({"arm": 1 * (rng.random(6000) < 0.2 + 0.6 * time), "y": y})
+    monitor = ep.Monitor("y ~ arm", ep.Multinomial([*"xyz"]), method="variational", focus=focus)
+    assert monitor.update(frame).findings().guarantee_in_doubt
+    assert "'y'" in monitor.warnings[0] and "'z'" in monitor.warnings[0]
+
+
+def test_classes_that_read_as_one_label_are_refused():
+    with pytest.raises(ep.InputError, match="read as one label"):
+        ep.Monitor("y ~ arm", ep.Multinomial(["1", "2", "1.0"]))
+
+
+def test_a_shape_beyond_the_known_ones_is_no_misfit():
+    frame = pd.DataFrame({"arm": np.arange(600) % 2, "y": 1.7e9 + 600 * np.arange(600)})
+    monitor = ep.Monitor("y ~ arm", "gamma", method="variational").update(frame)
+    assert "dispersion" not in " ".join(monitor.warnings)

@@ -56,8 +56,8 @@ class Gamma(Family):
     name, psi, log_link, counted = "gamma", DEVIANCE, True, False
     outcomes = "a number above 0"
     remedy = (
-        "If the shape was given, leave it out. Otherwise the tail is heavier than a gamma's: try "
-        "the gaussian family on the outcome's logarithm."
+        "If the shape is fitted and this remains, the tail is heavier than a gamma's. The gaussian "
+        "family on the outcome's logarithm may then fit, but it compares geometric means."
     )
 
     def __new__(cls, shape: float | None = None) -> "Gamma":

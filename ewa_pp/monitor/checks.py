@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ewa_pp.monitor import drift, spread
+from ewa_pp.monitor import drift, outliers, spread
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.observations import blanks, totals_of
 from ewa_pp.monitor.record import Record
@@ -123,11 +123,17 @@ def _residuals(record: Record) -> Iterator[Notice]:
     reported, family = _reported(record), record.settings.family
     by_kind: dict[str, Notice] = {}
     for fit in record.fits:
-        parts = {k: r.direction.reshape(-1, fit.rows.d)[fit.block] for k, r in reported.items()}
+        parts = {k: fit.part_of(r.direction) for k, r in reported.items()}
         own = {k: reported[k]._replace(direction=part) for k, part in parts.items() if part.any()}
         lines = record.observations.positions[fit.used] + 1
-        found = *spread.notices(fit, own), *drift.notices(fit, own, lines)
-        by_kind |= {notice.kind: notice for notice in found}
+        found = [*spread.notices(fit, own), *drift.notices(fit, own, lines)]
+        if family.free_scale and not family.least_squares:
+            found += outliers.notices(fit, own, lines)
+        for notice in found:
+            if fit.classes and notice.kind != drift.CAVEAT:
+                pair = " against ".join(repr(family.labels[k]) for k in fit.classes)
+                notice = notice._replace(text=f"{notice.text} This is about {pair}.")
+            by_kind.setdefault(notice.kind, notice)
     yield from by_kind.values()
     if not record.fits and family.counts_events and any(r.excluded for r in reported.values()):
         text = (

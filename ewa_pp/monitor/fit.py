@@ -9,7 +9,7 @@ import numpy as np
 from ewa_pp.core import Array, PrecisionError, gram
 from ewa_pp.data import Rows
 from ewa_pp.families import Bernoulli, Family
-from ewa_pp.families.gamma import best_shape
+from ewa_pp.families.gamma import SHAPE_RANGE, best_shape
 from ewa_pp.likelihood import GLM, likelihood_of
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets import Observed
@@ -21,7 +21,7 @@ class Fit:
 
     In the coordinates u, with θ = `basis` u for a basis (d, k), the information is the identity.
     With unknown variance, these count as if σ were 1. The rows are those `used` (n,) of the
-    sequence, and θ is that `block` of its coefficients.
+    sequence. With several `classes`, θ is the first one's coefficients less the second's.
     """
 
     family: Family
@@ -32,7 +32,7 @@ class Fit:
     score: Array
     curvature: Array
     used: np.ndarray
-    block: int
+    classes: tuple[int, ...]
 
     @cached_property
     def design(self) -> Array:
@@ -62,20 +62,29 @@ class Fit:
         variance = np.maximum(v0 + mean * (v1 + v2 * mean), 1e-100)
         return np.maximum(2 + 2 * v2 + (v1 + 2 * v2 * mean) ** 2 / variance, 1e-9)
 
+    def part_of(self, direction: Array) -> Array:
+        """The part (d,) of a contrast of all the coefficients that rests on this θ."""
+        if not self.classes:
+            return direction
+        blocks = direction.reshape(-1, self.rows.d)
+        return np.vstack([-blocks.sum(axis=0), blocks])[self.classes[0]]
+
     @property
     def scale(self) -> float:
         """The variance by which the model multiplies its standard errors' squares."""
         return float(self.squares.sum()) / self.freedom if self.family.free_scale else 1.0
 
 
-def _fit(seen: Observed, used: np.ndarray, block: int) -> Fit | None:
+def _fit(seen: Observed, used: np.ndarray, *classes: int) -> Fit | None:
     """None where no residual is free, or all are rounding."""
     family, rows, geometry = seen.family, seen.rows, seen.geometry
     if family.free_scale and seen.fitted_exactly:
         return None
     if family.free_scale and not family.least_squares:  # its set rests on the shape that fits
         spread = geometry.minimum.value / (rows.n - geometry.rank)
-        family = family.at_scale(best_shape(spread))
+        if (shape := best_shape(spread)) > SHAPE_RANGE[1]:
+            return None
+        family = family.at_scale(shape)
     basis, loss = geometry.moving_basis, GLM.of(family, rows)
     theta = basis @ geometry.minimum.point
     _, slope, bend = loss.kernel.derivatives(loss.predictor(theta))
@@ -87,19 +96,21 @@ def _fit(seen: Observed, used: np.ndarray, block: int) -> Fit | None:
     values, axes = np.linalg.eigh(gram(rows.X @ basis, curvature))
     kept = values > 1e-9 * values[-1]
     basis = basis @ axes[:, kept] / np.sqrt(values[kept])
-    found = Fit(family, rows, theta, basis, eta, score, curvature, used, block)
+    found = Fit(family, rows, theta, basis, eta, score, curvature, used, classes)
     return found if found.freedom >= 1 and kept.any() else None
 
 
 def fits_of(sequence: ConfidenceSequence) -> list[Fit]:
-    """The fit; or for several classes, a logistic one of each on the first, among their rows."""
+    """The fit; or for several classes, a logistic one of each against the most frequent."""
     seen, rows, found = sequence.snapshot.observed, sequence.rows, []
     if not seen.family.labels:
-        return [*filter(None, [_fit(seen, np.arange(rows.n), 0)])]
-    for k in range(seen.family.predictors):
-        used = np.flatnonzero(np.isin(rows.y, (0, k + 1)))
-        own = Rows.of(rows.X[used], np.sign(rows.y[used]), rows.offset[used], rows.trials[used])
+        return [*filter(None, [_fit(seen, np.arange(rows.n))])]
+    common = int(np.bincount(rows.y.astype(int)).argmax())
+    for k in sorted({*range(len(seen.family.labels))} - {common}):
+        used = np.flatnonzero(np.isin(rows.y, (common, k)))
+        offset = rows.offset[used] * (bool(k) - bool(common))  # the first class has none
+        own = Rows.of(rows.X[used], 1.0 * (rows.y[used] == k), offset, rows.trials[used])
         with suppress(PrecisionError):
             pair = Observed(Bernoulli(), own, likelihood_of(Bernoulli(), own), seen.names)
-            found.append(_fit(pair, used, k) if own.n else None)
+            found.append(_fit(pair, used, k, common) if own.n else None)
     return [*filter(None, found)]

@@ -10,6 +10,7 @@ from ewa_pp.sequences.arguments import ADAPTIVE
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets.focused import has_mixture
 from ewa_pp.storage.values import changes, encode_setting
+from ewa_pp.tables.cells import label_of, listing
 from ewa_pp.tables.formula import spelling
 from ewa_pp.tables.totals import Cumulative
 
@@ -47,6 +48,8 @@ class Settings:
         for column in (self.trials, self.exposure, self.weights, self.unit):
             if not isinstance(column, str | None):
                 raise InputError("trials, exposure, weights and unit are the names of columns")
+        if len({*map(label_of, self.family.labels)}) < len(self.family.labels):
+            raise InputError(f"two of the classes {listing(self.family.labels)} read as one label")
         if not all(isinstance(term, str) for term in self.focus):
             raise InputError(f"focus takes names of columns or coefficients, not {self.focus!r}")
         if self.family.has_trials and self.trials is None:
