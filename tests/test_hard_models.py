@@ -104,3 +104,13 @@ def test_a_bambi_model_and_its_draws():
         ep.model_evidence(model.backend.model, idata=idata)
     with pytest.raises(ep.AssumptionError, match="Bambi scales its default priors"):
         ep.ModelSequence(model)
+
+
+def test_more_modes_than_chains_are_flagged():
+    with pm.Model() as model:
+        pm.Normal("o", pm.Normal("t", shape=10) ** 2, 0.2, observed=np.full(10, 2.0))
+    t = np.linspace(-3, 3, 6001)
+    truth = 10 * np.log(np.trapezoid(stats.norm.pdf(t) * stats.norm.pdf(2, t**2, 0.2), t))
+    with pytest.warns(ep.ReliabilityWarning, match="more modes than chains"):
+        found = ep.model_evidence(model)
+    assert found.lower < truth and found.estimate < truth - 1

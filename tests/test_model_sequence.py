@@ -287,3 +287,50 @@ def test_groups_dims_censoring_and_arviz():
     assert idata.posterior_predictive["survival"].mean() == pytest.approx(time.mean(), rel=0.1)
     shared = idata.posterior["shared"]
     np.testing.assert_allclose(idata.log_prior["shared"], stats.norm.logpdf(shared))
+
+
+def test_later_changes_to_the_users_model_do_not_reach_the_sequence():
+    with pm.Model() as model:
+        level = pm.Normal("a", 0, pm.Data("prior_sd", 1.0))
+        pm.Normal("o", level, pm.Data("noise", 1.0), observed=pm.Data("y", np.empty(0)))
+    ms, y = ep.ModelSequence(model, convex=True), np.random.default_rng(0).normal(size=50)
+    pm.set_data({"noise": 0.1, "prior_sd": 50.0}, model=model)
+    exact = stats.multivariate_normal(np.zeros(50), np.eye(50) + 1).logpdf(y)
+    assert ms.update({"y": y}).evidence.estimate == pytest.approx(exact, abs=0.05)
+    found = ms.confidence_set()
+    half = math.sqrt(2 * (found.threshold + stats.norm.logpdf(y, y.mean()).sum()) / 50)
+    assert found.interval("a") == pytest.approx((y.mean() - half, y.mean() + half), abs=1e-4)
+
+
+def test_a_broadcast_concentration_and_shares_that_do_not_add_up_are_refused():
+    shares = np.random.default_rng(0).dirichlet([2.0] * 4, 20)
+    with pm.Model() as model:
+        pm.Dirichlet("o", pm.LogNormal("a")[None], observed=pm.Data("y", shares))
+    with pytest.raises(ep.AssumptionError, match="broadcast"):
+        ep.ModelSequence(model)
+    with pm.Model() as model:
+        pm.Dirichlet("o", pm.LogNormal("a", shape=4), observed=pm.Data("y", shares))
+    with pytest.raises(ep.InputError, match=r"the sum of y is 0\.9 at row 0"):
+        ep.ModelSequence(model).update({"y": 0.9 * shares})
+
+
+def test_pandas_code_for_a_missing_arm_is_not_the_last_arm():
+    with pm.Model() as model:
+        mean = pm.Normal("a", shape=3)[pm.Data("arm", [0, 1, 2, 2])]
+        pm.Normal("o", mean, observed=pm.Data("y", np.zeros(4)))
+    with pytest.raises(ep.AssumptionError, match="negative"):
+        ep.ModelSequence(model).update({"arm": [0, -1], "y": [0.0, 2.0]})
+
+
+@pytest.mark.parametrize("unit", [1e-14, 1e-8])
+def test_a_column_in_tiny_units_is_profiled_out(unit):
+    rng = np.random.default_rng(0)
+    t = rng.random(100)
+    x, y = np.column_stack([np.ones(100), unit * t]), 5 * t + rng.normal(size=100)
+    with pm.Model() as model:
+        pm.Normal("o", pm.Data("x", x) @ pm.Normal("b", shape=2), observed=pm.Data("y", y))
+    found = ep.ModelSequence(model, convex=True).confidence_set()
+    line = np.polyfit(t, y, 1)
+    room = found.threshold + stats.norm.logpdf(y, np.polyval(line, t)).sum()
+    half = math.sqrt(2 * room * (1 + t.mean() ** 2 / t.var()) / 100)
+    assert found.interval("b", 0) == pytest.approx((line[1] - half, line[1] + half), abs=1e-3)

@@ -113,7 +113,7 @@ class BatchedModel:
         except TypeError:  # some transforms work only in the precision in which the model was made
             with compat.building(values[0].dtype):
                 graphs = _densities(model, vector)
-        prior, other, *rest = in_float64(graphs)
+        prior, other, *rest = in_float64(detached(graphs))
         k = len(values)
         self._values, self._backward, self._own_priors = rest[:k], rest[k : 2 * k], rest[2 * k :]
         self._unguarded = [prior, other]

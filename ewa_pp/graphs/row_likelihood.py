@@ -16,12 +16,20 @@ from pytensor.graph.traversal import ancestors
 
 from ewa_pp.core import Array, compat, serial_blas, tiles
 from ewa_pp.graphs.compile import Compiled, compile_graph, interpret_graph
-from ewa_pp.graphs.rewrites import batched, guarded, in_float64, simplified
+from ewa_pp.graphs.rewrites import batched, detached, guarded, in_float64, simplified
 from ewa_pp.graphs.rowwise import lengths_of
 
 Table = tuple[Array, ...]
 TILE_ROWS, _TILE = 1024, 65536  # the second counts rows × points
 _GUARDED_ROWS = 10_000  # `guarded` then allows log-gamma terms up to 1e8
+
+
+def _indices(graphs: Sequence[Any], rows: Sequence[Any]) -> list[Any]:
+    """The whole numbers by which some graphs pick entries, and which depend on the `rows`."""
+    nodes = (variable.owner for variable in ancestors(graphs) if variable.owner)
+    picks = (node for node in nodes if type(node.op).__name__.startswith("AdvancedSubtensor"))
+    found = (i for node in picks for i in node.inputs[1:] if "int" in getattr(i, "dtype", ""))
+    return [index for index in found if not set(rows).isdisjoint(ancestors([index]))]
 
 
 class RowLikelihood:
@@ -48,7 +56,7 @@ class RowLikelihood:
             others = {other: seen for other, seen in values.items() if other is not rv}
             own = clone_replace(rv, swap | others, rebuild_strict=False)
             logs.append(compat.pymc().logp(own, value))
-        self._logs = in_float64(logs)
+        self._logs = in_float64(detached(logs))
         self._ranks = [rv.ndim - rv.owner.op.ndim_supp for rv in values]
         self._values = list(values.values())
         used = set(ancestors(self._logs))
@@ -74,23 +82,33 @@ class RowLikelihood:
 
     @cached_property
     def _slopes(self) -> Compiled:
-        with compat.building():
-            (total,) = simplified([sum(log.sum() for log in self._logs)])
-            slopes = pt.grad(total, self._parts, disconnected_inputs="ignore")
-            return self._compiled([pt.concatenate([slope.ravel() for slope in slopes])])
+        """For one point: PyTensor 2 gets the shapes of some batched gradients wrong."""
+
+        def build(point: Any, *rows: Any) -> list[Any]:
+            edges = np.cumsum([0, *map(math.prod, self._shapes)]).tolist()
+            spans = zip(edges, edges[1:], self._shapes, strict=False)
+            parts = [point[a:b].reshape(shape) for a, b, shape in spans]
+            swap = dict(zip([*self._parts, *self._rows], [*parts, *rows], strict=True))
+            total = clone_replace(sum(log.sum() for log in self._logs), swap, rebuild_strict=False)
+            return [pt.grad(simplified([total])[0], point, disconnected_inputs="ignore")]
+
+        return compile_graph(build, 1, *(data.ndim for data in self._rows))
 
     @cached_property
     def _plain(self) -> Compiled:
         def build(*inputs: Any) -> list[Any]:
             swap = dict(zip([*self._parts, *self._rows], inputs, strict=True))
-            return clone_replace(self._logs, swap, rebuild_strict=False)
+            graphs = [*self._logs, *_indices(self._logs, self._rows)]
+            return clone_replace(graphs, swap, rebuild_strict=False)
 
         return interpret_graph(build, *(each.ndim for each in (*self._parts, *self._rows)))
 
     def check_indices(self, parts: Sequence[Array], rows: Table) -> None:
         """Raise IndexError if a row's index is out of range. Compiled code would read on."""
         with np.errstate(all="ignore"):
-            self._plain(*parts, *rows)
+            indices = self._plain(*parts, *rows)[len(self._logs) :]
+        if any((index < 0).any() for index in indices):
+            raise IndexError("an index is negative, as pandas codes a missing category")
 
     def terms(self, points: Array, rows: Table) -> Array:
         """The log likelihoods (k, m) of a few rows at points (k, p); NaN where they are undefined.
@@ -124,5 +142,5 @@ class RowLikelihood:
         total = np.zeros(points.shape)
         with np.errstate(all="ignore"):
             for block, own, tile in self._tasks(points, rows):
-                total[block] -= self._slopes(own, *tile)[0]
+                total[block] -= [self._slopes(point, *tile)[0] for point in own]
         return total

@@ -90,6 +90,15 @@ def check_theorem(model: Any, outcomes: dict[Any, Any], rows: Sequence[Any]) -> 
                 f"the density of {rv.name!r} cannot be shown to be normalised, because {cause}. A "
                 "mass above 1 would make the set too small"
             )
+        first, given = rv.ndim - rv.owner.op.ndim_supp, outcomes[rv].get_value().shape
+        if first < rv.ndim and (own := rv.shape.eval(mode="FAST_COMPILE").tolist()[first:]) != [
+            *given[first:]
+        ]:
+            raise AssumptionError(
+                f"the parameters of {rv.name!r} are for outcomes of shape {tuple(own)}, but those "
+                f"given have {given[first:]}. PyMC would broadcast them, and not renormalise: "
+                "give a parameter for each entry"
+            )
         read = _read(rv.owner.inputs, model.basic_RVs)
         needs[rv] = [other for other, data in outcomes.items() if read & {other, data}]
     try:
@@ -97,5 +106,6 @@ def check_theorem(model: Any, outcomes: dict[Any, Any], rows: Sequence[Any]) -> 
     except CycleError as error:
         raise AssumptionError(
             f"the distribution of {_listed(set(error.args[1]))} reads its own outcomes, so it is "
-            "no forecast of them. Give an earlier outcome as a pm.Data of its own"
+            "no forecast of them. Give what is known before them, such as a lag or a "
+            "multinomial's total, as a pm.Data of its own"
         ) from None

@@ -5,6 +5,7 @@ a stride and a number of stages. With those frozen, annealed importance weights 
 independent and unbiased, as the Monte Carlo bound and an honest standard error both require.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -35,10 +36,14 @@ _EXPLORATION_COST = 2**17  # particles × observations
 
 @dataclass(frozen=True, eq=False)
 class Annealer(Sampler[StudentMixture]):
-    """A sampler whose runs take `stages` Metropolis moves. Its pilot is equally weighted."""
+    """A sampler whose runs take `stages` Metropolis moves. Its pilot is equally weighted.
+
+    `tempered` is the rough log evidence that the exploration found, with its standard error.
+    """
 
     stride: float = 1.0
     stages: int = 0
+    tempered: tuple[float, float] = (-math.inf, 0.0)
 
     @property
     def settled(self) -> bool:
@@ -147,6 +152,7 @@ def explore(
     """Settle how runs are to go, from `points` (k, p) drawn from the start of `path`."""
     run, size, batch = first_pass(path, points, rng), len(points), min(len(points), _BATCH)
     annealer = Annealer(path.target, run.mover, run.sample, stride=run.stride).piloted(size, rng)
+    annealer = replace(annealer, tempered=(run.log_evidence, run.se))
     if _non_elliptical(annealer):
         annealer = _refined(annealer, rng).piloted(2 * size, rng)
     if _non_elliptical(annealer):

@@ -67,6 +67,12 @@ def diagnosed(
             f"it is {gap:.2g} nats under an independent estimate, as when chains miss a mode or "
             "come from another model; leave out idata, or sample again"
         )
+    gap = diagnostics.get("tempered_estimate", estimate) - estimate  # which errs on the low side
+    if gap > 0.02 + 3 * math.hypot(se, diagnostics.get("tempered_se", 0.0)):
+        failures.append(
+            f"it is {gap:.2g} nats under what the tempered particles found, as when there are "
+            "more modes than chains; remove any symmetry of signs or labels from the model"
+        )
     if not se <= MAX_SE:
         failures.append(f"the standard error is {se:.2g} nats, above {MAX_SE}; raise {more}")
     if not estimate + 4 * se + 1e-6 >= lower:

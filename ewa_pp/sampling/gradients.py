@@ -93,6 +93,7 @@ class GradientAnnealer(Annealer):
         extra = chain_diagnostics(draws) | {"rhat": chain_diagnostics(_nested(draws))["rhat"]}
         extra |= {"draws": float(len(forth)), "stages": float(self.stages)}
         extra |= {"iterations": float(found.iterations), "converged": float(found.converged)}
+        extra |= dict(zip(("tempered_estimate", "tempered_se"), self.tempered, strict=True))
         se = math.hypot(found.se, _UNREACHED * (self.stride < _STIFF))
         return diagnosed(found.estimate, se, lower, GRADIENT, extra)
 
@@ -117,6 +118,7 @@ def with_gradients(rough: Annealer, rng: np.random.Generator) -> GradientAnneale
     mixture = StudentMixture.first(points).refitted(points)
     sample = sample.take(rng.permutation(_CHAINS))
     found = GradientAnnealer(rough.target, mixture, sample, stride=stride, mover=mover)
+    found = replace(found, tempered=rough.tempered)
     for stages in _STAGES:
         logs = (found := replace(found, stages=stages)).runs(_PILOT, rng)
         low, high = np.quantile(np.maximum(logs, -1e100), [0.16, 0.84])

@@ -14,6 +14,10 @@ from ewa_pp.graphs.row_likelihood import TILE_ROWS, Table
 _SHRINK = np.array([1.0, 1.0, 0.3, 0.1, 0.01, 1e-4])  # so that some probe is finite in any units
 
 
+def _is_dirichlet(variable: Any) -> bool:
+    return getattr(variable.owner.op, "name", None) == "dirichlet"
+
+
 def as_table(model: CompiledModel, data: Mapping[str, Any]) -> Table:
     """The rows' arrays in the model's order, from a mapping or a data frame."""
     if not hasattr(data, "keys"):
@@ -37,6 +41,9 @@ def as_table(model: CompiledModel, data: Mapping[str, Any]) -> Table:
             with np.errstate(invalid="ignore"):
                 kept = values.astype(first.dtype) == values
             require(kept, values, name, f"of the type {first.dtype}, as its first rows were")
+        if name in model.outcomes and _is_dirichlet(model.outcomes[name]):
+            sums = values.sum(axis=-1)
+            require(np.abs(sums - 1) < 1e-6, sums, f"the sum of {name}", "1, for a Dirichlet")
         found.append(np.array(values, order="C"))
     return tuple(found)
 
@@ -98,6 +105,7 @@ def checked_terms(model: CompiledModel, rows: Table, known: Array | None) -> Arr
         if not np.isfinite(_terms(model, model.parameters.copy(), rows, slice(t, t + 1))).any():
             raise InputError(
                 f"row {t - start} (counting from 0) is impossible under every draw from the prior: "
-                f"check {', '.join(model.outcomes)} against the distribution's range"
+                f"check {', '.join(model.outcomes)} against the distribution's range. Counts "
+                "and shapes above 1e8 are out of reach too"
             )
     return alone

@@ -41,6 +41,14 @@ class Landscape:
                 axes = np.linalg.svd(block - block[0], full_matrices=False)[2][:free].T
             yield axes[:, : free if name in self._problem.model.likelihood.read else 0]
 
+    def _stretch(self, step: Array) -> float:
+        """By how much a `step` (p,) must grow before the loss notices, if that is very much."""
+        sizes, start = 10.0 ** np.arange(60), self.starts[0]
+        moved = np.multiply.outer([sizes, -sizes], step).reshape(-1, len(step))
+        change = np.abs(self.surface.values(start + moved) - self.surface.value(start))
+        first = int((change > 1e-2).reshape(2, -1).any(axis=0).argmax())
+        return float(sizes[first]) if first > 2 else 1.0
+
     @cached_property
     def frame(self) -> Array:
         """Steps (p, r) of about one standard error: the posterior's, then the likelihood's own."""
@@ -48,6 +56,7 @@ class Landscape:
         spread = (self.cloud - np.median(self.cloud, axis=0)) @ free
         scale = np.maximum(np.quantile(np.abs(spread), 0.7, axis=0), 1e-150)
         spread = np.clip(spread / scale, -5, 5) / math.sqrt(len(spread))
+        scale *= [self._stretch(step) for step in (free * scale).T]
         frame = free * scale @ qr_triangle(np.vstack([spread, 1e-9 * np.eye(len(scale))])).T
         hessian = self.surface.derivatives(self.starts[0], frame)[1]
         if not np.isfinite(hessian).all():

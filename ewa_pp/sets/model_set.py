@@ -198,8 +198,8 @@ class ModelSet:
             for place in np.ndindex(shape):
                 labels = (str(k[i]) for i, k in zip(place, self._labels[name], strict=True))
                 axis = self._direction(name, place)
-                estimate = centre[name][place] if name in centre else math.nan
                 ends = -self._support(-axis), self._support(axis)
+                estimate = centre[name][place] if np.isfinite(ends).any() else math.nan
                 rows[name + f"[{', '.join(labels)}]" * bool(shape)] = estimate, *ends
         table = pd.DataFrame.from_dict(rows, "index", columns=["estimate", "lower", "upper"])
         return table.assign(certified=self.certified)
