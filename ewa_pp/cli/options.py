@@ -24,7 +24,7 @@ LookEvery = Annotated[
     int | None, option("N", "Replay the file in order, with a look every N rows.", min=1)
 ]
 State = Annotated[
-    Path | None, option("FILE", "Resume from this file if it exists, and save to it.")
+    Path | None, option("FILE", "Resume from this file, such as trial.db, and save to it.")
 ]
 Sep = Annotated[str, option("CHAR", "The separator: one character, or 'tab'.")]
 Decimal = Annotated[str, option("CHAR", "The decimal mark.")]

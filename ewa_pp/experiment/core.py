@@ -15,7 +15,7 @@ from ewa_pp.experiment.results import Scorecard
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.report.notices import announce
 from ewa_pp.storage.files import write_report
-from ewa_pp.storage.sealed import holds_state, require_same
+from ewa_pp.storage.states import holds_state, require_same
 from ewa_pp.tables.reader import as_frame
 
 
@@ -171,7 +171,7 @@ class Experiment:
         write_report(path, page(self._record))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the state file, atomically. An existing one must be one that this continues."""
+        """Write the state file, as `Monitor.save` does. An existing one must lead up to this."""
         state.STATE.write(path, self._record)
 
     @classmethod

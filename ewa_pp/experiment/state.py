@@ -12,8 +12,8 @@ from ewa_pp.experiment.metric import Metric
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.storage import values
-from ewa_pp.storage.sealed import Format
-from ewa_pp.storage.values import Json
+from ewa_pp.storage.states import Format
+from ewa_pp.storage.values import Json, Log
 
 _TABLES, _NAMES = ("table", "kinds", "earlier", "tail"), ("units", "periods", "batches")
 
@@ -41,13 +41,14 @@ def _filled(blank: Any, found: Json) -> Any:
 
 
 def _encode(record: Record) -> Json:
-    found = {"settings": record.settings.encoded(), "ends": record.ends.tolist()}
+    found: Json = {"settings": record.settings.encoded(), "ends": record.ends.tolist()}
     for key in ("base", "read", "given", "notes", "looks", "allocation", "ledgers"):
         found[key] = _plain(getattr(record, key))
+    found["looks"] = Log(found["looks"])
     for key in _TABLES:
-        found[key] = {name: values.encode_cells(c) for name, c in getattr(record, key).items()}
+        found[key] = getattr(record, key)
     for key in _NAMES:
-        found[key] = sorted(frozenset().union(*getattr(record, key).parts))
+        found[key] = frozenset().union(*getattr(record, key).parts)
     return found | {"digests": record.digests, "before": record.before and _encode(record.before)}
 
 
@@ -92,4 +93,5 @@ def _conflict(saved: Record, record: Record) -> str | None:
     )
 
 
-STATE = Format("ewa_pp.experiment", 1, _encode, _decode, _conflict)
+_ALGORITHMS = {"stakes": 1, "allocation": 1, "digests": 1}
+STATE = Format("ewa_pp.experiment", _encode, _decode, _conflict, lambda _: _ALGORITHMS)

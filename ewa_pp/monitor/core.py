@@ -22,7 +22,7 @@ from ewa_pp.priors import Prior
 from ewa_pp.report.notices import announce
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.storage.files import write_report
-from ewa_pp.storage.sealed import holds_state, require_same
+from ewa_pp.storage.states import holds_state, require_same
 from ewa_pp.tables import cells
 from ewa_pp.tables.contrasts import Weights, targets_of
 from ewa_pp.tables.design import Design
@@ -262,9 +262,10 @@ class Monitor:
         write_report(path, page(self._record, self.findings(contrasts, margin)))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the state file, atomically. It holds the cells of the columns that are used.
+        """Write the state file, all or nothing. It holds the cells of the columns that are used.
 
-        An existing file is replaced only if this monitor continues it.
+        An existing file is changed only if this monitor continues it. A new one is an SQLite file,
+        to which later saves add only what is new; or JSON, if its name ends in .json.
         """
         STATE.write(path, self._record)
 

@@ -16,6 +16,7 @@ from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, read_contrast, ta
 from ewa_pp.monitor.observations import Observations, double_counting, observe, success_level
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.sets import Rules
 from ewa_pp.sets.base import as_direction
 from ewa_pp.tables.cells import Place, Table, select, size
 from ewa_pp.tables.contrasts import direction_of, targets_of
@@ -49,6 +50,7 @@ class Record:
     """The settings, the design, the cells of every row given so far, and the looks taken.
 
     `open_end` names the column whose last cell had no line end, and may have been cut off.
+    `steering` is what a state file kept of each focus's rules, which only saves work.
     """
 
     settings: Settings
@@ -56,6 +58,7 @@ class Record:
     table: Table
     looks: tuple[Look, ...] = ()
     open_end: str | None = None
+    steering: tuple[Rules, ...] = ()
     _contrasts: dict[bytes, list[Reading]] = field(default_factory=dict, init=False)
 
     @property
@@ -133,7 +136,7 @@ class Record:
         last = self._start(self.design)
         for sequence in self.replay():
             last = sequence
-        return last
+        return last.steered_by(self.steering) if self.steering else last
 
     @cached_property
     def refusal(self) -> str:

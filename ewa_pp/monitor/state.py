@@ -1,14 +1,17 @@
 """What a monitor's state file holds. docs/state-format.md defines it."""
 
+import numpy as np
+
 from ewa_pp.monitor.looks import READING, Look
 from ewa_pp.monitor.observations import roles
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.repeats import was_cut
 from ewa_pp.monitor.settings import Settings
-from ewa_pp.sequences.arguments import bounds_beside
+from ewa_pp.sequences.arguments import ADAPTIVE, bounds_beside
+from ewa_pp.sets.focused_steering import Rule
 from ewa_pp.storage import values
-from ewa_pp.storage.sealed import Format
-from ewa_pp.storage.values import Json, encode_number
+from ewa_pp.storage.states import Format
+from ewa_pp.storage.values import Json, Log, encode_number
 from ewa_pp.tables.cells import first_difference, size
 
 
@@ -33,8 +36,8 @@ def _encode(record: Record) -> Json:
     return {
         "settings": record.settings.stored(),
         "design": values.encode_design(record.design),
-        "looks": [_encode_look(look) for look in record.looks],
-        "table": {name: values.encode_cells(column) for name, column in record.table.items()},
+        "looks": Log([_encode_look(look) for look in record.looks]),
+        "table": record.table,
     } | ({"open_end": record.open_end} if record.open_end else {})
 
 
@@ -43,10 +46,12 @@ def _decode(body: Json) -> Record:
     design, looks = values.decode_design(body["design"]), tuple(map(_decode_look, body["looks"]))
     table = {name: values.decode_cells(column) for name, column in body["table"].items()}
     settings.sequence()
-    record, wanted = (
-        Record(settings, design, table, looks, body.get("open_end")),
-        roles(settings, design),
+    steering = tuple(
+        tuple(Rule(start, np.array(axis, dtype=float), gain) for start, axis, gain in rules)
+        for rules in body.get("steering", ())
     )
+    record = Record(settings, design, table, looks, body.get("open_end"), steering)
+    wanted = roles(settings, design)
     whole = (
         (not table or table.keys() == wanted.keys())
         and {column.shape for column in table.values()} <= {(looks[-1].rows if looks else 0,)}
@@ -78,4 +83,22 @@ def _conflict(saved: Record, record: Record) -> str | None:
     )
 
 
-STATE = Format("ewa_pp.monitor", 1, _encode, _decode, _conflict)
+def _algorithms(record: Record) -> dict[str, int]:
+    settings = record.settings
+    used = {
+        "particles": settings.method.name == "smc",
+        "steering": bool(settings.focus),
+        "epochs": settings.bound == ADAPTIVE,
+        "shuffle": settings.weights is not None,
+    }
+    return {"certificate": 1} | {name: 1 for name, bound in used.items() if bound}
+
+
+def _warm_starts(record: Record) -> Json:
+    """The steering rules of each focus. They follow from the rows, but at the cost of many fits."""
+    known = record.sequence.steering if "sequence" in vars(record) else record.steering
+    rules = [[[start, axis.tolist(), gain] for start, axis, gain in each] for each in known]
+    return {"steering": rules}
+
+
+STATE = Format("ewa_pp.monitor", _encode, _decode, _conflict, _algorithms, _warm_starts)

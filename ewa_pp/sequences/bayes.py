@@ -334,6 +334,17 @@ class ConfidenceSequence:
         return positions_of(self._focus, self.names) if self.names else ()
 
     @property
+    def steering(self) -> tuple[Rules, ...]:
+        """For each focus, the rules that have been fitted so far. Internal."""
+        return tuple(self._steering.get(j, ()) for j in self.focus)
+
+    def steered_by(self, steering: Sequence[Rules]) -> Self:
+        """A copy that starts from the `steering` of an equal sequence. Internal."""
+        found = copy.copy(self)
+        found._steering = dict(zip(self.focus, steering, strict=True))
+        return found
+
+    @property
     def focused_guarantee(self) -> str:
         """In words, what the focused intervals promise and what they assume."""
         return focused_guarantee(

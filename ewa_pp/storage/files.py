@@ -3,51 +3,70 @@
 import os
 import secrets
 import shutil
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from ewa_pp.core import InputError
 
-STATE_OPENING = b'{"format":"ewa_pp.'
+APPLICATION_ID = int.from_bytes(b"ewap")  # in the header of our SQLite files
+SQLITE_OPENING, JSON_OPENING = b"SQLite format 3\0", b'{"format":"ewa_pp.'
 
 
-def _swap(target: Path, draft: Path, content: bytes) -> None:
+def _flush(path: Path, flags: int) -> None:
+    handle = os.open(path, flags)
     try:
-        draft.unlink(missing_ok=True)
-        with draft.open("xb") as file:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+@contextmanager
+def drafting(path: str | os.PathLike[str], locked: bool = False) -> Iterator[Path]:
+    """An empty file that replaces `path` once the block ends. If `locked`, its name is reused."""
+    target, mark = Path(path).resolve(), "" if locked else f".{secrets.token_hex(4)}"
+    draft = target.with_name(f".{target.name}{mark}.tmp")
+    try:
+        try:
+            draft.unlink(missing_ok=True)
+            draft.touch(exist_ok=False)
+            if target.exists():  # the draft is no more open to others, and is ours to write
+                draft.chmod(target.stat().st_mode | stat.S_IWUSR)
+            yield draft
+            _flush(draft, os.O_RDWR)
             if target.exists():
                 shutil.copymode(target, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    finally:
-        draft.unlink(missing_ok=True)
-    if os.name == "posix":  # the new name lasts only once the folder is on disk
-        folder = os.open(target.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
+            os.replace(draft, target)
         finally:
-            os.close(folder)
-
-
-def replace_file(path: str | os.PathLike[str], content: bytes, locked: bool = False) -> None:
-    """Replace a file in one step. A caller that has `locked` it reuses one name for the draft."""
-    target, mark = Path(path).resolve(), "" if locked else f".{secrets.token_hex(4)}"
-    try:
-        if Path(path).exists() and not Path(path).is_file():  # a device or a pipe is not replaced
-            Path(path).write_bytes(content)
-        else:
-            _swap(target, target.with_name(f".{target.name}{mark}.tmp"), content)
+            draft.unlink(missing_ok=True)
+        if os.name == "posix":  # the new name lasts only once the folder is on disk
+            _flush(target.parent, os.O_RDONLY)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
 
 
+def replace_file(path: str | os.PathLike[str], content: bytes, locked: bool = False) -> None:
+    """Replace a file in one step. A device or a pipe is written to instead."""
+    special = Path(path).exists() and not Path(path).is_file()
+    with nullcontext(Path(path)) if special else drafting(path, locked) as draft:
+        draft.write_bytes(content)
+
+
+def opening(path: str | os.PathLike[str]) -> bytes:
+    """A file's first bytes."""
+    with open(path, "rb") as file:
+        return file.read(100)
+
+
+def is_database(start: bytes) -> bool:
+    """Whether a file's `opening` is that of a state in SQLite."""
+    return start.startswith(SQLITE_OPENING) and int.from_bytes(start[68:72]) == APPLICATION_ID
+
+
 def write_report(path: str | os.PathLike[str], page: str) -> None:
     """Write a page, but never over a state file."""
-    if Path(path).is_file():
-        with open(path, "rb") as file:
-            if file.read(len(STATE_OPENING)) == STATE_OPENING:
-                raise InputError(
-                    f"{os.fspath(path)!r} is a state file: give the report another name"
-                )
+    start = opening(path) if Path(path).is_file() else b""
+    if start.startswith(JSON_OPENING) or is_database(start):
+        raise InputError(f"{os.fspath(path)!r} is a state file: give the report another name")
     replace_file(path, page.encode())

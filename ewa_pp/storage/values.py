@@ -1,7 +1,7 @@
 """Settings, cells and designs as JSON values, and back. Nothing that is read back is ever run."""
 
 import math
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,17 @@ _PRIORS = {
     "spike_slab": priors.SpikeSlab,
 }
 _KINDS: dict[str, Any] = {"family": FAMILIES, "prior": _PRIORS, "method": METHODS}
+
+
+class Damaged(Exception):
+    """A file is not as it was written. The message says how that shows."""
+
+
+@dataclass(frozen=True)
+class Log:
+    """A list of JSON values that grows at its end."""
+
+    items: list[Any]
 
 
 def encode_number(value: float) -> float | str:
@@ -58,8 +69,10 @@ def encode_cells(column: np.ndarray) -> Json:
     return {"kind": "number", "values": np.where(np.isnan(column), np.array(None), column).tolist()}
 
 
-def decode_cells(found: Json) -> np.ndarray:
-    """The inverse of `encode_cells`."""
+def decode_cells(found: Json | np.ndarray) -> np.ndarray:
+    """The inverse of `encode_cells`. Version 2 needs none."""
+    if isinstance(found, np.ndarray):
+        return found
     if found["kind"] == "label":
         return np.array([str(label or "") for label in found["values"]], dtype=object)
     return np.array(found["values"], dtype=float)

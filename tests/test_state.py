@@ -1,0 +1,209 @@
+"""Version 2 of the state format, and the way to it from version 1."""
+
+import hashlib
+import json
+import os
+import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, strategies as st
+
+import ewa_pp as ep
+from ewa_pp.storage import database
+from ewa_pp.storage.values import Log
+
+pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
+FIXTURES = Path(__file__).parent / "fixtures"
+OLD = [*FIXTURES.glob("*-v1*.json"), *(Path(__file__).parent / "release" / "states").glob("*.json")]
+
+
+def visits(n):
+    k = np.arange(n)
+    noise = (np.sin(np.outer(k + 1, [12.9898, 78.233, 37.719])) * 43758.5453 % 1).round(6)
+    arm, x = np.where(noise[:, 0] < 0.5, "a", "b"), 4 * noise[:, 1] - 2
+    y = 1 * (noise[:, 2] < 0.3 + 0.1 * (arm == "b") + 0.1 * x)
+    return pd.DataFrame({"user": [f"u{j * 7919 % 10**6}" for j in k], "arm": arm, "x": x, "y": y})
+
+
+def monitor():
+    return ep.Monitor("y ~ arm + x", focus="arm", method="variational")
+
+
+def experiment():
+    return ep.Experiment("arm", ["a", "b"], "y", unit="user")
+
+
+def parts(path):
+    with closing(sqlite3.connect(path)) as link:
+        return set(link.execute("SELECT section, position, data FROM parts"))
+
+
+def run_sql(path, *statement):
+    with closing(sqlite3.connect(path)) as link, link:
+        link.execute(*statement)
+
+
+@pytest.mark.parametrize("old", sorted(OLD), ids=lambda path: path.name)
+def test_version_1_goes_through_version_2_and_back_whole(old, tmp_path):
+    kind = ep.Experiment if "experiment" in old.name else ep.Monitor
+    kind.load(old).save(tmp_path / "direct.json")
+    kind.load(old).save(tmp_path / "new.db")
+    kind.load(tmp_path / "new.db").save(tmp_path / "back.json")
+    assert (tmp_path / "new.db").read_bytes().startswith(b"SQLite")
+    assert (tmp_path / "back.json").read_bytes() == (tmp_path / "direct.json").read_bytes()
+    pd.testing.assert_frame_equal(
+        kind.load(tmp_path / "new.db").history(), kind.load(old).history()
+    )
+
+
+def test_a_version_1_file_stays_one_whatever_its_name(tmp_path):
+    monitor().update(visits(100)).save(tmp_path / "old.json")
+    path = (tmp_path / "old.json").rename(tmp_path / "old.state")
+    ep.Monitor.load(path).catch_up(visits(200)).save(path)
+    assert json.loads(path.read_text())["version"] == 1 and ep.Monitor.load(path).n == 200
+
+
+@pytest.mark.parametrize("start", [monitor, experiment])
+def test_a_stored_version_2_file_goes_on_with_the_same_numbers(start, tmp_path):
+    path = shutil.copy(FIXTURES / f"{start.__name__}-v2.db", tmp_path)
+    start().resume(path).catch_up(visits(900)).save(path)
+    whole = start().catch_up(visits(900), 300)
+    pd.testing.assert_frame_equal(start().resume(path).history(), whole.history(), atol=1e-6)
+
+
+@pytest.mark.parametrize("start", [monitor, experiment])
+def test_a_save_writes_what_is_new_and_a_changed_row_is_still_found(start, tmp_path):
+    path, frame = tmp_path / "state.db", visits(60_100)
+    start().update(frame[:60_000]).save(path)
+    before = path.read_bytes()
+    start().resume(path).catch_up(frame).save(path)
+    after, pages = path.read_bytes(), range(0, path.stat().st_size, 4096)
+    changed = sum(before[k : k + 4096] != after[k : k + 4096] for k in pages)
+    assert changed < len(pages) / 6 and start().resume(path).n == 60_100
+    frame.loc[1234, "y"] = 1 - frame.loc[1234, "y"]
+    with pytest.raises(ep.InputError, match=r"earlier row has changed.*row 1234"):
+        start().resume(path).catch_up(frame)
+
+
+def test_steering_is_stored_and_not_fitted_again(tmp_path, monkeypatch):
+    monitor().update(visits(1000)).save(tmp_path / "state.db")
+    wanted = monitor().catch_up(visits(1010), 1000).summary()
+    monkeypatch.delattr("ewa_pp.sets.focused_steering._fit")
+    found = ep.Monitor.load(tmp_path / "state.db").catch_up(visits(1010)).summary()
+    pd.testing.assert_frame_equal(found, wanted, check_exact=True)
+
+
+@pytest.mark.parametrize("start", [monitor, experiment])
+def test_the_second_of_two_writers_is_refused(start, tmp_path):
+    path = tmp_path / "state.db"
+    start().update(visits(100)).save(path)
+    first, second = start().resume(path), start().resume(path)
+    first.catch_up(visits(150)).save(path)
+    with pytest.raises(ep.InputError, match="another writer"):
+        second.catch_up(visits(170)).save(path)
+    assert start().resume(path).n == 150
+    with pytest.raises(ep.InputError, match="is a state file"):
+        first.report(path)
+
+
+_WRITER = """
+import os, resource, signal, sys
+import numpy as np
+from pathlib import Path
+from ewa_pp.storage import database
+
+path, fault, step = Path(sys.argv[1]), sys.argv[2], int(sys.argv[3])
+calls, real = iter(range(10**9)), database._hash
+if fault == "kill":
+    database._hash = lambda data: os._exit(9) if next(calls) == step else real(data)
+else:
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (step, step))
+try:
+    database.write(path, {"x": -np.arange(1e6)})
+except OSError as error:
+    sys.exit(3 if error.filename == str(path) else 4)
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
+@pytest.mark.parametrize(
+    ("fault", "step", "existed"),
+    [("kill", 900, True), ("kill", 900, False), ("full", 3 * 10**6, True), ("full", 10**6, False)],
+)
+def test_a_kill_or_a_full_disk_leaves_the_last_state(fault, step, existed, tmp_path):
+    path, old = tmp_path / "state.db", np.arange(200_000.0)
+    if existed:
+        database.write(path, {"x": old})
+    size = existed and path.stat().st_size
+    done = subprocess.run([sys.executable, "-c", _WRITER, path, fault, str(step)], check=False)
+    assert done.returncode == (9 if fault == "kill" else 3) and path.exists() == existed
+    if existed:
+        assert fault == "full" or path.stat().st_size > size  # the kill came amid the writes
+        np.testing.assert_array_equal(database.read(path)["x"], old)
+    database.write(path, {"x": old[:5]})
+    np.testing.assert_array_equal(database.read(path)["x"], old[:5])
+
+
+@pytest.mark.parametrize(
+    ("statement", "message"),
+    [
+        ("UPDATE parts SET data = zeroblob(8192) WHERE section LIKE '%\"x\"%'", "checksum"),
+        ("DELETE FROM parts WHERE position = 1", "checksum"),
+        ("DELETE FROM parts WHERE section = 'head'", "no head"),
+        ("DROP TABLE parts", "cut off or was altered"),
+        ("PRAGMA user_version = 3", "format version 3"),
+        ("PRAGMA application_id = 0", "not an ewa_pp state file"),
+        (None, "cut off"),
+    ],
+)
+def test_a_damaged_file_is_named_and_left_alone(statement, message, tmp_path):
+    path, own = tmp_path / "state.db", monitor().update(visits(3000))
+    own.save(path)
+    run_sql(path, statement) if statement else os.truncate(path, path.stat().st_size // 2)
+    before = path.read_bytes()
+    for use in ep.Monitor.load, own.save:
+        with pytest.raises(ep.InputError, match=message):
+            use(path)
+    assert path.read_bytes() == before
+
+
+def test_another_kind_or_an_unknown_algorithm_is_refused(tmp_path):
+    monitor().update(visits(50)).save(path := tmp_path / "state.db")
+    with pytest.raises(ep.InputError, match=r"holds an ewa_pp\.monitor"):
+        ep.Experiment.load(path)
+    (head,) = (data for section, _, data in parts(path) if section == "head")
+    head = head.replace(b'"steering":1', b'"steering":2')
+    update = "UPDATE parts SET data = ?, sha256 = ? WHERE section = 'head'"
+    run_sql(path, update, [head, hashlib.sha256(head).digest()])
+    with pytest.raises(ep.InputError, match="version 2 of the algorithm 'steering'"):
+        ep.Monitor.load(path)
+
+
+_SECTIONS = {
+    "a 'column\"": st.lists(st.floats()).map(lambda cells: np.array(cells * 300))
+    | st.lists(st.text()).map(lambda cells: np.array(cells * 300, dtype=object)),
+    "looks": st.lists(st.integers(), max_size=40).map(Log),
+    "names": st.frozensets(st.text()),
+}
+
+
+@given(st.lists(st.fixed_dictionaries({}, optional=_SECTIONS), max_size=3))
+def test_a_file_holds_just_the_last_body_written(tmp_path_factory, tables):
+    path = tmp_path_factory.mktemp("state") / "state.db"
+    for table in tables:
+        database.write(path, {"table": table})
+        found = database.read(path)["table"]
+        assert found.keys() == table.keys()
+        for name, value in table.items():
+            if isinstance(value, frozenset):
+                assert sorted(found[name]) == sorted(value)
+            else:
+                np.testing.assert_array_equal(found[name], getattr(value, "items", value))
