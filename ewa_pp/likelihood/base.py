@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -26,12 +27,15 @@ class Likelihood(ABC):
         An R with |L'''(u, u, v)| ≤ R ‖v‖ L''(u, u); infinite if none is known.
     reach : float
         The size of θ beyond which `batch` is mostly rounding error.
+    can_probe : bool
+        Whether it has a `probe`.
     """
 
     size: int
     terms: int
     roughness = math.inf
     reach = 1e20
+    can_probe = False
 
     @abstractmethod
     def pointwise(self, thetas: Array) -> Array:
@@ -86,13 +90,21 @@ class Likelihood(ABC):
         """`derivatives` at a few `thetas` (k, p) at once: (k,), (k, p) and (k, p, p)."""
         return tuple(map(np.array, zip(*map(self.derivatives, thetas), strict=True)))
 
+    def probe(self, thetas: Array, anchor: Array) -> tuple[Array, Array, Array]:
+        """At `thetas` (k, p), with no Hessian: L (k,), its gradient (k, p), and shares s (k,).
+
+        The Hessian there is at least s times that at the `anchor` (p,).
+        """
+        raise NotImplementedError
+
     def coupling(self, theta: Array, span: Array) -> tuple[Array, ...]:
         """At θ (p,): the gradient, the Hessian's diagonal, and spanᵀ Hessian for `span` (p, k)."""
         _, gradient, hessian = self.derivatives(theta)
         return gradient, hessian.diagonal(), span.T @ hessian
 
 
-def _added(parts: Iterable[tuple[Any, ...]]) -> Any:
+def added(parts: Iterable[tuple[Any, ...]]) -> Any:
+    """The sums of tuples, entry by entry."""
     return tuple(map(sum, zip(*parts, strict=True)))
 
 
@@ -103,33 +115,44 @@ class Chunked(Likelihood):
     chunks: tuple[Likelihood, ...]
 
     def __post_init__(self) -> None:
-        self.size, self.terms = self.chunks[0].size, sum(c.terms for c in self.chunks)
+        sizes, terms, probes = zip(
+            *self.each(attrgetter("size", "terms", "can_probe")), strict=True
+        )
+        self.size, self.terms, self.can_probe = sizes[0], sum(terms), all(probes)
+
+    def each(self, work: Callable[[Likelihood], Any]) -> Iterable[Any]:
+        """The results of `work` on each chunk."""
+        return map(work, self.chunks)
 
     @property
     def roughness(self) -> float:  # type: ignore[override]
-        return max(c.roughness for c in self.chunks)
+        return max(self.each(lambda c: c.roughness))
 
     @property
     def reach(self) -> float:  # type: ignore[override]
-        return 1 / sum(1 / c.reach for c in self.chunks)
+        return 1 / sum(self.each(lambda c: 1 / c.reach))
 
     def pointwise(self, thetas: Array) -> Array:
-        return np.concatenate([c.pointwise(thetas) for c in self.chunks])
+        return np.concatenate([*self.each(lambda c: c.pointwise(thetas))])
 
     def batch(self, thetas: Array) -> Array:
-        return np.sum([c.batch(thetas) for c in self.chunks], axis=0)
+        return np.sum([*self.each(lambda c: c.batch(thetas))], axis=0)
 
     def value(self, theta: Array) -> float:
-        return sum(c.value(theta) for c in self.chunks)
+        return sum(self.each(lambda c: c.value(theta)))
 
     def derivatives(self, theta: Array) -> tuple[float, Array, Array]:
-        return _added(c.derivatives(theta) for c in self.chunks)
+        return added(self.each(lambda c: c.derivatives(theta)))
+
+    def probe(self, thetas: Array, anchor: Array) -> tuple[Array, Array, Array]:
+        values, gradients, shares = zip(*self.each(lambda c: c.probe(thetas, anchor)), strict=True)
+        return np.sum(values, axis=0), np.sum(gradients, axis=0), np.min(shares, axis=0)
 
     def coupling(self, theta: Array, span: Array) -> tuple[Array, ...]:
-        return _added(c.coupling(theta, span) for c in self.chunks)
+        return added(self.each(lambda c: c.coupling(theta, span)))
 
     def rebased(self, basis: Array, origin: Array | None = None) -> "Chunked":
-        return Chunked(tuple(c.rebased(basis, origin) for c in self.chunks))
+        return Chunked(tuple(self.each(lambda c: c.rebased(basis, origin))))
 
     def root(self, start: Array | None = None, outcomes: bool = False) -> Array:
         for chunk in self.chunks:
@@ -137,15 +160,15 @@ class Chunked(Likelihood):
         return root
 
     def recession(self, minimum: Array | None) -> tuple[Likelihood, Array]:
-        pinned, walls = zip(*(c.recession(minimum) for c in self.chunks), strict=True)
+        pinned, walls = zip(*self.each(lambda c: c.recession(minimum)), strict=True)
         return Chunked(pinned), np.concatenate(walls)
 
     def expectation(self, mean: Array, factor: Array, terms: int) -> tuple[float, Slopes]:
-        parts = [c.expectation(mean, factor, terms) for c in self.chunks]
-        return sum(value for value, _ in parts), lambda: _added(slopes() for _, slopes in parts)
+        parts = [*self.each(lambda c: c.expectation(mean, factor, terms))]
+        return sum(value for value, _ in parts), lambda: added(slopes() for _, slopes in parts)
 
     def rounding(self, theta: Array) -> float:
-        return sum(c.rounding(theta) for c in self.chunks)
+        return sum(self.each(lambda c: c.rounding(theta)))
 
     def cancellation(self, theta: Array, spread: Array) -> float:
-        return sum(c.cancellation(theta, spread) for c in self.chunks)
+        return sum(self.each(lambda c: c.cancellation(theta, spread)))

@@ -16,6 +16,7 @@ from ewa_pp.likelihood.expectation import expected
 from ewa_pp.likelihood.pooling import repeats
 
 RESIDUAL = 1e-6  # rows fitted more closely than this may be separated
+IN_CACHE = 16384  # rows × points that are worked on at once
 
 
 @dataclass(eq=False)
@@ -31,6 +32,7 @@ class GLM(Likelihood):
     weight: Array
     target: Array
     constant: Array
+    can_probe = True
 
     def __post_init__(self) -> None:
         self.terms, self.size = self.X.shape
@@ -114,6 +116,21 @@ class GLM(Likelihood):
         psi, slope, curvature = self.kernel.derivatives(eta := thetas @ self._columns + self.shift)
         hessians = np.array([(self._columns * row) @ self.X for row in curvature * self.weight])
         return self.total(psi, eta), self.gradient(slope), hessians
+
+    def probe(self, thetas: Array, anchor: Array) -> tuple[Array, Array, Array]:
+        points = np.vstack([thetas, anchor])
+        values, gradients = np.zeros(len(points)), np.zeros(points.shape)
+        shares = np.ones(len(points))
+        for rows in tiles(self.terms, max(IN_CACHE // len(points), 128)):
+            X, weight, target = self.X[rows], self.weight[rows], self.target[rows]
+            eta = points @ X.T
+            eta += self.shift[rows]
+            psi, slope, curvature = self.kernel.derivatives(eta)
+            values += psi @ weight - eta @ target
+            gradients += slope @ (X * weight[:, None]) - target @ X
+            least = (curvature * (1 / np.maximum(curvature[-1], 1e-300))).min(axis=1)
+            shares = np.minimum(shares, least)
+        return values[:-1] + self._constant, gradients[:-1], shares[:-1]
 
     def coupling(self, theta: Array, span: Array) -> tuple[Array, Array, Array]:
         _, slope, curvature = self.kernel.derivatives(self.predictor(theta))

@@ -47,8 +47,9 @@ def read_contrast(joint: ConfidenceSet, direction: Array, delta: float) -> Readi
 def take_look(sequence: ConfidenceSequence, rows: int, focus: Sequence[str]) -> Look:
     """Every interval and e-value, from the sequence as it stands. `focus` names its focus."""
     whole, delta, names = sequence.confidence_set(), sequence.delta, sequence.names
+    log_es = whole.excesses() - math.log(delta)
     joint = {
-        name: _reading(whole.estimate(j), ends, whole.excess(j) - math.log(delta), delta)
+        name: _reading(whole.estimate(j), ends, log_es[j], delta)
         for j, (name, ends) in enumerate(zip(names, whole.intervals(), strict=True))
     }
     focused = {}

@@ -7,10 +7,14 @@ from functools import cached_property
 
 import numpy as np
 
+from ewa_pp import progress
 from ewa_pp.core import Array, PrecisionError, psd_solve
+from ewa_pp.optimize import together
 from ewa_pp.optimize.geometry import Geometry
 from ewa_pp.optimize.newton import Convex, Minimum, Penalised, Restricted, minimise
 from ewa_pp.optimize.support import Ball, by_barrier, by_newton
+
+_TOGETHER = 8  # directions and coefficients; with fewer, a Hessian for each costs little
 
 
 def minimise_in_ball(
@@ -57,6 +61,8 @@ class Region:
         flat, and the set is reported as unbounded wherever the loss's sublevel sets are.
     fault : str
         If given, the level is known to lie above the minimum, and this is the refusal if it is not.
+    sketch : Convex, optional
+        A cheap likeness of the function, whose solutions are where the solvers start.
     """
 
     geometry: Geometry
@@ -65,6 +71,7 @@ class Region:
     norm_bound: float | None = None
     bounded: bool = False
     fault: str = ""
+    sketch: Convex | None = None
 
     @cached_property
     def _ball(self) -> Ball | None:
@@ -84,6 +91,8 @@ class Region:
         start = self.geometry.minimum.point
         if self.geometry.separation is not None:
             start = np.zeros_like(start)
+        if self.sketch is not None:
+            start = minimise(self.sketch, start).point
         return minimise(self.function, start)
 
     @cached_property
@@ -163,22 +172,76 @@ class Region:
             if geometry.unbounded(direction):
                 return math.inf
             slope = direction @ geometry.moving_basis
-        problem = (self.function, self._level, ball, slope, self._interior)
-        found = None if self._runs_off and ball is None else by_newton(*problem, geometry.slack)
-        return size * min(by_barrier(*problem) if found is None else found, ceiling)
+        return size * min(self._furthest(slope), ceiling)
+
+    def _furthest(self, slope: Array) -> float:
+        problem, noise, start = (
+            (self._level, self._ball, slope),
+            self.geometry.slack,
+            self._interior,
+        )
+        found = None
+        if self.sketch is not None and (guess := by_newton(self.sketch, *problem, start, noise)):
+            found = by_newton(self.function, *problem, guess[1], noise)
+        if found is None and not (self._runs_off and self._ball is None):
+            found = by_newton(self.function, *problem, start, noise)
+        return by_barrier(self.function, *problem, start) if found is None else found[0]
+
+    def _reaches(self, direction: Array, ceiling: float) -> bool:
+        """Whether one point shows that the support is at least `ceiling`."""
+        if not math.isfinite(ceiling) or self.is_empty:
+            return False
+        basis, lowest = self.geometry.moving_basis, self._lowest
+        slope = direction @ basis
+        step = psd_solve(self.minimum.hessian, slope)
+        if not (rise := float(slope @ step)) > 0:
+            return False
+        theta = self.geometry.basis @ lowest.point
+        return self.contains(theta + basis @ step * ((ceiling - direction @ theta) / rise))
 
     def capped(self, direction: Array, ceiling: float) -> float:
         """The lesser of `support` and `ceiling`. One point inside often saves the solver."""
-        if math.isfinite(ceiling) and not self.is_empty:
-            basis, lowest = self.geometry.moving_basis, self._lowest
-            slope = direction @ basis
-            step = psd_solve(self.minimum.hessian, slope)
-            if (rise := float(slope @ step)) > 0:
-                theta = self.geometry.basis @ lowest.point
-                theta = theta + basis @ step * ((ceiling - direction @ theta) / rise)
-                if self.contains(theta):
-                    return ceiling
-        return min(self.support(direction), ceiling)
+        return (
+            ceiling if self._reaches(direction, ceiling) else min(self.support(direction), ceiling)
+        )
+
+    def _suits_together(self, count: int) -> bool:
+        """Whether so many directions are solved for at once: in a bounded set of the plain loss."""
+        geometry = self.geometry
+        plain = self.function is geometry.whitened and geometry.whitened.can_probe
+        return (
+            min(count, geometry.loss.size) >= _TOGETHER
+            and plain
+            and self._ball is None
+            and geometry.rank == geometry.loss.size
+            and self.minimum.gap < 1e-10
+            and geometry.separation is None
+            and not self.is_empty
+        )
+
+    def supports(self, directions: Array, ceilings: Array) -> Array:
+        """`capped` for `directions` (k, d) and `ceilings` (k,)."""
+        geometry, sizes = self.geometry, np.abs(directions).max(axis=1)
+        found = np.where([*map(self._reaches, directions, ceilings)], ceilings, np.nan)
+        left = np.isnan(found) & (sizes > 0)
+        if self._suits_together(int(left.sum())):
+            slopes = directions[left] / sizes[left, None] @ geometry.basis
+            problem = geometry.whitened, self.minimum, self._level, slopes, geometry.slack
+            found[left] = sizes[left] * together.supports(*problem)
+        for done, k in enumerate(alone := np.flatnonzero(np.isnan(found)), start=1):
+            found[k] = self.support(directions[k])
+            progress.report("solving for intervals", done, len(alone))
+        return np.minimum(found, ceilings)
+
+    def profiles(self, directions: Array) -> Array:
+        """`profile` at 0, for `directions` (k, d) that are not zero."""
+        geometry, lowest, found = self.geometry, self.minimum, np.full(len(directions), np.nan)
+        if self._suits_together(len(directions)):
+            found = together.profiles(geometry.whitened, lowest, directions @ geometry.basis)
+            found = np.maximum(found, lowest.value - lowest.gap) - geometry.slack
+        for k in np.flatnonzero(np.isnan(found)):
+            found[k] = self.profile(directions[k], 0.0)
+        return found
 
     def profile(self, direction: Array, value: float) -> float:
         """A lower bound on the function's infimum where ⟨direction, θ⟩ = value, within the ball."""

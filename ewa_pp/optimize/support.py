@@ -79,8 +79,10 @@ def _shortened(function: Convex, point: Array, step: Array, value: float, ceilin
 
 def by_newton(
     function: Convex, level: float, ball: Ball | None, slope: Array, start: Array, noise: float
-) -> float | None:
-    """Solve the problem's quadratic model again and again. Fast, but None if it does not settle.
+) -> tuple[float, Array] | None:
+    """Solve the problem's quadratic model again and again, for the bound and the last point (d,).
+
+    It is fast, but gives None if it does not settle.
 
     A step that lands far outside is cut back, because a mixture's curvature there says little
     about its edge. `noise` is the rounding in the function, which no step can get under.
@@ -98,7 +100,7 @@ def by_newton(
             step, multiplier = _model_step(excess, gradient, hessian, slope)
             gap = float((multiplier * slope - gradient) @ step)
             if multiplier > 0 and abs(gap) < 1e-7 + min(noise, 1e-2):
-                return float(slope @ point) + (2 * abs(gap) + 1e-9 - excess) / multiplier
+                return float(slope @ point) + (2 * abs(gap) + 1e-9 - excess) / multiplier, point
             ceiling = max(value, level) + _OVERSHOOT
             if not (local := function.derivatives(point + step))[0] <= ceiling:
                 step = _shortened(function, point, step, value, ceiling)

@@ -49,10 +49,15 @@ class Cut:
     unit: float
     level: float
 
-    def excess(self, contrast: Contrast, value: float) -> float:
-        least = self.inner.region.minimum.value
-        above = self.inner.excess(contrast, value) + self.inner.threshold - least
+    def _grown(self, excess: float) -> float:
+        above = excess + self.inner.threshold - self.inner.region.minimum.value
         return self.growth(max(above, -1.0) / self.unit) - self.level
+
+    def excess(self, contrast: Contrast, value: float) -> float:
+        return self._grown(self.inner.excess(contrast, value))
+
+    def excesses(self) -> Array:
+        return np.array([*map(self._grown, self.inner.excesses().tolist())])
 
     def share(self, outer: Region) -> float:
         """The share of its radius at which `outer` has the volume of what this cut leaves of it.
@@ -151,6 +156,10 @@ class AdaptiveSet(ConfidenceSet):
 
     def excess(self, contrast: Contrast, value: float = 0.0) -> float:
         return max(part.excess(contrast, value) for part in (self.outer, self.cut) if part)
+
+    def excesses(self) -> Array:
+        own = self.outer.excesses()
+        return own if self.cut is None else np.maximum(own, self.cut.excesses())
 
 
 def _best_cut(

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp import progress
 from ewa_pp.core import Array, InputError, as_floats, serial_blas
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
@@ -129,12 +128,6 @@ class ConfidenceSet:
         """The solvers' view: the set is the intersection of these, the smallest first."""
         return (self.region,)
 
-    def _support(self, direction: Array) -> float:
-        value = math.inf
-        for region in self.regions:
-            value = region.capped(direction, value)
-        return value
-
     @property
     def radius(self) -> float:
         """The threshold less the infimum of f over all θ."""
@@ -165,11 +158,10 @@ class ConfidenceSet:
         """
         array = as_vectors("directions", directions, len(self.names), many=True)
         rows = np.atleast_2d(array)
-        values = np.empty(len(rows))
+        values = np.full(len(rows), math.inf)
         with serial_blas():
-            for k, direction in enumerate(rows):
-                values[k] = self._support(direction)
-                progress.report("solving for intervals", k + 1, len(rows))
+            for region in self.regions:
+                values = region.supports(rows, values)
         return values.reshape(array.shape[:-1])[()]
 
     def interval(self, contrast: Contrast) -> tuple[float, float]:
@@ -203,6 +195,13 @@ class ConfidenceSet:
         with serial_blas():
             excess = self._on_scale(self.region.profile(direction, value)) - self.threshold
         return -math.inf if math.isnan(excess) else excess
+
+    def excesses(self) -> Array:
+        """The `excess` of every coefficient at zero, (d,)."""
+        with serial_blas():
+            lows = self.region.profiles(np.eye(len(self.names))) if self.names else ()
+        found = np.array([self._on_scale(float(low)) - self.threshold for low in lows])
+        return np.where(np.isnan(found), -math.inf, found)
 
     @cached_property
     def warnings(self) -> tuple[str, ...]:
