@@ -12,6 +12,7 @@ from ewa_pp.optimize import Region
 from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, Target, as_direction
 from ewa_pp.sets.focused_mixture import JOINT_WEIGHT, Mixture, plain_bets, tuned_bets
 from ewa_pp.sets.focused_scale import UnknownScale, unknown_scale
+from ewa_pp.sets.focused_sketch import Sketch
 from ewa_pp.sets.focused_steering import (
     Rules,
     directions,
@@ -20,6 +21,8 @@ from ewa_pp.sets.focused_steering import (
     with_column_for,
 )
 from ewa_pp.sets.likelihood import assumptions, likelihood_set
+
+_SKETCH_FROM = 5000  # terms
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +146,9 @@ def focus_on(
         found = unknown_scale(seen, as_direction(j, seen.names), bets, certificate.loss, level)
         return found or Projection(likelihood_set(seen, alone, budget), j), rules
     mixture = Mixture.of(family, rows, bets, geometry.moving_basis, certificate.loss)
-    region = Region(geometry, mixture, level, seen.norm_bound)
+    long = mixture.loss.terms >= _SKETCH_FROM and geometry.separation is None
+    sketch = Sketch.of(mixture, geometry.minimum.point) if long else None
+    region = Region(geometry, mixture, level, seen.norm_bound, sketch=sketch)
     return Projection(ConfidenceSet(region, level, "", seen.names), j), rules
 
 

@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp, rel_entr
 
-from ewa_pp.core import Array, gram
+from ewa_pp.core import Array, gram, tiles
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
-from ewa_pp.likelihood.glm import GLM
+from ewa_pp.likelihood.glm import GLM, IN_CACHE
 
 _SIZES = 0.5 * 2.0 ** (-np.arange(16) / 1.5)
 _WEIGHTS = _SIZES**0.8 * np.exp(-8 * _SIZES**2)
@@ -107,14 +107,18 @@ class Mixture:
         value, eta = float(logsumexp(logs)), loss.predictor(point)
         shares = np.exp(logs - value)
         live = np.flatnonzero(shares[1:] > 1e-13)
-        _, slope, curvature = loss.kernel.derivatives(eta)
-        gradients = np.tile(loss.gradient(slope), (len(live) + 1, 1))
-        curvature = curvature.copy()
+        steps, damping = np.append(0.0, self.steps[live]), self.damping[live]
         # F_k = K − (L shifted by s_k z)/(1 + λ), up to a constant.
-        for row, k in enumerate(live, start=1):
-            _, slope, shifted = loss.kernel.derivatives(eta + self.steps[k] * self.z)
-            gradients[row] -= self.damping[k] * loss.gradient(slope)
-            curvature -= shares[k + 1] * self.damping[k] * shifted
+        mix = np.append(1.0, -shares[1:][live] * damping)
+        slopes, curvature = np.zeros((len(steps), loss.size)), np.empty(loss.terms)
+        for rows in tiles(loss.terms, IN_CACHE // len(steps)):
+            moved = steps[:, None] * self.z[rows]
+            moved += eta[rows]
+            _, slope, bend = loss.kernel.derivatives(moved)
+            slopes += slope @ (loss.X[rows] * loss.weight[rows, None])
+            slopes -= loss.target[rows] @ loss.X[rows]
+            curvature[rows] = mix @ bend
+        gradients = slopes[0] - np.append(0.0, damping)[:, None] * slopes
         shares = np.append(shares[0], shares[1:][live])
         gradient = shares @ gradients
         hessian = gram(loss.X, loss.weight * np.maximum(curvature, 0.0))
