@@ -8,6 +8,7 @@ import numpy as np
 from ewa_pp.core import Array, Basis, Certificate, MultivariateNormal
 from ewa_pp.evidence.posterior import Posterior, Tracked
 from ewa_pp.evidence.problem import Problem, Stream
+from ewa_pp.likelihood.expansion import TOLERANCE, Expansion
 from ewa_pp.optimize import variational
 from ewa_pp.sampling import Sampler, StudentT, Target, certify, tune
 from ewa_pp.sampling.population import (
@@ -51,6 +52,18 @@ class GaussianPosterior(Posterior):
         return Target(self.log_density, self.gradient)
 
     @cached_property
+    def _expansion(self) -> Expansion | None:
+        return Expansion.of(self.problem.loss, self.fit.law)
+
+    def _near_fit(self, thetas: Array) -> Array:
+        """`log_density`, to within `rounding`, for the many draws around the fit."""
+        loss = self._expansion or self.problem.loss
+        return self._prior.log_density(thetas) - loss.batch(thetas)
+
+    def rounding(self) -> float:
+        return super().rounding() + TOLERANCE * (self._expansion is not None)
+
+    @cached_property
     def _laplace(self) -> MultivariateNormal:
         return variational.laplace(self.problem.loss, self._prior)
 
@@ -83,15 +96,15 @@ class GaussianPosterior(Posterior):
     def sampler(self) -> Sampler[StudentT]:
         rng, most = self.problem.generator(Stream.PILOT), self.effort.max_draws
         proposal, d = StudentT.around(self.fit.law), len(self._prior.mean)
-        sample = proposal.sample(self.log_density, min(_PILOT, most), rng)
+        sample = proposal.sample(self._near_fit, min(_PILOT, most), rng)
         narrow = self._underdispersed(self.fit)
         if most > _PILOT and (narrow or effective_size(sample.log_weights) < _GOOD_PILOT * _PILOT):
             size = min(8 * _PILOT, most)
             if narrow or d <= _MOST_MATCHED:
                 proposal = StudentT(self._temper(self.fit, size // 2, rng).mover.shape, 6.0 + d)
-            sample = proposal.sample(self.log_density, size, rng)
+            sample = proposal.sample(self._near_fit, size, rng)
         proposal, variance = tune(proposal, sample)
-        return Sampler(self.target, proposal, sample, variance)
+        return Sampler(Target(self._near_fit, self.gradient), proposal, sample, variance)
 
     @cached_property
     def variational_bound(self) -> Certificate:

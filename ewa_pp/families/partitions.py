@@ -32,6 +32,9 @@ class LogPartition:
         From k to a C such that k Gauss-Hermite nodes give E ψ to within C var(η)^k.
     vetted : bool
         Whether convexity is proved. Otherwise it is checked on a grid before use.
+    higher : callable, optional
+        The third and fourth derivatives, from ψ' and ψ''. It claims that neither the third nor the
+        fifth exceeds ψ'' in size.
     """
 
     value: Callable[[Any], Any]
@@ -41,6 +44,7 @@ class LogPartition:
     smoothed: Callable[[Array, Array], Array] | None = None
     hermite_remainder: Callable[[int], float] | None = None
     vetted: bool = False
+    higher: Callable[[Array, Array], tuple[Array, Array]] | None = None
 
 
 def _softplus_remainder(order: int) -> float:
@@ -48,6 +52,19 @@ def _softplus_remainder(order: int) -> float:
     |softplus⁽ʲ⁾| ≤ 2 (j − 1)! Σ_odd (πi)^−j, and for j ≥ 4 that sum is below 1.02 π^−j.
     """
     return 1.02 * math.factorial(order) / order / math.pi ** (2 * order)
+
+
+def _softplus_higher(slope: Array, curvature: Array) -> tuple[Array, Array]:
+    """The fifth is ψ'' (1 − 2ψ') (1 − 12ψ''), whose last two factors make at most 1 in size."""
+    return curvature * (1 - 2 * slope), curvature * (1 - 6 * curvature)
+
+
+def _exp_higher(_: Array, curvature: Array) -> tuple[Array, Array]:
+    return curvature, curvature
+
+
+def _deviance_higher(_: Array, curvature: Array) -> tuple[Array, Array]:
+    return -curvature, curvature
 
 
 def _exp_slopes(eta: Any) -> tuple[Any, Any]:
@@ -80,6 +97,7 @@ SOFTPLUS = LogPartition(
     self_concordance=1.0,
     hermite_remainder=_softplus_remainder,
     vetted=True,
+    higher=_softplus_higher,
 )
 DEEP_SOFTPLUS = replace(
     SOFTPLUS,
@@ -87,8 +105,16 @@ DEEP_SOFTPLUS = replace(
     slopes=partial(polynomials.softplus_slopes, decay=polynomials.deep_decay),
     total=None,
 )
-EXP = LogPartition(polynomials.exp, _exp_slopes, None, 1.0, _lognormal_mean, vetted=True)
+EXP = LogPartition(
+    polynomials.exp, _exp_slopes, None, 1.0, _lognormal_mean, vetted=True, higher=_exp_higher
+)
 DEVIANCE = LogPartition(
-    polynomials.deviance, polynomials.deviance_slopes, None, 1.0, _mean_deviance, vetted=True
+    polynomials.deviance,
+    polynomials.deviance_slopes,
+    None,
+    1.0,
+    _mean_deviance,
+    vetted=True,
+    higher=_deviance_higher,
 )
 HALF_SQUARE = LogPartition(_half_square, None, None, 0.0, _second_moment, vetted=True)
