@@ -63,18 +63,6 @@ def _statistics() -> Any:
     return arviz() if old_arviz() else import_module("arviz_stats.base").array_stats
 
 
-def rhat(chains: Array) -> float:
-    """ArviZ's rank-normalised split R-hat of draws (chains, draws)."""
-    with np.errstate(all="ignore"):
-        return float(_statistics().rhat(chains))
-
-
-def ess(chains: Array, method: str = "bulk") -> float:
-    """ArviZ's effective sample size of draws (chains, draws)."""
-    with np.errstate(all="ignore"):
-        return float(_statistics().ess(chains, method=method))
-
-
 def pareto_k(log_weights: Array) -> float:
     """ArviZ's Pareto shape of the upper tail of importance weights, from their logs (draws,)."""
     centred = np.maximum(log_weights - log_weights.max(), -700.0)

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ewa_pp.core import MONTE_CARLO_SHARE, compat
-from ewa_pp.core.errors import AssumptionError, InputError, ReliabilityWarning, check_integer
+from ewa_pp.core.errors import AssumptionError, InputError, check_integer
 from ewa_pp.evidence.estimators import SMC, Estimator, as_method
 from ewa_pp.evidence.given_draws import given_points, halves, posterior_in
 from ewa_pp.evidence.prior_mass import Mass, measure
@@ -30,6 +30,7 @@ from ewa_pp.sampling import (
     Path,
     annealing,
 )
+from ewa_pp.sampling.diagnostics import announced
 from ewa_pp.sampling.gradients import GRADIENT, GradientAnnealer, explore_with_gradients
 from ewa_pp.sampling.proposal import Target
 from ewa_pp.sampling.results import Draws, Evidence
@@ -175,6 +176,4 @@ def model_evidence(
             f"Bayes factor, subtract diagnostics['log_prior_mass'] = {cut:.3f} from the estimate.",
             stacklevel=2,
         )
-    for message in found.warnings:
-        warnings.warn(message, ReliabilityWarning, stacklevel=2)
-    return found
+    return announced(found)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ewa_pp.core import Array, compat
+from ewa_pp.core import Array
+from ewa_pp.sampling import convergence
 from ewa_pp.sampling.proposal import Sample
 from ewa_pp.sampling.results import Draws
 from ewa_pp.sampling.weights import log_mean_exp, resample
@@ -79,5 +80,5 @@ def optimal_bridge(at_posterior: Array, at_proposal: Array, max_iterations: int)
 def _mean_ess(terms: Array) -> float:
     """The effective sample size for the mean of terms (chains, draws), at most their number."""
     spread = terms.std()
-    size = compat.ess((terms - terms.mean()) / spread, "mean") if spread > 0 else 1.0
+    size = convergence.ess((terms - terms.mean()) / spread, bulk=False) if spread > 0 else 1.0
     return min(size, terms.size) if size >= 1 else 1.0

@@ -1,11 +1,14 @@
 """The diagnostics behind `Evidence.reliable`. None of them bears on the validity of a set."""
 
 import math
+import warnings
 from collections.abc import Mapping
 
 import numpy as np
 
 from ewa_pp.core import Array, compat
+from ewa_pp.core.errors import ReliabilityWarning
+from ewa_pp.sampling import convergence
 from ewa_pp.sampling.results import Draws, Evidence
 from ewa_pp.sampling.weights import relative_variance
 
@@ -16,13 +19,13 @@ MAX_SE = 0.5
 
 
 def chain_diagnostics(draws: Draws) -> dict[str, float]:
-    """ArviZ's R-hat and bulk ESS, at their worst over the log density and the slowest axis."""
+    """R-hat and bulk ESS, at their worst over the log density and the slowest axis."""
     steps = np.diff(draws.points, axis=1)
     mobility = (steps**2).mean(axis=(0, 1)) / (draws.points.var(axis=(0, 1)) + 1e-300)
     watched = [draws.log_density, draws.points[:, :, np.argmin(mobility)]]
     return {
-        "rhat": float(np.max([compat.rhat(series) for series in watched])),
-        "ess": float(np.min([compat.ess(series) for series in watched])),
+        "rhat": float(np.max([convergence.rhat(series) for series in watched])),
+        "ess": float(np.min([convergence.ess(series) for series in watched])),
         "acceptance": float(draws.accepted.mean()),
     }
 
@@ -82,5 +85,12 @@ def diagnosed(
         )
     if not failures and method != "smc":  # SMC's estimate stays the sum of its path
         estimate = max(estimate, lower)
-    warnings = tuple(f"The log evidence estimate is unreliable: {text}." for text in failures)
-    return Evidence(estimate, se, lower, method, warnings, dict(diagnostics))
+    messages = tuple(f"The log evidence estimate is unreliable: {text}." for text in failures)
+    return Evidence(estimate, se, lower, method, messages, dict(diagnostics))
+
+
+def announced(evidence: Evidence) -> Evidence:
+    """The same, once the caller's caller has been warned of each diagnostic that fails."""
+    for message in evidence.warnings:
+        warnings.warn(message, ReliabilityWarning, stacklevel=3)
+    return evidence

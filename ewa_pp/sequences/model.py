@@ -1,7 +1,6 @@
 """The confidence sequence of any PyMC model whose rows are `pm.Data`."""
 
 import math
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
@@ -10,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ewa_pp.core import ErrorBudget, compat, exclusive
-from ewa_pp.core.errors import AssumptionError, InputError, ReliabilityWarning, check_integer
+from ewa_pp.core.errors import AssumptionError, InputError, check_integer
 from ewa_pp.evidence import Evidence
 from ewa_pp.evidence.model_problem import CompiledModel, ModelProblem
 from ewa_pp.graphs.from_bambi import is_bambi
+from ewa_pp.sampling.diagnostics import announced
 from ewa_pp.sequences import model_export
 from ewa_pp.sequences.model_rows import as_table, checked_terms
 from ewa_pp.sets.model_set import ModelSet
@@ -120,10 +120,7 @@ class ModelSequence:
     @property
     def evidence(self) -> Evidence:
         """The log evidence. A `ReliabilityWarning` is issued for each diagnostic that fails."""
-        evidence = self._problem.evidence
-        for message in evidence.warnings:
-            warnings.warn(message, ReliabilityWarning, stacklevel=2)
-        return evidence
+        return announced(self._problem.evidence)
 
     @exclusive
     def confidence_set(self) -> ModelSet:
