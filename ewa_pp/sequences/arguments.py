@@ -70,6 +70,18 @@ def columns_of(names: Sequence[str] | None, family: Family, prior: Prior) -> tup
     return found
 
 
+def named_columns(
+    X: object, d: int, known: tuple[str, ...], named: bool
+) -> tuple[tuple[str, ...], bool]:
+    """The names of X's d columns, and whether the user gave them. `named` says so of `known`."""
+    columns = getattr(X, "columns", None)
+    if columns is None or not all(isinstance(column, str) for column in columns):
+        return known or default_names(d), named
+    if named and tuple(columns) != known:
+        raise InputError(f"X has the columns {list(columns)}, but {list(known)} are expected")
+    return as_names(columns), True
+
+
 def as_focus(focus: Sequence[Contrast] | int | str | None) -> tuple[Any, ...]:
     if isinstance(focus, str | int | np.integer):
         return (focus,)

@@ -16,7 +16,6 @@ from ewa_pp.core import Array, ErrorBudget, MonitorWarning, exclusive
 from ewa_pp.core.errors import (
     AssumptionError,
     InputError,
-    ReliabilityWarning,
     check_integer,
     check_positive,
 )
@@ -27,15 +26,16 @@ from ewa_pp.graphs import check_family
 from ewa_pp.graphs.model import build_model
 from ewa_pp.priors import Prior, as_prior
 from ewa_pp.regret.report import Regret, regret_at
+from ewa_pp.sampling.diagnostics import announced
 from ewa_pp.sequences.arguments import (
     ADAPTIVE,
     OWN,
     as_bound,
     as_effects,
     as_focus,
-    as_names,
     bounds_beside,
     columns_of,
+    named_columns,
     positions_of,
     target_of,
 )
@@ -48,7 +48,6 @@ from ewa_pp.sets.base import (
     Target,
     aligned,
     as_vectors,
-    default_names,
 )
 from ewa_pp.sets.focused import (
     Focus,
@@ -216,16 +215,10 @@ class ConfidenceSequence:
         trials : array (k,) or a number
             For the binomial family only.
         """
-        d, named = len(self._columns) or None, self._named
+        d = len(self._columns) or None
         rows = validate(self.family, aligned(X, self._columns), y, offset, trials, d)
         check_family(self.family, rows.y)
-        names, columns = self._columns or default_names(rows.d), getattr(X, "columns", None)
-        if columns is not None and all(isinstance(column, str) for column in columns):
-            if named and tuple(columns) != names:
-                raise InputError(
-                    f"X has the columns {list(columns)}, but {list(names)} are expected"
-                )
-            names, named = as_names(columns), True
+        names, named = named_columns(X, rows.d, self._columns, self._named)
         positions_of(self._focus, coefficients := self.family.coefficient_names(names))
         snapshot = self._snapshot.advanced(self.rows.extend(rows), coefficients)
         if self.n == 0:
@@ -241,10 +234,7 @@ class ConfidenceSequence:
     @property
     def evidence(self) -> Evidence:
         """The log evidence. A `ReliabilityWarning` is issued for each diagnostic that fails."""
-        evidence = self._snapshot.evidence
-        for message in evidence.warnings:
-            warnings.warn(message, ReliabilityWarning, stacklevel=2)
-        return evidence
+        return announced(self._snapshot.evidence)
 
     @property
     def model(self) -> Any:

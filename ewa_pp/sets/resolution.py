@@ -105,9 +105,15 @@ def check_resolved(
     geometry: Geometry, family: Family, rows: Rows, names: Sequence[str], norm_bound: float | None
 ) -> None:
     """Refuse, naming the columns, rows whose dropped directions could carry an effect."""
-    d, used = rows.d, rows.trials > 0
-    if geometry.rank in (0, family.size(d)):
+    if geometry.rank in (0, family.size(d := rows.d)):
         return
+    if len(rows.X) < rows.n:  # they are held elsewhere, and cannot be searched
+        columns = ", ".join(names[j] for j in geometry.weakest)
+        raise PrecisionError(
+            f"no set can be computed on partitions: the columns {columns} are collinear, or "
+            "nearly. Drop one that is redundant, and centre and rescale the rest by fixed numbers"
+        )
+    used = rows.trials > 0
     if family.predictors > 1:  # each class against the rest has the same columns
         for k in range(family.predictors):
             own = Rows.of(rows.X, 1.0 * (rows.y == k + 1), rows.offset, rows.trials)

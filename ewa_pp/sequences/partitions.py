@@ -1,0 +1,99 @@
+"""Rows that stay where Dask holds them, and the little that is known of them here."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import numpy as np
+
+from ewa_pp.core import Array, InputError, triangle
+from ewa_pp.data import Rows, validate
+from ewa_pp.evidence import Problem
+from ewa_pp.families import Family
+from ewa_pp.graphs import check_family
+from ewa_pp.likelihood import Likelihood, likelihood_of
+from ewa_pp.likelihood.partitioned import Partitioned, mapped
+
+
+class _Part(NamedTuple):
+    loss: Likelihood | None
+    n: int
+    first: Array
+    squares: Array | None
+
+
+def _part(family: Family, d: int | None, number: int, *columns: Any) -> _Part:
+    X, y, offset, trials = columns
+    try:
+        rows = validate(family, X, y, offset, trials, d)
+        check_family(family, rows.y)
+    except InputError as error:
+        raise InputError(f"in partition {number}: {error}") from None
+    if family.least_squares:
+        return _Part(None, rows.n, rows.X[:1].copy(), rows.least_squares())
+    return _Part(likelihood_of(family, rows) if rows.n else None, rows.n, rows.X[:1].copy(), None)
+
+
+def _array(values: Any) -> Any:
+    if hasattr(values, "to_dask_array"):
+        return values.to_dask_array(lengths=True)
+    array = da.asarray(values)
+    return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
+
+
+def _blocks(name: str, values: Any, lengths: tuple[int, ...]) -> list[Any]:
+    """A value for each row, cut as X is; or one value, for every block."""
+    if not dask.is_dask_collection(values) and not np.ndim(values):
+        return [values] * len(lengths)
+    if (array := _array(values)).shape != (sum(lengths),):
+        raise InputError(f"{name} has shape {array.shape}, but there are {sum(lengths)} rows")
+    return [*array.rechunk((lengths,)).to_delayed()]
+
+
+@dataclass(frozen=True, eq=False)
+class DistantRows(Rows):
+    """n rows of which `X` has only the first, for the prior. There are no outcomes here."""
+
+    squares: Array | None = None
+
+    def _absent(self) -> Array:
+        raise InputError("this needs the rows in memory: use a ConfidenceSequence")
+
+    y = offset = trials = property(_absent)
+
+    def least_squares(self) -> Array:
+        return self._absent() if self.squares is None else self.squares
+
+
+@dataclass(frozen=True, eq=False)
+class DistantProblem(Problem):
+    """A problem whose loss is the sum of persisted `chunks`, unless it is one of least squares."""
+
+    chunks: tuple[Any, ...] = ()
+
+    @cached_property
+    def loss(self) -> Likelihood:
+        return Partitioned(self.chunks) if self.chunks else likelihood_of(self.family, self.rows)
+
+    def extended(self, d: int | None, X: Any, **others: Any) -> "DistantProblem":
+        """With more rows, of `d` columns if that is known. `others` are y, offset and trials."""
+        if (X := _array(X)).ndim != 2:
+            raise InputError(f"X has shape {X.shape}, but must be (rows, columns)")
+        columns = [_blocks(name, values, X.chunks[0]) for name, values in others.items()]
+        blocks = zip(X.rechunk({1: -1}).to_delayed().ravel(), *columns, strict=True)
+        task = dask.delayed(partial(_part, self.family, d))
+        held = dask.persist(*(task(k, *block) for k, block in enumerate(blocks)))
+        parts = dask.compute(*mapped(lambda part: part._replace(loss=None), held))
+        if not (used := [k for k, part in enumerate(parts) if part.n]):
+            return self
+        first, squares, chunks = self.rows.X if self.rows.n else parts[used[0]].first, None, ()
+        if self.family.least_squares:
+            start = self.rows.least_squares() if self.rows.n else None
+            squares = triangle(np.vstack([part.squares for part in parts]), start=start)
+        else:
+            chunks = dask.persist(*mapped(lambda part: part.loss, tuple(held[k] for k in used)))
+        store = Rows.of(first, *np.zeros((3, 1)))._store
+        rows = DistantRows(store, self.rows.n + sum(part.n for part in parts), squares)
+        return replace(self, rows=rows, chunks=self.chunks + chunks)

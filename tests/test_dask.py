@@ -1,0 +1,69 @@
+"""Sequences on Dask partitions, against those in memory."""
+
+import dask.array as da
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from distributed import Client, LocalCluster
+from test_shortcuts import FAMILIES, skewed
+
+import ewa_pp as ep
+
+
+def assert_same(far, near, atol=1e-6):
+    assert (far.n, far.names) == (near.n, near.names)
+    assert far.evidence.estimate == pytest.approx(near.evidence.estimate, abs=atol)
+    assert far.evidence.lower == pytest.approx(near.evidence.lower, abs=10 * atol)
+    found, wanted = far.confidence_set(), near.confidence_set()
+    np.testing.assert_allclose(found.intervals(), wanted.intervals(), rtol=0, atol=atol)
+
+
+def test_workers_that_each_hold_a_part_give_the_numbers_of_memory():
+    X, y = skewed("bernoulli", 5000, 8, 0)
+    frame, local = pd.DataFrame(X).add_prefix("c"), {"dashboard_address": None, "scheduler_port": 0}
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", **local) as cluster,
+        Client(cluster) as client,
+    ):
+        table = dd.from_pandas(frame.assign(y=y), npartitions=4)
+        far = ep.DaskSequence("bernoulli").update(table[[*frame]], table.y)
+        assert_same(far, ep.ConfidenceSequence("bernoulli").update(frame, y))
+        held = client.who_has(far._problem.chunks).values()
+        assert [*map(len, held)] == [1] * 4 and len({*map(tuple, held)}) == 2
+
+
+@pytest.mark.parametrize("name", [*FAMILIES, "gaussian"])
+@pytest.mark.parametrize("n", [900, 1500])
+def test_uneven_partitions_and_several_updates(name, n):
+    (X, y), family = skewed(name, n, 3, n), FAMILIES.get(name, name)
+    offset, far = np.sin(np.arange(n)) / 4, ep.DaskSequence(family, seed=3)
+    far.update(da.from_array(X[:700], ((0, 1, 699), 2)), da.from_array(y[:700], 99), offset[:700])
+    far.update(da.from_array(X[700:], 150), y[700:], da.from_array(offset[700:]))
+    assert_same(far, ep.ConfidenceSequence(family, seed=3).update(X, y, offset))
+
+
+def test_separation_and_classes():
+    X, y = skewed("bernoulli", 400, 3, 0)
+    X[:, 2] = (X[:, 2] > 200) * (1 - y)
+    far = ep.DaskSequence("bernoulli").update(da.from_array(X, 150), y)
+    assert_same(far, ep.ConfidenceSequence("bernoulli").update(X, y), 1e-4)
+    assert far.confidence_set().interval(2)[0] == -np.inf
+    family, y = ep.Multinomial(3), y + (np.arange(400) % 3 == 0)
+    far = ep.DaskSequence(family).update(da.from_array(X[:, :2], 150), y)
+    assert_same(far, ep.ConfidenceSequence(family).update(X[:, :2], y), 0.01)
+
+
+def test_what_cannot_be_done_on_partitions_is_named():
+    X, y = skewed("poisson", 300, 3, 0)
+    far = ep.DaskSequence("poisson").update(da.from_array(X, 100), y)
+    with pytest.raises(ep.InputError, match="in partition 2: y is -1 at row 5"):
+        far.update(da.from_array(X, 100), np.where(np.arange(300) == 205, -1, y))
+    with pytest.raises(ep.InputError, match="but there are 300 rows"):
+        far.update(da.from_array(X, 100), y[1:])
+    assert far.n == 300
+    with pytest.raises(ep.InputError, match="x1, x2 are collinear"):
+        ep.DaskSequence("poisson").update(da.from_array(X[:, [0, 1, 1]]), y).confidence_set()
+    for settings in ("gamma",), ("poisson", ep.SpikeSlab()), ("poisson", None, 0.05, "smc"):
+        with pytest.raises(ep.AssumptionError, match="on Dask partitions"):
+            ep.DaskSequence(*settings)
