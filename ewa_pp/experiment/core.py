@@ -16,6 +16,7 @@ from ewa_pp.experiment.settings import Settings
 from ewa_pp.report.notices import announce
 from ewa_pp.storage.files import write_report
 from ewa_pp.storage.states import holds_state, require_same
+from ewa_pp.tables.cells import label_columns
 from ewa_pp.tables.reader import as_frame
 
 
@@ -105,6 +106,11 @@ class Experiment:
     def columns(self) -> list[str]:
         """The columns that are read."""
         return list(self._record.settings.roles)
+
+    @property
+    def label_columns(self) -> list[str]:
+        """Those that hold labels even where they look like numbers; see `read_table`."""
+        return label_columns(self._record.settings.roles, self._record.kinds)
 
     @property
     def guarantee(self) -> str:

@@ -26,7 +26,7 @@ from ewa_pp.storage.states import holds_state, require_same
 from ewa_pp.tables import cells
 from ewa_pp.tables.contrasts import Weights, targets_of
 from ewa_pp.tables.design import Design
-from ewa_pp.tables.formula import uses_all_columns
+from ewa_pp.tables.formula import plain_names, uses_all_columns
 from ewa_pp.tables.reader import OPEN_END, as_frame
 from ewa_pp.tables.totals import as_cumulative
 
@@ -136,6 +136,14 @@ class Monitor:
         record = self._record
         waiting = not record.table and uses_all_columns(record.settings.formula)
         return None if waiting else list(roles(record.settings, record.design))
+
+    @property
+    def label_columns(self) -> list[str]:
+        """Those that hold labels even where they look like numbers; see `read_table`."""
+        settings, design = self._record.settings, self._record.design
+        if self.columns is None:  # `.` must stand for something, or its products would vanish
+            design = design_of(settings, [*{*plain_names(settings.formula), "any column"}])
+        return cells.label_columns(roles(settings, design), self._record.table)
 
     @property
     def sequence(self) -> ConfidenceSequence:

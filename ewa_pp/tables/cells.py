@@ -138,6 +138,12 @@ def strictest(uses: Iterable[tuple[str, Role]]) -> dict[str, Role]:
     return roles
 
 
+def label_columns(roles: Mapping[str, Role], earlier: Table) -> list[str]:
+    """The columns in which a number would be read as a label."""
+    held = [name for name, column in earlier.items() if is_labels(column)]
+    return sorted({*held, *(name for name, role in roles.items() if role in ("label", "code"))})
+
+
 def places_in(frame: pd.DataFrame) -> Place:
     """A function that names the row at a position, by the frame's own index."""
     index = frame.index

@@ -25,6 +25,7 @@ from ewa_pp.tables.dates import DATE
 from ewa_pp.tables.spelling import Spelling
 
 OPEN_END = "ewa_pp.open_end"  # in a frame's attrs: the column whose last cell had no line end
+LONG_FILE = 2**20  # bytes
 _TOTAL = re.compile(r"(\w+ )?(sub)?totals?:?", re.I)
 _LAYOUT = (
     " If the separator is not {!r}, give it with --sep (such as ';' or tab); if other lines stand "
@@ -138,6 +139,14 @@ def _records(
     return frame
 
 
+def _long_csv(path: Any, *given: Any) -> pd.DataFrame | None:
+    if not Path(path).is_file() or Path(path).stat().st_size < LONG_FILE:
+        return None
+    from ewa_pp.tables import plain_csv
+
+    return plain_csv.read(path, *given)
+
+
 def _parquet(path: Any, wanted: Collection[str] | None, marks: set[str]) -> pd.DataFrame:
     import pyarrow
     from pyarrow import parquet
@@ -169,8 +178,18 @@ def read_table(
     date_format: str | None = None,
     skip_marked: Collection[str] = (),
     format: str | None = None,
+    labels: Collection[str] | None = None,
 ) -> pd.DataFrame:
-    """The named columns, or all. Nothing is guessed; docs/cli.md describes the options."""
+    """The named columns of a CSV or Parquet file, or all. Nothing is guessed.
+
+    The options are those of the command line, but for one.
+
+    Parameters
+    ----------
+    labels : collection of str, optional
+        The columns that must stay text, such as a monitor's `label_columns`. If it is given, the
+        others may come as floats, which for a long CSV file is many times faster.
+    """
     sep, name = "\t" if sep in ("tab", "\\t") else sep, repr(os.fspath(path))
     if len(sep) != 1 or sep in '"\r\n':
         raise InputError("--sep must be one character or 'tab'")
@@ -183,10 +202,18 @@ def read_table(
     )
     if format not in (*_OPENERS, "parquet"):
         raise InputError(f"--format is one of {', '.join(_OPENERS)} and parquet, not {format!r}")
+    usual = (
+        format == "csv" and encoding == "utf-8-sig" and not skip_rows and not skipped and sep != " "
+    )
+    rewritten = missing or strip or date_format or marks[0] != "." or marks[1]
     try:
         if format == "parquet":
             frame = _parquet(path, columns, skipped)
-        else:
+        elif (
+            labels is None
+            or not usual
+            or (frame := _long_csv(path, columns, sep, None if rewritten else labels)) is None
+        ):
             with _OPENERS[format](path, "rt", encoding=encoding, newline="") as file:
                 frame = _records(
                     itertools.islice(file, skip_rows, None),
