@@ -48,6 +48,7 @@ from .priors import (
 from .regret.report import Regret as Regret
 from .sequences.bayes import ConfidenceSequence as ConfidenceSequence, log_evidence as log_evidence
 from .sequences.conversion import ForecasterSequence as ForecasterSequence
+from .sequences.distributed import DaskSequence as DaskSequence
 from .sequences.forecasters import (
     EWAForecaster as EWAForecaster,
     Forecaster as Forecaster,
@@ -57,6 +58,7 @@ from .sequences.model import ModelSequence as ModelSequence
 from .sets import ConfidenceSet as ConfidenceSet, MembershipSet as MembershipSet
 from .sets.fixed_design import fixed_design_set as fixed_design_set
 from .sets.model_set import ModelSet as ModelSet
+from .tables.pooling import pool_table as pool_table
 from .tables.reader import read_table as read_table
 
 __version__: str

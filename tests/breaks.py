@@ -199,6 +199,20 @@ BREAKS = {
     "log odds move only against the first class": ("likelihood/softmax.py",
         "(own[:, None] + own[:, :, None] - 2 * V).max(axis=(1, 2))", "own.max(axis=1)",
         "multinomial any_two"),
+    "directions solved together stop inside the set": ("optimize/together.py",
+        "(2 * gap + 1e-9 - excess)", "(-1e-5 - excess)", "shortcuts statsmodels"),
+    "a profile solved together is too high": ("optimize/together.py",
+        "value - gap, np.nan", "value + gap, np.nan", "shortcuts statsmodels"),
+    "a probe overstates the curvature": ("likelihood/glm.py",
+        "np.minimum(shares, least)", "np.maximum(shares, least)", "shortcuts overstates"),
+    "the expansion's remainder is too small": ("likelihood/expansion.py",
+        "(pairs @ fifth) / 120", "(pairs @ fifth) / 1200", "shortcuts remainder"),
+    "the expansion serves far draws": ("likelihood/expansion.py",
+        "~(error <= TOLERANCE)", "~(error <= 1e9)", "shortcuts remainder"),
+    "the expansion's error is free": ("evidence/gaussian_prior.py",
+        "TOLERANCE * (self._expansion is not None)", "0", "shortcuts pay_for"),
+    "pooled rows steer a focus under any design": ("cli/pooled.py",
+        "if ordered and not", "if False and not", "long_files is_named"),
 }
 # fmt: on
 

@@ -8,22 +8,8 @@ import pytest
 from oracles import trial_frame
 
 import ewa_pp as ep
-from ewa_pp import cli
 
 MODEL = "--formula", "y ~ treated + arm + I(age / 10)", "--family", "bernoulli"
-
-
-@pytest.fixture
-def run(capsys, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["ewa-pp", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            cli.main()
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 def strict(text):

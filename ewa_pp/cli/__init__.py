@@ -139,9 +139,10 @@ def run(
     date_format: o.DateFormat = None,
     skip_marked: o.SkipMarked = None,
     format: o.Format = None,
+    pool: o.Pool = False,
 ) -> None:
     """Fit a generalised linear model to a file, with anytime-valid intervals."""
-    from ewa_pp.cli import job
+    from ewa_pp.cli import job, pooled
 
     model = job.family_of(family, dispersion=dispersion, sigma=sigma, shape=shape, classes=classes)
     prior = None if prior_scale is None else ep.Normal(scale=prior_scale)
@@ -156,6 +157,13 @@ def run(
     cells = {"missing": missing, "thousands": thousands, "strip": strip, "date_format": date_format}
     layout = sep, decimal, encoding, skip_rows
     read = job.reader(file, *layout, **cells, skip_marked=skip_marked, format=format)
+    if pool:
+        sizes = {"exposure": exposure, "trials": trials, "weights": weights, "unit": unit}
+        others = {"cumulative": cumulative, "success": success, "look_every": look_every}
+        pooled.refuse(sizes | others | cells | {"missing": None, "skip_marked": skip_marked})
+        model, changed, total = pooled.model(monitor, formula, given, focus)
+        monitor = ep.Monitor(formula, model, prior, delta, focus, **given | changed)
+        read = pooled.reader(file, state is not None, missing, **total)
     job.run(monitor, read, look_every, (contrast or (), margin), state, report, json, oblivious)
 
 

@@ -107,21 +107,28 @@ def experiment(
     date_format: o.DateFormat = None,
     skip_marked: o.SkipMarked = None,
     format: o.Format = None,
+    pool: o.Pool = False,
 ) -> None:
     """Compare the arms of a randomised experiment, with no model to get wrong."""
-    from ewa_pp.cli import job
+    from ewa_pp.cli import job, pooled
 
     metrics = [_metric(text, trials, False) for text in metric or ()]
     metrics += [_metric(text, trials, True) for text in guardrail or ()]
     more: Any = {"period": period, "pairs": [*map(_items, pair or ())], "subgroups": subgroup or ()}
     more |= {"weights": weights, "cumulative": job.series(cumulative, no_overlap)}
+    cells = {"missing": missing, "thousands": thousands, "strip": strip, "date_format": date_format}
+    if pool:
+        sizes = {"trials": trials, "weights": weights, "unit": unit, "period": period}
+        others = {"cumulative": cumulative, "look_every": look_every, "skip_marked": skip_marked}
+        pooled.refuse(sizes | others | cells | {"missing": None})
+        more |= pooled.EXPERIMENT
     given = ep.Experiment(
         arm, _split(split), metrics, control, covariates, delta, horizon, unit, **more
     )
     job.check_outputs(file, state, report)
-    cells = {"missing": missing, "thousands": thousands, "strip": strip, "date_format": date_format}
     layout = sep, decimal, encoding, skip_rows
     read = job.reader(file, *layout, **cells, skip_marked=skip_marked, format=format)
+    read = pooled.reader(file, state is not None, missing) if pool else read
     job.compare(given, read, look_every, state, report, json)
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,13 @@ from ewa_pp import InputError
 from ewa_pp.cli import output
 from ewa_pp.report import Summary, counted, level, plain
 
-Reader = Callable[[list[str] | None], Any]
+Reader = Callable[[Any], Any]  # from a monitor or an experiment, to its table
 _NO_FOCUS = {
     "gaussian": "For gaussian outcomes, --focus narrows only with --bound adaptive or --oblivious.",
     "gamma": "For gamma outcomes, --focus narrows only with a known --shape.",
     "multinomial": "For three or more classes, --focus does not narrow the intervals.",
 }
+_LONG = 10**7  # rows
 _FAMILIES = "bernoulli binomial poisson negative_binomial gaussian gamma exponential multinomial"
 
 
@@ -60,12 +62,23 @@ def references(given: Sequence[str], columns: list[str] | None) -> dict[str, str
     return found
 
 
+def _rows_in(file: Path) -> int:
+    from pyarrow import parquet
+
+    with suppress(OSError, ValueError):  # the reader names the fault
+        return int(parquet.read_metadata(file).num_rows) if file.is_file() else 0
+    return 0
+
+
 def reader(file: Path, *layout: Any, **options: Any) -> Reader:
     """What reads the wanted columns of the file, under those of `read_table`'s options given."""
     given = {name: value for name, value in options.items() if value is not None}
 
-    def read(wanted: list[str] | None) -> Any:
-        frame = ep.read_table(file, wanted, *layout, **given)
+    def read(analysis: Any) -> Any:
+        if file.suffix.lower() in (".parquet", ".pq") and (rows := _rows_in(file)) > _LONG:
+            output.aside(f"{rows:,} rows may not fit in memory. If many are alike, give --pool")
+        wanted, labels = analysis.columns, analysis.label_columns
+        frame = ep.read_table(file, wanted, *layout, **given, labels=labels)
         if "note" in frame.attrs:
             output.aside(frame.attrs["note"])
         return frame
@@ -106,7 +119,7 @@ def run(
     with output.working():
         monitor = monitor if state is None else monitor.resume(state)
         before, earlier = monitor.rows_read, monitor.history()
-        found = monitor.catch_up(read(monitor.columns), look_every).findings(*shown)
+        found = monitor.catch_up(read(monitor), look_every).findings(*shown)
         added = monitor.rows_read - before
         if report is not None:
             monitor.report(report, *shown)
@@ -142,7 +155,7 @@ def compare(
     with output.working():
         experiment = experiment if state is None else experiment.resume(state)
         before = experiment.rows_read
-        found = experiment.catch_up(read(experiment.columns), look_every).findings()
+        found = experiment.catch_up(read(experiment), look_every).findings()
         added = experiment.rows_read - before
         if report is not None:
             experiment.report(report)

@@ -46,6 +46,12 @@ SkipMarked = Annotated[
 Format = Annotated[
     str | None, option("NAME", "csv, parquet, gzip, bz2, xz or zip. By default, the extension's.")
 ]
+Pool = Annotated[
+    bool,
+    typer.Option(
+        "--pool", help="Read a Parquet file of any length in batches, and count repeated rows."
+    ),
+]
 Weights = Annotated[str | None, option("COL", "How many identical units each row stands for.")]
 Cumulative = Annotated[
     list[str] | None,

@@ -33,6 +33,7 @@ def _taken(
     order.require_order(record, new, place, allow_repeat=advice is None)
     notes = order.sorted_by_outcome(record.settings, new)
     found = record.extended(new, () if notes else stops, place)
+    notes += order.periods_by_outcome(record.settings, new)
     if advice and record.settings.unit is None:
         notes += order.repeats(record, batch, place, advice)
     batches = record.batches.added([order.key_of(batch)] * bool(size(batch)))

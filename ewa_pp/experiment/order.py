@@ -16,6 +16,7 @@ from ewa_pp.tables.cells import Place, Table, select, size
 
 _IMPLAUSIBLE = 20.0  # nats, beyond which a pattern is no coincidence
 _ODD = 6.0  # beyond which a repeat is mentioned
+_MANY_PERIODS = 20
 _RUN = 256  # rows that are compared at a time
 
 
@@ -114,5 +115,22 @@ def sorted_by_outcome(settings: Settings, batch: Table) -> list[str]:
                 found.append(
                     f"{len(y):,} rows came sorted by {metric.name!r}. The guarantee needs them in "
                     "order of assignment, or else whole, with a period column."
+                )
+    return found
+
+
+def periods_by_outcome(settings: Settings, batch: Table) -> list[str]:
+    """The same for frequencies in many periods, as a sorted file gives once it is pooled."""
+    found = []
+    for metric in settings.metrics if settings.weights and settings.period and size(batch) else ():
+        y = pd.Series(batch[metric.name]).groupby(batch[str(settings.period)], sort=False)
+        low, high = y.min().to_numpy(), y.max().to_numpy()
+        ordered = (high[:-1] <= low[1:]).all() or (low[:-1] >= high[1:]).all()
+        if ordered and len(low) >= _MANY_PERIODS and low.min() < high.max():
+            units = pd.Series(batch[str(settings.weights)]).groupby(batch[metric.name]).sum()
+            if units.sum() - units.max() > _IMPLAUSIBLE:
+                found.append(
+                    f"The periods are in order of {metric.name!r}, as when the rows were sorted by "
+                    "it. The guarantee needs them in order of assignment."
                 )
     return found

@@ -1,0 +1,140 @@
+"""A Parquet file of any length, as the counts of its distinct rows in blocks of consecutive rows.
+
+Blocks end at fixed row numbers, so a file that has grown gives the same blocks, and then more.
+"""
+
+import os
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ewa_pp import progress
+from ewa_pp.core import InputError
+from ewa_pp.families.base import COUNT, is_count
+from ewa_pp.tables.cells import as_labels, places_in, read_cells, require_columns
+from ewa_pp.tables.design import require
+from ewa_pp.tables.reader import as_frame
+from ewa_pp.tables.spelling import Spelling
+
+BLOCK, UNITS, _ROW = "(block)", "(units)", "(row)"
+MAX_POOLED = 2_000_000  # rows
+_LEAST_BLOCK, _PER_DOUBLING, _BATCH = 256, 64, 2**18
+
+
+def block_edges(rows: int) -> np.ndarray:
+    """The number of rows before each block, up to the first that is at least `rows`."""
+    edges = [0]
+    while (last := edges[-1]) < rows:
+        edges.append(last + max(_LEAST_BLOCK, 2 ** last.bit_length() // (2 * _PER_DOUBLING)))
+    return np.array(edges)
+
+
+def _grouped(table: Any, keys: list[str], counted: bool) -> Any:
+    sums = [(_ROW, "min"), (UNITS, "sum") if counted else ([], "count_all")]
+    found = table.group_by(keys, use_threads=False).aggregate(sums)
+    names = {f"{_ROW}_min": _ROW, f"{UNITS}_sum": UNITS, "count_all": UNITS}
+    return found.rename_columns([names.get(name, name) for name in found.column_names])
+
+
+def _counts(file: Any, columns: list[str], growing: bool) -> tuple[pd.DataFrame, int]:
+    """The pooled rows, and the number of rows that wait."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    source = parquet.ParquetFile(file)
+    require_columns(columns, source.schema_arrow.names)
+    source = parquet.ParquetFile(file, read_dictionary=columns, pre_buffer=False)
+    rows, keys, done, parts = source.metadata.num_rows, [BLOCK, *columns], 0, []
+    edges = block_edges(rows)
+    stop = int(edges[edges <= rows][-1]) if growing else rows
+    kinds = {field.name: field.type for field in source.schema_arrow}
+    plain = {name: getattr(kinds[name], "value_type", kinds[name]) for name in columns}
+    schema = pa.schema({BLOCK: pa.int32(), **plain, _ROW: pa.int64(), UNITS: pa.int64()})
+    for batch in source.iter_batches(_BATCH, columns=columns):
+        end = min(done + len(batch), stop)
+        lengths = np.diff(edges.clip(done, end))
+        blocks = np.repeat(np.arange(1, len(edges), dtype=np.int32), lengths)
+        table = pa.table(batch.slice(0, end - done)).append_column(BLOCK, pa.array(blocks))
+        table = table.append_column(_ROW, pa.array(np.arange(done + 1, end + 1)))
+        parts.append(_grouped(table, keys, False).select(schema.names).cast(schema))
+        pooled, done = sum(map(len, parts)), end
+        if pooled > MAX_POOLED:
+            counts = {name: len(parts[-1][name].unique()) for name in columns}
+            worst = max(counts, key=counts.__getitem__)
+            raise InputError(
+                f"the first {done:,} rows pool into {pooled:,}, and the limit is {MAX_POOLED:,}. "
+                f"Pooling needs columns with few values, but {worst!r} has {counts[worst]:,} or "
+                "more: round it or leave it out"
+            )
+        progress.report("reading rows", done, stop)
+    table = _grouped(pa.concat_tables([schema.empty_table(), *parts]), keys, True)
+    return as_frame(table.sort_by(_ROW)).set_index(_ROW).rename_axis(None), rows - stop
+
+
+def _merged(frame: pd.DataFrame, total: str | None, binary: bool) -> pd.DataFrame:
+    """Rows that read alike but for the outcome `total`, as one. Its blanks stay apart."""
+    others = (column for name, column in frame.items() if name not in (total, UNITS))
+    keys = [as_labels(column) if column.dtype.kind == "O" else column for column in others]
+    sums = {UNITS: frame[UNITS].to_numpy()}
+    if total:
+        y = read_cells(frame, {total: "number"}, {})[total]
+        allowed = np.isnan(y) | (is_count(y) & ((y <= 1) | (not binary)))
+        require(allowed, total, y, "0 or 1" if binary else COUNT, places_in(frame))
+        sums[total], keys = y * sums[UNITS], [*keys, np.isnan(y)]
+    group = frame.groupby(keys, dropna=False, sort=False).ngroup().to_numpy()
+    found = frame.iloc[np.unique(group, return_index=True)[1]].copy()
+    for name, column in sums.items():
+        found[name] = np.bincount(group, column)
+    return found.sort_index().astype({UNITS: int})
+
+
+def pool_table(
+    path: str | os.PathLike[str],
+    columns: Collection[str],
+    *,
+    events: str | None = None,
+    counts: str | None = None,
+    growing: bool = False,
+    missing: Collection[str] = (),
+) -> pd.DataFrame:
+    """Read a Parquet file in batches, and count its repeated rows within blocks as they come.
+
+    A block has 256 rows, or if that is more, from 1/128 to 1/64 of the rows before it.
+
+    Parameters
+    ----------
+    columns : collection of str
+        Those that are read. Together they must have few distinct values.
+    events, counts : str, optional
+        One of them that holds a 0/1 outcome, or a count. It is summed over rows that are otherwise
+        alike, for a binomial or a Poisson model.
+    growing : bool
+        Leave out the last block until it is full, so that later readings continue this one.
+    missing : collection of str
+        Cells that stand for a blank.
+
+    Returns
+    -------
+    DataFrame
+        The `columns`, the number of the "(block)", and the "(units)" that a row stands for. The
+        index is the first of those rows in the file, counting from 1.
+    """
+    import pyarrow
+
+    wanted = [*dict.fromkeys(filter(None, [*columns, events, counts]))]
+    if events and counts:
+        raise InputError("give events or counts, not both")
+    if taken := {BLOCK, UNITS, _ROW}.intersection(wanted):
+        raise InputError(f"the name {taken.pop()!r} is kept for the pooled table's own column")
+    try:
+        with open(path, "rb") as file:
+            frame, waiting = _counts(file, wanted, growing)
+    except pyarrow.ArrowException as error:
+        raise InputError(f"{os.fspath(path)!r} cannot be pooled as Parquet: {error}") from None
+    frame[wanted] = Spelling(set(missing), None, ".", None, ()).undone(frame[wanted].copy())
+    frame = _merged(frame, events or counts, bool(events))
+    if waiting:
+        frame.attrs["note"] = f"the last {waiting:,} rows wait until their block is full"
+    return frame

@@ -1,0 +1,131 @@
+"""Long CSV files, which Arrow reads, and Parquet files that are pooled as they are read."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import example, given, settings, strategies as st
+
+import ewa_pp as ep
+from ewa_pp.tables import cells, plain_csv, pooling, reader
+
+pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
+CELLS = ["1", "007", "2.5", "1.175", "950", "-0.0", "+3", "1e3", ".5", "5.", "", " ", " 4", "NA"]
+CELLS += ["nan", "NAN", "inf", "1e99", "0x1", "1_0", "true", "a", "é ", '"b,c"', ' "d"', '"e\nf"']
+CELLS += ['"', 'g"h', "Total", "2025-01-02", "1,2", "\r", "\xa0"]
+ROLES = {"a": "either", "b": "label", "c": "number"}
+
+
+def outcome(path, labels):
+    try:
+        frame = ep.read_table(path, ROLES, labels=labels)
+        found = cells.read_cells(frame, ROLES, {})
+    except ep.InputError as error:
+        return str(error)
+    return found, [*frame.index], frame.attrs
+
+
+@settings(max_examples=300)
+@given(
+    st.lists(st.sampled_from(CELLS[:5] * 3 + CELLS), min_size=12, max_size=12),
+    st.integers(1, 3),
+    st.sampled_from(["\n", "\r\n"]),
+    st.booleans(),
+)
+@example(["1.175", "a", "1", "x", "950", "a", "1", "x"] + [""] * 4, 2, "\n", True)
+@example(["1", "a", "1", "2025-01-02", "2", "a", "2", "Total"] + [""] * 4, 2, "\n", True)
+@example(["1", "007", "NAN", "x"] + [""] * 8, 1, "\n", True)
+@example(["1", "007", "2", "x"] + [""] * 8, 2, "\n", True)
+def test_arrow_gives_the_careful_readers_cells_or_its_error(tmp_path_factory, texts, n, end, ended):
+    path = tmp_path_factory.mktemp("long") / "a.csv"
+    lines = ['\ufeff"a",b, c,unused', *(",".join(texts[4 * k : 4 * k + 4]) for k in range(n))]
+    path.write_bytes((end.join(lines) + end * ended).encode())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(reader, "LONG_FILE", 0)
+        np.testing.assert_equal(outcome(path, ["b"]), outcome(path, None))
+
+
+def test_the_command_reads_a_long_file_through_arrow_with_the_same_result(run, monkeypatch):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=300), "code": rng.choice(["01", "1"], 300)})
+    frame.assign(x=frame.x.mask(frame.x > 2), y=rng.integers(2, size=300)).to_csv(
+        "a.csv", index=False
+    )
+    job = "run", "a.csv", "--family", "bernoulli", "--formula", "y ~ .:C(code) - code:C(code)"
+    wanted = run(*job, "--json")
+    monkeypatch.setattr(reader, "LONG_FILE", 0)
+    monkeypatch.delattr(reader, "_records")
+    assert run(*job, "--json") == wanted and "[01]" in wanted[1]
+    assert plain_csv.read("a.csv", None, ",", ["code"]).dtypes.tolist() == [float, object, float]
+
+
+def visits(n):
+    noise = np.random.default_rng(0).random((n, 4))
+    arm, land = np.where(noise[:, 0] < 0.5, "A", "B"), (noise[:, 1] ** 2 * 3).astype(int)
+    y, clicks = noise[:, 2] < 0.1 + 0.05 * (arm == "B"), (-np.log(noise[:, 3]) / 3).astype(int)
+    return pd.DataFrame({"arm": arm, "land": land, "y": y, "clicks": clicks})
+
+
+@pytest.mark.parametrize("n", [0, 1, 256, 40_001])
+def test_pooling_counts_what_pandas_counts_however_the_file_is_cut(n, tmp_path, monkeypatch):
+    frame = visits(n).assign(arm=lambda f: f.arm.mask(f.index % 97 == 5))
+    frame.to_parquet(path := tmp_path / "a.parquet", row_group_size=7001)
+    found = ep.pool_table(path, ["arm", "y"])
+    monkeypatch.setattr(pooling, "_BATCH", 1000)
+    pd.testing.assert_frame_equal(ep.pool_table(path, ["arm", "y"]), found)
+    block = np.searchsorted(pooling.block_edges(n), frame.index, "right")
+    groups = frame.assign(row=frame.index + 1).groupby([block, "arm", "y"], dropna=False).row
+    assert dict(found["(units)"]) == dict(zip(groups.min(), groups.size(), strict=True))
+    assert found.y.tolist() == frame.y[found.index - 1].tolist()
+
+
+@pytest.mark.parametrize(("family", "y"), [("bernoulli", "y"), ("poisson", "clicks")])
+def test_a_pooled_model_has_the_intervals_of_its_rows(run, family, y):
+    visits(30_000).to_parquet("a.parquet")
+    job = "run", "a.parquet", "--family", family, "--formula", f"{y} ~ arm + C(land)", "--json"
+    whole, pooled = (json.loads(run(*job, *more)[1]) for more in ((), ("--pool",)))
+    assert pooled["n"] < 1000
+    for name, effect in whole["coefficients"].items():
+        for key in "estimate", "lower", "upper":
+            assert pooled["coefficients"][name][key] == pytest.approx(effect[key], abs=1e-6)
+
+
+def test_a_pooled_experiment_goes_on_as_its_file_grows(run):
+    job = "experiment", "a.parquet", "--arm", "arm", "--split", "A,B", "--metric", "y", "--json"
+    for n in 20_000, 50_000:
+        visits(n).to_parquet("a.parquet")
+        status, out, err = run(*job, "--pool", "--state", "s.db")
+    visits(49_664).to_parquet("a.parquet")
+    assert status == 0 and "the last 336 rows wait" in err
+    resumed, once, whole = (
+        json.loads(text)["scores"][0] for text in (out, run(*job, "--pool")[1], run(*job)[1])
+    )
+    for key in "n", "difference", "lower", "upper":
+        assert resumed[key] == pytest.approx(once[key], rel=1e-9)
+        assert once[key] == pytest.approx(whole[key], rel=0.01)
+    visits(60_000).assign(y=lambda f: f.y ^ (f.index == 7)).to_parquet("a.parquet")
+    assert "earlier row has changed" in run(*job, "--pool", "--state", "s.db")[2]
+    visits(20_000).sort_values("y").to_parquet("a.parquet")
+    assert "in order of 'y'" in run(*job, "--pool")[1]
+
+
+@pytest.mark.parametrize(
+    ("formula", "more", "message"),
+    [
+        ("y ~ arm", ["--focus", "arm"], "declare it with --oblivious"),
+        ("y ~ arm", ["--bound", "adaptive"], "declare it with --oblivious"),
+        ("y ~ arm", ["--method", "smc"], "declare it with --oblivious"),
+        ("y ~ arm", ["--look-every", "10"], "cannot be used with --look-every"),
+        ("clicks ~ arm", [], "must be 0 or 1"),
+        ("I(clicks > 0) ~ arm", [], "plain column"),
+        ("y ~ arms", [], "Did you mean 'arm'"),
+        ("y ~ arm + time", [], "'time' has 3,000"),
+    ],
+)
+def test_what_cannot_be_pooled_is_named(run, monkeypatch, formula, more, message):
+    monkeypatch.setattr(pooling, "MAX_POOLED", 2000)
+    visits(3000).assign(time=np.arange(3000)).to_parquet("a.parquet")
+    job = "run", "a.parquet", "--family", "bernoulli", "--pool", "--formula", formula
+    status, _, err = run(*job, *more)
+    assert status == 2 and message in err
