@@ -23,8 +23,19 @@ def pointwise(
     return logs if scales is None else family.rescaled(logs, rows.y[block], scales)
 
 
+class _Sliced(Chunked):
+    """Views of one loss. Rebased, it is one array again, which the system takes back whole."""
+
+    def __init__(self, whole: GLM | Softmax, blocks: list[slice]) -> None:
+        self._whole, self._blocks = whole, blocks
+        super().__init__(tuple(map(whole.take, blocks)))
+
+    def rebased(self, basis: Array, origin: Array | None = None) -> Chunked:
+        return _Sliced(self._whole.rebased(basis, origin), self._blocks)
+
+
 def likelihood_of(family: Family, rows: Rows) -> Likelihood:
     """The total log loss of `rows`. Long data are cut into chunks, which bounds the work space."""
     whole = kind_of(family).compact(family, rows)
     blocks = list(tiles(whole.terms, CHUNK_BLOCKS * qr_rows(rows.d)))
-    return Chunked(tuple(map(whole.take, blocks))) if len(blocks) > 1 else whole
+    return _Sliced(whole, blocks) if len(blocks) > 1 else whole

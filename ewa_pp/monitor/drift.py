@@ -45,9 +45,9 @@ def round_of(X: Array) -> int:
 
 def sums_between(fit: Fit, starts: np.ndarray) -> tuple[Array, Array, Array]:
     """From each of `starts` (m,) to the next: the score (m,), curvature (m,) and design (m, k)."""
-    parts = fit.score, fit.curvature, fit.curvature[:, None] * fit.design
-    score, curvature, design = (np.add.reduceat(part, starts) for part in parts)
-    return score, curvature, design
+    score, curvature = (np.add.reduceat(part, starts) for part in (fit.score, fit.curvature))
+    design = [np.add.reduceat(fit.curvature * (fit.rows.X @ axis), starts) for axis in fit.basis.T]
+    return score, curvature, np.column_stack(design)
 
 
 def _p_values(fit: Fit, score: Array, variance: Array) -> Array:

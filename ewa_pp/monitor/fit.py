@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core import Array, PrecisionError, gram
+from ewa_pp.core import Array, PrecisionError, gram, tiles
 from ewa_pp.data import Rows
 from ewa_pp.families import Bernoulli, Family
 from ewa_pp.families.gamma import SHAPE_RANGE, best_shape
@@ -93,7 +93,8 @@ def _fit(seen: Observed, used: np.ndarray, *classes: int) -> Fit | None:
     if not family.canonical and (expected := family.variance(eta, rows.trials)):
         terms = family.terms(expected.mean, rows.trials)
         curvature = terms.weight * loss.kernel.derivatives(eta + terms.shift)[2]
-    values, axes = np.linalg.eigh(gram(rows.X @ basis, curvature))
+    information = sum(gram(rows.X[some] @ basis, curvature[some]) for some in tiles(rows.n))
+    values, axes = np.linalg.eigh(information)
     kept = values > 1e-9 * values[-1]
     basis = basis @ axes[:, kept] / np.sqrt(values[kept])
     found = Fit(family, rows, theta, basis, eta, score, curvature, used, classes)

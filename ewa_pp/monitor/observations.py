@@ -155,7 +155,8 @@ def observe(
     positions = np.flatnonzero(~np.any([*blanks(settings, design, table).values()], axis=0))
     if settings.weights is not None and table:
         positions = weights.spread(table, settings.weights, positions, stops, settings.seed, place)
-    cells = select(table, positions)
+    whole = settings.weights is None and len(positions) == size(table)
+    cells = select(table, slice(None) if whole else positions)
 
     def where(row: int) -> str:
         return place(int(positions[row]))
@@ -164,8 +165,8 @@ def observe(
     if (name := _labelled_outcome(settings, design)) and family.labels:
         y = _classes(family.labels, name, cells[name], where)
     elif name:
-        wanted = (success or "").casefold()
-        y = np.array([label.casefold() == wanted for label in cells[name]], dtype=float)
+        wanted, (codes, labels) = (success or "").casefold(), pd.factorize(cells[name])
+        y = np.array([label.casefold() == wanted for label in labels], dtype=float)[codes]
     else:
         y = outcome.values(cells).astype(float)
     require_finite(outcome.name, y, where)

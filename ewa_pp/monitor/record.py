@@ -50,7 +50,8 @@ class Record:
     """The settings, the design, the cells of every row given so far, and the looks taken.
 
     `open_end` names the column whose last cell had no line end, and may have been cut off.
-    `steering` is what a state file kept of each focus's rules, which only saves work.
+    `steering` and `early` are what a state file kept of each focus's rules and of `doubts`. They
+    only save work.
     """
 
     settings: Settings
@@ -59,6 +60,7 @@ class Record:
     looks: tuple[Look, ...] = ()
     open_end: str | None = None
     steering: tuple[Rules, ...] = ()
+    early: str | None = None
     _contrasts: dict[bytes, list[Reading]] = field(default_factory=dict, init=False)
 
     @property
@@ -147,21 +149,22 @@ class Record:
     def has_set(self) -> bool:
         return bool(self.sequence.n) and not self.refusal
 
-    @cached_property
-    def doubts(self) -> tuple[str, bool]:
-        """Of loaded looks: why an early one would now be refused, and whether particles diverge.
-
-        The first and the last look of each doubling in n are checked, which bounds the cost.
-        """
-        sizes, early = [look.n for look in self.looks if look.joint], ""
+    def _early_refusal(self) -> str:
+        """The first and the last look of each doubling in n are checked, which bounds the cost."""
+        sizes = [look.n for look in self.looks if look.joint]
         doublings = [[*group] for _, group in groupby(sizes, int.bit_length)]
         try:
             for n in {group[end] for group in doublings for end in (0, -1)}:
                 self.sequence.snapshot.check_head(n)
         except PrecisionError as error:
-            early = str(error)
-        early = early or _refusal(next(self.replay(), self.sequence))
-        if not self.has_set or self.sequence.snapshot.state is None or not self.looks[-1].radius:
+            return str(error)
+        return _refusal(next(self.replay(), self.sequence))
+
+    @cached_property
+    def doubts(self) -> tuple[str, bool]:
+        """Of loaded looks: why an early one would now be refused, and whether particles diverge."""
+        early = self._early_refusal() if self.early is None else self.early
+        if self.sequence.snapshot.state is None or not self.has_set or not self.looks[-1].radius:
             return early, False
         radius = self.sequence.confidence_set("exact").radius
         return early, abs(radius - self.looks[-1].radius["exact"]) > 1e-4
@@ -226,6 +229,7 @@ class Record:
             looks.append(Look(stop, n))
             if design.columns and n:
                 sequence = _fed(sequence, seen, X, start, n)
+                X = X if stop < stops[-1] else np.empty(0)  # its memory goes to the last look
                 with suppress(*[PrecisionError] * (stop < stops[-1])):  # later rows may settle it
                     looks[-1] = take_look(sequence, stop, focus)
         progress.report("looks", len(stops), len(stops))

@@ -50,7 +50,9 @@ def _decode(body: Json) -> Record:
         tuple(Rule(start, np.array(axis, dtype=float), gain) for start, axis, gain in rules)
         for rules in body.get("steering", ())
     )
-    record = Record(settings, design, table, looks, body.get("open_end"), steering)
+    record = Record(
+        settings, design, table, looks, body.get("open_end"), steering, body.get("early")
+    )
     wanted = roles(settings, design)
     whole = (
         (not table or table.keys() == wanted.keys())
@@ -95,10 +97,13 @@ def _algorithms(record: Record) -> dict[str, int]:
 
 
 def _warm_starts(record: Record) -> Json:
-    """The steering rules of each focus. They follow from the rows, but at the cost of many fits."""
+    """Each focus's steering rules, and the check of early looks. Both would cost many fits."""
     known = record.sequence.steering if "sequence" in vars(record) else record.steering
     rules = [[[start, axis.tolist(), gain] for start, axis, gain in each] for each in known]
-    return {"steering": rules}
+    return {
+        "steering": rules,
+        "early": record.doubts[0] if "doubts" in vars(record) else record.early,
+    }
 
 
 STATE = Format("ewa_pp.monitor", _encode, _decode, _conflict, _algorithms, _warm_starts)

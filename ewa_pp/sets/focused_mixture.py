@@ -21,6 +21,7 @@ from ewa_pp.core import Array, gram, tiles
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.likelihood.glm import GLM, IN_CACHE
+from ewa_pp.likelihood.pooling import repeats
 
 _SIZES = 0.5 * 2.0 ** (-np.arange(16) / 1.5)
 _WEIGHTS = _SIZES**0.8 * np.exp(-8 * _SIZES**2)
@@ -83,10 +84,12 @@ class Mixture:
         cls, family: Family, rows: Rows, bets: Bets, basis: Array, certified: float
     ) -> "Mixture":
         """The mixture of `bets`, in the coordinates u with θ = basis u."""
-        both = replace(GLM.of(family, rows), X=np.column_stack([rows.X, bets.z])).pooled()
-        both = replace(both, constant=both.constant - certified / both.terms)
-        loss, z = both.rebased(np.vstack([basis, np.zeros(rows.d)])), both.X[:, -1].copy()
-        return cls(loss, z, *bets[1:])
+        loss, z = GLM.of(family, rows), bets.z
+        if repeats(loss.X, loss.shift) is not None:
+            both = replace(loss, X=np.column_stack([rows.X, z])).pooled()
+            loss, z = replace(both, X=both.X[:, :-1]), both.X[:, -1].copy()
+        loss = replace(loss, constant=loss.constant - certified / loss.terms)
+        return cls(loss.rebased(basis), z, *bets[1:])
 
     def _logs(self, point: Array) -> Array:
         """log(w_0 e^K), and then each log(w_k e^F_k), shape (k + 1,)."""
