@@ -312,6 +312,11 @@ def test_a_broadcast_concentration_and_shares_that_do_not_add_up_are_refused():
         pm.Dirichlet("o", pm.LogNormal("a", shape=4), observed=pm.Data("y", shares))
     with pytest.raises(ep.InputError, match=r"the sum of y is 0\.9 at row 0"):
         ep.ModelSequence(model).update({"y": 0.9 * shares})
+    with pm.Model() as model:
+        parts = [pm.Dirichlet.dist(pm.LogNormal(name, shape=4)) for name in "ab"]
+        pm.Mixture("o", [0.5, 0.5], parts, observed=pm.Data("y", shares[:0]))
+    with pytest.raises(ep.InputError, match=r"the sum of y is 0\.5 at row 0"):
+        ep.ModelSequence(model).update({"y": 0.5 * shares})
 
 
 def test_pandas_code_for_a_missing_arm_is_not_the_last_arm():

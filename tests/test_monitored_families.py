@@ -78,7 +78,7 @@ def test_one_huge_gamma_outcome_in_a_small_arm_is_named(seed):
     assert not ep.Monitor("y ~ arm", "gamma", method="variational").update(frame).warnings
     frame.loc[3, "y"] *= 1000
     found = ep.Monitor("y ~ arm", "gamma", method="variational").update(frame).findings()
-    assert found.guarantee_in_doubt and "at row 4 " in " ".join(found.warnings)
+    assert found.guarantee_in_doubt and "row 4 (" in " ".join(found.warnings)
 
 
 @pytest.mark.parametrize("focus", [None, "z:arm - y:arm"])
@@ -101,3 +101,23 @@ def test_a_shape_beyond_the_known_ones_is_no_misfit():
     frame = pd.DataFrame({"arm": np.arange(600) % 2, "y": 1.7e9 + 600 * np.arange(600)})
     monitor = ep.Monitor("y ~ arm", "gamma", method="variational").update(frame)
     assert "dispersion" not in " ".join(monitor.warnings)
+    ramp = np.random.default_rng(0).random(600) < np.linspace(0.1, 0.9, 600)
+    monitor = ep.Monitor("y ~ arm", "gamma", method="variational")
+    assert monitor.update(frame.assign(arm=1 * ramp)).findings().guarantee_in_doubt
+
+
+@pytest.mark.parametrize("huge", [[3, 19], [3, 19, 23], [3, 4]])
+def test_gamma_outliers_do_not_hide_one_another(huge):
+    y = np.random.default_rng(0).gamma(5, 10, 40)
+    y[huge] = [999_999, 5000, 99_999][: len(huge)] if 4 in huge else 99_999
+    frame = pd.DataFrame({"arm": np.tile([*"aaab"], 10), "y": y})
+    found = ep.Monitor("y ~ arm", "gamma", method="variational").update(frame).findings()
+    assert found.guarantee_in_doubt and "row 4 (" in " ".join(found.warnings)
+
+
+def test_drift_is_found_in_arms_that_lack_the_most_frequent_class():
+    noise, late = np.random.default_rng(0).random((4, 6000)), np.repeat([0.2, 0.8], 3000)
+    arm = np.where(noise[0] < 0.45, "c", np.where(noise[1] < late, "b", "a"))
+    y = np.where(noise[2] < 0.97 * (arm == "c"), "z", np.where(noise[3] < late, "y", "x"))
+    monitor = ep.Monitor("y ~ arm", ep.Multinomial([*"xyz"]), method="variational")
+    assert monitor.update(pd.DataFrame({"arm": arm, "y": y})).findings().guarantee_in_doubt

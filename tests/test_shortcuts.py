@@ -104,6 +104,13 @@ def test_long_data_give_the_same_evidence_and_pay_for_the_expansion(monkeypatch)
     assert paid == pytest.approx(expansion.TOLERANCE)
 
 
+def test_an_unknown_shape_is_not_expanded(monkeypatch):
+    X, y = skewed("gamma", 300, 2, 0)
+    wanted = ep.log_evidence(X, y, "gamma")
+    monkeypatch.setattr(expansion, "LEAST_TERMS", 0)
+    assert ep.log_evidence(X, y, "gamma").lower == wanted.lower
+
+
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("options", [{}, {"effect_size": 0.05}, {"norm_bound": 5.0}])
 def test_a_sketch_changes_no_focused_interval(name, options):

@@ -53,12 +53,14 @@ class GaussianPosterior(Posterior):
 
     @cached_property
     def _expansion(self) -> Expansion | None:
-        return Expansion.of(self.problem.loss, self.fit.law)
+        plain = not self.problem.family.free_scale
+        return Expansion.of(self.problem.loss, self.fit.law) if plain else None
 
     def _near_fit(self, thetas: Array) -> Array:
         """`log_density`, to within `rounding`, for the many draws around the fit."""
-        loss = self._expansion or self.problem.loss
-        return self._prior.log_density(thetas) - loss.batch(thetas)
+        if self._expansion is None:
+            return self.log_density(thetas)
+        return self._prior.log_density(thetas) - self._expansion.batch(thetas)
 
     def rounding(self) -> float:
         return super().rounding() + TOLERANCE * (self._expansion is not None)
@@ -104,7 +106,7 @@ class GaussianPosterior(Posterior):
                 proposal = StudentT(self._temper(self.fit, size // 2, rng).mover.shape, 6.0 + d)
             sample = proposal.sample(self._near_fit, size, rng)
         proposal, variance = tune(proposal, sample)
-        return Sampler(Target(self._near_fit, self.gradient), proposal, sample, variance)
+        return Sampler(Target(self._near_fit, self.target.gradient), proposal, sample, variance)
 
     @cached_property
     def variational_bound(self) -> Certificate:

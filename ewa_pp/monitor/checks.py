@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from ewa_pp.families.gamma import SHAPE_RANGE, Gamma
 from ewa_pp.monitor import drift, outliers, spread
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.observations import blanks, totals_of
@@ -126,7 +127,8 @@ def _residuals(record: Record) -> Iterator[Notice]:
         parts = {k: fit.part_of(r.direction) for k, r in reported.items()}
         own = {k: reported[k]._replace(direction=part) for k, part in parts.items() if part.any()}
         lines = record.observations.positions[fit.used] + 1
-        found = [*spread.notices(fit, own), *drift.notices(fit, own, lines)]
+        clipped = family.free_scale and fit.family == Gamma(SHAPE_RANGE[1])  # so it seems too calm
+        found = [*(() if clipped else spread.notices(fit, own)), *drift.notices(fit, own, lines)]
         if family.free_scale and not family.least_squares:
             found += outliers.notices(fit, own, lines)
         for notice in found:

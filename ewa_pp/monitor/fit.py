@@ -9,7 +9,7 @@ import numpy as np
 from ewa_pp.core import Array, PrecisionError, gram, tiles
 from ewa_pp.data import Rows
 from ewa_pp.families import Bernoulli, Family
-from ewa_pp.families.gamma import SHAPE_RANGE, best_shape
+from ewa_pp.families.gamma import best_shape
 from ewa_pp.likelihood import GLM, likelihood_of
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets import Observed
@@ -82,9 +82,7 @@ def _fit(seen: Observed, used: np.ndarray, *classes: int) -> Fit | None:
         return None
     if family.free_scale and not family.least_squares:  # its set rests on the shape that fits
         spread = geometry.minimum.value / (rows.n - geometry.rank)
-        if (shape := best_shape(spread)) > SHAPE_RANGE[1]:
-            return None
-        family = family.at_scale(shape)
+        family = family.at_scale(best_shape(spread))
     basis, loss = geometry.moving_basis, GLM.of(family, rows)
     theta = basis @ geometry.minimum.point
     _, slope, bend = loss.kernel.derivatives(loss.predictor(theta))
@@ -102,16 +100,17 @@ def _fit(seen: Observed, used: np.ndarray, *classes: int) -> Fit | None:
 
 
 def fits_of(sequence: ConfidenceSequence) -> list[Fit]:
-    """The fit; or for several classes, a logistic one of each against the most frequent."""
+    """The fit; or logistic ones of each class against the most frequent, and against the first."""
     seen, rows, found = sequence.snapshot.observed, sequence.rows, []
     if not seen.family.labels:
         return [*filter(None, [_fit(seen, np.arange(rows.n))])]
     common = int(np.bincount(rows.y.astype(int)).argmax())
-    for k in sorted({*range(len(seen.family.labels))} - {common}):
-        used = np.flatnonzero(np.isin(rows.y, (common, k)))
-        offset = rows.offset[used] * (bool(k) - bool(common))  # the first class has none
+    others = sorted({*range(len(seen.family.labels))} - {common})
+    for k, base in [(k, common) for k in others] + [(k, 0) for k in others if k and common]:
+        used = np.flatnonzero(np.isin(rows.y, (base, k)))
+        offset = rows.offset[used] * (bool(k) - bool(base))  # the first class has none
         own = Rows.of(rows.X[used], 1.0 * (rows.y[used] == k), offset, rows.trials[used])
         with suppress(PrecisionError):
             pair = Observed(Bernoulli(), own, likelihood_of(Bernoulli(), own), seen.names)
-            found.append(_fit(pair, used, k, common) if own.n else None)
+            found.append(_fit(pair, used, k, base) if own.n else None)
     return [*filter(None, found)]

@@ -1,9 +1,10 @@
-"""Whether one Gamma outcome carries an effect.
+"""Whether a few Gamma outcomes carry an effect.
 
 Such an outcome raises its own arm's mean and lowers the fitted shape, and so hides from the
 residuals. It shows in how far the deviance falls without it.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -20,6 +21,7 @@ from ewa_pp.report.notices import Notice
 
 _LEVEL = 1e-4  # at 1,000 rows
 _MOVED = 0.5  # standard errors
+_MOST = 4  # outliers that may hide one another
 
 
 def _deviance(rows: Rows, kept: np.ndarray) -> float:
@@ -28,21 +30,25 @@ def _deviance(rows: Rows, kept: np.ndarray) -> float:
 
 
 def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Iterator[Notice]:
-    """The F-test of the outcome furthest above its mean. `rows` (n,) are the user's numbers."""
-    k, n = int(fit.score.argmax()), fit.rows.n
+    """F-tests of the outcomes furthest above their means. `rows` (n,) are the user's numbers."""
+    n, highest = fit.rows.n, np.argsort(-fit.score)[: min(_MOST, fit.freedom - 1)]
+    pulls = fit.score[highest, None] * fit.rows.X[highest] @ fit.basis
     axes = {name: each.direction @ fit.basis for name, each in reported.items()}
-    pull = fit.score[k] * fit.rows.X[k] @ fit.basis
-    moved = [
-        name for name, axis in axes.items() if abs(pull @ axis) > _MOVED * np.linalg.norm(axis)
-    ]
-    if not moved or fit.freedom < 2:
-        return
-    whole, rest = _deviance(fit.rows, np.arange(n)), _deviance(fit.rows, np.arange(n) != k)
-    ratio = max(whole - rest, 0.0) / max(rest, 1e-300) * (fit.freedom - 1)
-    if n * fdtrc(1, fit.freedom - 1, ratio) < level(_LEVEL, n):
-        text = (
-            f"An outlier: the outcome {fit.rows.y[k]:.6g} at row {rows[k]:,} is far too large for "
-            f"the gamma model of the others, and moves {joined(moved[:4])}. The guarantee fails. "
-            "Check that cell; if it is right, the tail is heavier than a gamma's."
-        )
-        yield Notice("outlier", text, serious=True)
+    whole = None
+    for k in range(1, len(highest) + 1):
+        reach = {name: np.abs(pulls[:k] @ axis).sum() for name, axis in axes.items()}
+        moved = [name for name in axes if reach[name] > _MOVED * np.linalg.norm(axes[name])]
+        if not moved:
+            continue
+        whole = whole or _deviance(fit.rows, np.arange(n))
+        rest, freedom = _deviance(fit.rows, np.delete(np.arange(n), highest[:k])), fit.freedom - k
+        ratio = max(whole - rest, 0.0) / max(rest, 1e-300) * freedom / k
+        if math.comb(n, k) * fdtrc(k, freedom, ratio) < level(_LEVEL, n):
+            cells = joined([f"row {rows[t]:,} ({fit.rows.y[t]:.6g})" for t in highest[:k]])
+            text = (
+                f"Outliers move {joined(moved[:4])}: the gamma model of the other outcomes cannot "
+                f"explain {cells}. The guarantee fails. Check for errors; if there are "
+                "none, the tail is heavier than a gamma's."
+            )
+            yield Notice("outlier", text, serious=True)
+            return

@@ -15,7 +15,10 @@ _SHRINK = np.array([1.0, 1.0, 0.3, 0.1, 0.01, 1e-4])  # so that some probe is fi
 
 
 def _is_dirichlet(variable: Any) -> bool:
-    return getattr(variable.owner.op, "name", None) == "dirichlet"
+    op = variable.owner.op
+    if "Mixture" in type(op).__name__:  # its components follow a generator and the weights
+        return any(map(_is_dirichlet, variable.owner.inputs[2:]))
+    return getattr(op, "name", None) == "dirichlet"
 
 
 def as_table(model: CompiledModel, data: Mapping[str, Any]) -> Table:
