@@ -84,7 +84,7 @@ BREAKS = {
         "kept and _distributions([variable], parents) <= set(_NORMALISED.split())", "kept",
         "prior_mass trust_follows"),
     "a model stays in float32": ("graphs/batched.py",
-        "in_float64(graphs)", "graphs", "prior_mass float32"),
+        "in_float64(detached(graphs))", "detached(graphs)", "prior_mass float32"),
     "an epoch pays nothing for its prior's width": ("sets/truth_centred.py",
         "+ np.log(root.diagonal()).sum()", "", "truth_centred alone"),
     "an epoch pays nothing for its spread": ("sets/truth_centred.py",

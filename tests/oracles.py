@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 from scipy import optimize, special, stats
+from statsmodels.tools.numdiff import approx_hess
 
 
 def design(rng, n, d):
@@ -48,10 +49,12 @@ def log_likelihood(family, X, y, thetas, offset=0.0, trials=1):
     return rows.sum(axis=-1)
 
 
-def log_integral(log_density, d, points=401):
+def log_integral(log_density, d, points=401, smooth=False):
     """log ∫ exp(log_density) over one or two dimensions, on a stretched grid about the mode."""
     found = optimize.minimize(lambda theta: -log_density(theta), np.zeros(d), method="BFGS")
-    factor = np.linalg.cholesky(found.hess_inv)
+    # BFGS may stop with a rough Hessian, which a coarse grid cannot make up for.
+    spread = np.linalg.inv(-approx_hess(found.x, log_density)) if smooth else found.hess_inv
+    factor = np.linalg.cholesky(spread)
     u = np.linspace(-5, 5, points)
     grid = np.stack(np.meshgrid(*[u] * d, indexing="ij"), axis=-1).reshape(-1, d)
     logs = np.concatenate(

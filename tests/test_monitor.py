@@ -132,7 +132,7 @@ def test_a_second_writer_cannot_lose_the_rows_of_the_first(tmp_path):
 
 
 def test_a_save_that_is_cut_short_leaves_the_previous_state(tmp_path, monkeypatch):
-    path, monitor = tmp_path / "state", ep.Monitor(FORMULA).update(trial_frame(100, 0))
+    path, monitor = tmp_path / "state.json", ep.Monitor(FORMULA).update(trial_frame(100, 0))
     monitor.save(path)
 
     def interrupted(_):

@@ -78,7 +78,7 @@ def test_the_bound_lies_under_the_martingale_by_quadrature(name, d, collinear):
                 prior = stats.norm.logpdf(z).sum(axis=-1)
                 return log_likelihood(name, rows, theta + z @ factor.T) + prior
 
-            log_e = oracles.log_integral(integrand, factor.shape[1], points=61)
+            log_e = oracles.log_integral(integrand, factor.shape[1], points=61, smooth=True)
             log_e += epoch_weight(cut.epoch.number) - log_likelihood(name, rows, theta)
             K = -log_likelihood(name, cs.rows, theta) - outer.threshold + LEVEL
             assert cut.growth(excess) <= max(log_e, K) + 1e-4
