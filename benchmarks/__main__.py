@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import harness
 
-GROUPS = ("kernels", "evidence", "scale", "looks", "updates", "command", "rounds")
+GROUPS = ("kernels", "evidence", "scale", "looks", "updates", "command", "files", "rounds")
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--only", nargs="+", choices=GROUPS, default=GROUPS)

@@ -4,20 +4,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import PIMA_COLUMNS, Row, once, process, warm
+from benchmarks.harness import COMMAND, PIMA_COLUMNS, Row, once, process, warm
 
 
 def run(frame):
-    command = Path(sys.executable).with_name("ewa-pp")
     base = warm(lambda _: process(sys.executable, "-W", "ignore", "-c", "import pymc"))[0]
     with tempfile.TemporaryDirectory() as folder:
         frame.to_csv(data := Path(folder) / "pima.csv", index=False)
-        job = command, "run", data, "--family", "bernoulli", "--formula"
+        job = COMMAND, "run", data, "--family", "bernoulli", "--formula"
         job += ("type ~ " + " + ".join(PIMA_COLUMNS),)
         cache = {"PYTENSOR_FLAGS": f"base_compiledir={folder}/cache"}
         cold = once(process, *job, **cache)[0]
         seconds = warm(lambda _: process(*job, **cache))[0]
-    yield Row("`ewa-pp run` on Pima, warm cache", "`import pymc`", seconds, base, at_most=2)
+    yield Row("`ewa-pp run` on Pima, warm cache", "`import pymc`", seconds, base, at_most=1.7)
     yield Row("the same, cold cache", "`import pymc`", cold, base)
-    seconds = warm(lambda _: process(command, "--help"))[0]
+    seconds = warm(lambda _: process(COMMAND, "--help"))[0]
     yield Row("`ewa-pp --help`", "`import pymc`", seconds, base, at_most=0.3)

@@ -66,7 +66,10 @@ def _compare(label, X, y, repeats, target):
     yield Row(f"bridge and certified bound, {label}", beside, bridge, chain, target, note=note)
     smc, note = ours("smc")
     work = f"SMC, all {len(X):,} log losses"
-    yield Row(work, beside, smc, chain, 30 * (len(X) == 10_000), note=note)
+    yield Row(work, beside, smc, chain, 60 * (len(X) == 10_000), note=note)
+    if len(X) == 10_000:
+        fewer, error = ours(ep.SMC(particles=512))
+        yield Row("the same with 512 particles", beside, fewer, chain, note=error)
     for name, title in RIVALS.items():
         if found := _rival(name, X, y, repeats):
             yield Row(work, f"{title}, error {rms(found[1], truth)}", smc, found[0], note=note)

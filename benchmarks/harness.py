@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ import pandas as pd
 from scipy.special import expit
 
 ROOT = Path(__file__).parent.parent
+COMMAND = Path(sys.executable).with_name("ewa-pp")
 PIMA_COLUMNS = ["npreg", "glu", "bmi", "ped"]
 
 
@@ -61,6 +63,21 @@ def process(*command, **environment: str) -> str:
     """The standard output of a command, which runs on one thread."""
     environment = os.environ | {"OMP_NUM_THREADS": "1"} | environment
     return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+
+
+# A direct child would inherit this process's own peak, so a small process stands between.
+_LAUNCHER = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
+
+def cost(*command) -> tuple[float, float]:
+    """The seconds and the peak megabytes of a command."""
+    seconds, peak = map(float, process(sys.executable, "-c", _LAUNCHER, *command).split())
+    return seconds, peak * (1 if sys.platform == "darwin" else 1024) / 1e6
 
 
 def rms(values, truth: float) -> str:

@@ -1,9 +1,12 @@
-"""The cost of a look under the adaptive bound, and of a posterior draw."""
+"""The cost of many looks, of one under the adaptive bound, and of a posterior draw."""
+
+import warnings
 
 import numpy as np
+import pandas as pd
 
 import ewa_pp as ep
-from benchmarks.harness import Row, logistic, warm
+from benchmarks.harness import Row, logistic, once, warm
 
 
 def _after_each_row(work, family, n, d, bound="exact"):
@@ -13,7 +16,20 @@ def _after_each_row(work, family, n, d, bound="exact"):
     return warm(lambda k: work(cs.update(X[n + k], y[n + k])))[0]
 
 
+def _replay():
+    X, y = logistic(2000, 10)
+    frame = pd.DataFrame(X[:, 1:]).add_prefix("x").assign(y=y)
+
+    def replay(every):
+        with warnings.catch_warnings(action="ignore"):
+            return ep.Monitor("y ~ .").catch_up(frame, every).findings()
+
+    one = warm(lambda _: replay(None))[0]
+    return Row("1,000 looks at 2,000 rows by 10", "one look", once(replay, 2)[0], one, at_most=300)
+
+
 def run(_):
+    yield _replay()
     for family, n, d in (
         ("bernoulli", 2000, 5),
         ("bernoulli", 100_000, 12),

@@ -5,15 +5,10 @@ import sys
 import statsmodels.api as sm
 
 import ewa_pp as ep
-from benchmarks.harness import Row, logistic, once, process, warm
+from benchmarks.harness import Row, cost, logistic, once, warm
 
 PRIOR = ep.Normal(scale=2.5)
-_PEAK = """
-import resource
-from benchmarks.scale import analyse, logistic
-analyse(*logistic(1_000_000, 20))
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-"""
+_PEAK = "from benchmarks.scale import analyse, logistic; analyse(*logistic(1_000_000, 20))"
 
 
 def analyse(X, y, seed=0):
@@ -51,9 +46,7 @@ def run(_):
 
     X, y = logistic(1_000_000, 20)
     large = _time(X, y, 1)
-    # A direct child would inherit this process's own peak, so a shell stands between.
-    peak = int(process("sh", "-c", '"$0" -c "$1"; true', sys.executable, _PEAK))
-    peak /= 1e6 if sys.platform == "darwin" else 1e6 / 1024
+    peak = cost(sys.executable, "-c", _PEAK)[1]
     note = (
         f"peak memory {peak:.0f} MB, against a limit of {3 * (X.nbytes + y.nbytes) / 1e6 + 500:.0f}"
     )
@@ -87,3 +80,5 @@ def run(_):
     yield Row(
         "evidence at n = 5,000, d = 200", "a statsmodels fit", seconds + extra, fit, note=note
     )
+    ends = once(lambda: cs.confidence_set().intervals())[0]
+    yield Row("all its intervals", "the evidence", ends, seconds + extra, at_most=8)

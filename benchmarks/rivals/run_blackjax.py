@@ -1,4 +1,4 @@
-"""Adaptive tempered SMC: 2,048 particles, ten random-walk moves a stage scaled to the particles."""
+"""Adaptive tempered SMC, with independent moves from a Gaussian fitted to the particles."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ from blackjax.smc import resampling
 
 jax.config.update("jax_enable_x64", True)
 X, y = (jnp.asarray(np.load(sys.argv[1])[name]) for name in "Xy")
-d = X.shape[1]
+d, SIZE, MOVES = X.shape[1], 4096, 5
 
 
 def log_likelihood(theta):
@@ -21,34 +21,43 @@ def log_likelihood(theta):
     return y @ eta - jnp.logaddexp(0, eta).sum()
 
 
-def move(key, state, log_density, factor):
-    return random_walk.build_additive_step()(key, state, log_density, random_walk.normal(factor))
+def move(key, state, log_density, mean, factor):
+    def propose(key):
+        return mean + factor @ jax.random.normal(key, (d,))
+
+    def log_proposal(_, to):
+        return (
+            -0.5
+            * (jax.scipy.linalg.solve_triangular(factor, to.position - mean, lower=True) ** 2).sum()
+        )
+
+    return random_walk.build_irmh()(key, state, log_density, propose, log_proposal)
 
 
-def sampler(particles):
-    factor = jnp.linalg.cholesky(jnp.cov(particles.T)) * 2.38 / d**0.5
+def sampler(particles, weights):
+    factor = jnp.linalg.cholesky(jnp.cov(particles.T, aweights=weights))
     return blackjax.adaptive_tempered_smc(
         lambda theta: jax.scipy.stats.norm.logpdf(theta, 0, 10).sum(),
         log_likelihood,
         move,
         random_walk.init,
-        {"factor": factor[None]},
+        {"mean": (weights @ particles)[None], "factor": factor[None]},
         resampling.systematic,
         target_ess=0.5,
-        num_mcmc_steps=10,
+        num_mcmc_steps=MOVES,
     )
 
 
 @jax.jit
 def stage(key, state):
-    state, info = sampler(state.particles).step(key, state)
+    state, info = sampler(state.particles, state.weights).step(key, state)
     return state, info.log_likelihood_increment
 
 
 def run(seed):
     start, key, total = time.perf_counter(), jax.random.key(seed), 0.0
-    particles = 10 * jax.random.normal(key, (2048, d))
-    state = sampler(particles).init(particles)
+    particles = 10 * jax.random.normal(key, (SIZE, d))
+    state = sampler(particles, jnp.full(SIZE, 1 / SIZE)).init(particles)
     while state.tempering_param < 1:
         key, fresh = jax.random.split(key)
         state, increment = stage(fresh, state)

@@ -1,4 +1,4 @@
-"""IBIS: 2,048 particles, and ten random-walk moves at each resampling."""
+"""IBIS, with independent moves from a Gaussian fitted to the particles."""
 
 import json
 import sys
@@ -10,6 +10,7 @@ from particles import distributions, smc_samplers
 
 X, y = (np.load(sys.argv[1])[name] for name in "Xy")
 signed, d = X * (2 * y - 1)[:, None], X.shape[1]
+SIZE, MOVES = 8192, 3
 
 
 class Logistic(smc_samplers.StaticModel):
@@ -26,8 +27,9 @@ def run(seed):
     np.random.seed(seed)  # noqa: NPY002  (the package draws from the global generator)
     start = time.perf_counter()
     prior = distributions.StructDist({"beta": distributions.MvNormal(scale=10.0, cov=np.eye(d))})
-    scheme = smc_samplers.IBIS(Logistic(signed, prior), wastefree=False, len_chain=11)
-    sampler = particles.SMC(scheme, N=2048)
+    move = smc_samplers.AdaptiveMCMCSequence(smc_samplers.ArrayIndependentMetropolis(), MOVES + 1)
+    scheme = smc_samplers.IBIS(Logistic(signed, prior), wastefree=False, move=move)
+    sampler = particles.SMC(scheme, N=SIZE)
     sampler.run()
     return time.perf_counter() - start, float(sampler.logLt)
 
