@@ -4,7 +4,7 @@ VENV ?= .venv
 JOBS ?= auto
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint notebooks bench experiments breaks floors
+.PHONY: demo quick test lint docs notebooks bench experiments breaks floors
 
 demo: $(VENV)/.base
 	$(BIN)/ewa-pp demo --bound adaptive
@@ -12,11 +12,20 @@ demo: $(VENV)/.base
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -q -n $(JOBS)
 
+# The core, without the models that take long to compile, or the long simulations.
+QUICK := budget families input sets state regret extending shortcuts
+quick: $(VENV)/.test
+	$(BIN)/python -m pytest -q -x -n $(JOBS) -k "not pymc" $(QUICK:%=tests/test_%.py)
+
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the manual into site/, and fails on any broken link or reference.
+docs: $(VENV)/.dev
+	$(BIN)/mkdocs build --strict
 
 # Applies each deliberate break of the guarantee to a copy, and shows that a test catches it.
 breaks: $(VENV)/.test
@@ -33,7 +42,7 @@ floors:
 notebooks: $(VENV)/.dev
 	$(BIN)/python notebooks/execute.py $(ARGS)
 
-bench: $(VENV)/.test .venv-blackjax/.ready .venv-particles/.ready
+bench: $(VENV)/.bench .venv-blackjax/.ready .venv-particles/.ready
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Experiment beside gbstats, which needs PYTHON to be 3.11.
@@ -45,7 +54,7 @@ $(VENV)/.base: pyproject.toml
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-$(VENV)/.test $(VENV)/.dev: $(VENV)/.%: $(VENV)/.base
+$(VENV)/.test $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	touch $@
 

@@ -8,7 +8,7 @@ from matplotlib import pyplot
 import ewa_pp as ep
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -22,18 +22,13 @@ def test_the_examples_run_and_the_links_lead_somewhere(page, tmp_path, monkeypat
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_reference_covers_every_public_name():
-    words = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text(encoding="utf-8")))
-    classes = ep.ConfidenceSequence, ep.ConfidenceSet, ep.ForecasterSequence, ep.Monitor
-    members = {
-        name
-        for kind in (*classes, ep.OptimisticPolicy, ep.Regret, ep.Experiment)
-        for name in vars(kind)
-    }
-    plots = {
-        name
-        for name, value in inspect.getmembers(ep.plots, inspect.isfunction)
-        if value.__module__ == "ewa_pp.plots"
-    }
-    public = {*dir(ep), *ep.simulate.__all__, *members, *plots}
-    assert {name for name in public - words if not name.startswith("_")} == set()
+def test_every_public_name_has_a_docstring_for_the_reference():
+    public = {name: getattr(ep, name) for name in ep.__all__}
+    for module in ep.plots, ep.baselines, ep.simulate:
+        own = inspect.getmembers(module, inspect.isfunction)
+        public |= {name: f for name, f in own if f.__module__.startswith(module.__name__)}
+    for kind in filter(inspect.isclass, [*public.values()]):
+        members = (name for name, value in vars(kind).items() if inspect.isroutine(value))
+        public |= {f"{kind.__name__}.{name}": getattr(kind, name) for name in members}
+    bare = [name for name, value in public.items() if not inspect.getdoc(value)]
+    assert [name for name in bare if not name.split(".")[-1].startswith("_")] == []

@@ -25,6 +25,8 @@ class Plan:
     `power` is the chance of a decision by `n`, with `looks` looks. `stops` maps a probability to
     the size by which the decision has come that often, if the experiment may go past `n`; beyond
     three times `n` it is infinite. `fixed_n` is the size of a z-test with one look and that power.
+    `lift` and `difference` are the effect, given or found; `median_stop` is `stops[0.5]`; `binary`
+    says whether outcomes are 0/1. The other fields are the arguments of `plan`.
     """
 
     n: int

@@ -149,7 +149,7 @@ class ConfidenceSequence:
 
     @property
     def snapshot(self) -> Snapshot:
-        """The immutable state after the rows so far."""
+        """The immutable state after the rows so far. Internal."""
         return self._snapshot
 
     @property

@@ -64,11 +64,13 @@ class PlugInForecaster:
         self._theta: Array | None = None
 
     def predict(self, x: Array) -> tuple[Array, Array]:
+        """The MAP so far as one atom (1, d), and its weight (1,)."""
         if self._theta is None:
             return self.prior.law(self.family, _unanswered(x)).mean[None], np.ones(1)
         return self._theta[None], np.ones(1)
 
     def learn(self, rows: Rows) -> Self:
+        """A new forecaster that has seen `rows`, which is every row so far."""
         learnt, law = copy.copy(self), self.prior.law(self.family, rows)
         learnt._theta = variational.laplace(likelihood_of(self.family, rows), law, self._theta).mean
         return learnt
@@ -101,10 +103,12 @@ class EWAForecaster:
         return self._state or smc.start(self._problem(_unanswered(first)), self._method.particles)
 
     def predict(self, x: Array) -> tuple[Array, Array]:
+        """The particles (k, d) and their weights (k,)."""
         state = self._current(x)
         return state.thetas.T, normalise(state.population.log_weights)
 
     def learn(self, rows: Rows) -> Self:
+        """A new forecaster that has seen `rows`, which is every row so far."""
         learnt = copy.copy(self)
         learnt._state = self._method.step(self._current(rows.X[0]), self._problem(rows))
         return learnt
