@@ -1,7 +1,7 @@
 site_name: ewa_pp
 site_description: Anytime-valid inference in generalised linear models
 use_directory_urls: false  # so that site/index.html opens without a server
-exclude_docs: "*.py"
+exclude_docs: "*.py*"
 theme:
   name: material
   font: false
@@ -23,7 +23,7 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
-            filters: ["!^_", "!^(snapshot|steering|steered_by|regions?|notes)$"]
+            filters: ["!^_", "!^(snapshot|steering|steered_by|regions?|notes|terms)$"]
             members_order: source
             merge_init_into_class: true
             separate_signature: true

@@ -14,7 +14,7 @@ from benchmarks.harness import ROOT, Row, once, rms, warm
 from ewa_pp.core import compat
 
 PRIOR = ep.Normal(scale=10.0)
-RIVALS = {"blackjax": "BlackJAX tempered SMC", "particles": "IBIS of `particles`"}
+RIVALS = {"blackjax": "BlackJAX tempered SMC", "particles": "`particles` tempered SMC"}
 
 
 def _model(X, y):

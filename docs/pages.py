@@ -17,10 +17,10 @@ TITLES = {"core": "Errors and warnings", "sampling": "Evidence"}
 
 
 def _reference() -> dict[str, str]:
-    """A page for each package that has public names."""
+    """A page for each package that has public names. The name with most to say comes first."""
     groups = defaultdict(list)
-    for name in (name for name in dir(ewa_pp) if not name.startswith("_")):
-        value = getattr(ewa_pp, name)
+    public = {name: getattr(ewa_pp, name) for name in dir(ewa_pp) if not name.startswith("_")}
+    for name, value in sorted(public.items(), key=lambda item: -len(item[1].__doc__)):
         package = name if ismodule(value) else value.__module__.split(".")[1]
         groups[TITLES.get(package, package.capitalize())].append(f"::: ewa_pp.{name}")
     return {
@@ -30,7 +30,8 @@ def _reference() -> dict[str, str]:
 
 
 def _mathematics(found: re.Match) -> str:
-    return convert(found[2], display="block" if found[1] == "$$" else "inline")
+    markup = convert(found[2], display="block" if found[1] == "$$" else "inline")
+    return f"<span>{markup}</span>"  # or Markdown would start a block
 
 
 def _tutorial(path: Path) -> dict[str, str | bytes]:

@@ -1,4 +1,4 @@
-"""IBIS, with independent moves from a Gaussian fitted to the particles."""
+"""Adaptive tempered SMC, with independent moves from a Gaussian fitted to the particles."""
 
 import json
 import sys
@@ -10,17 +10,13 @@ from particles import distributions, smc_samplers
 
 X, y = (np.load(sys.argv[1])[name] for name in "Xy")
 signed, d = X * (2 * y - 1)[:, None], X.shape[1]
-SIZE, MOVES = 8192, 3
+SIZE, MOVES = 4096, 5
 
 
 class Logistic(smc_samplers.StaticModel):
-    def logpyt(self, theta, t):
-        return -np.logaddexp(0, -theta["beta"] @ self.data[t])
-
     def loglik(self, theta, t=None):
         """All rows in one product, which is faster than the package's own loop over them."""
-        rows = self.data if t is None else self.data[: t + 1]
-        return -np.logaddexp(0, -theta["beta"] @ rows.T).sum(axis=1)
+        return -np.logaddexp(0, -theta["beta"] @ self.data.T).sum(axis=1)
 
 
 def run(seed):
@@ -28,7 +24,7 @@ def run(seed):
     start = time.perf_counter()
     prior = distributions.StructDist({"beta": distributions.MvNormal(scale=10.0, cov=np.eye(d))})
     move = smc_samplers.AdaptiveMCMCSequence(smc_samplers.ArrayIndependentMetropolis(), MOVES + 1)
-    scheme = smc_samplers.IBIS(Logistic(signed, prior), wastefree=False, move=move)
+    scheme = smc_samplers.AdaptiveTempering(Logistic(signed, prior), wastefree=False, move=move)
     sampler = particles.SMC(scheme, N=SIZE)
     sampler.run()
     return time.perf_counter() - start, float(sampler.logLt)

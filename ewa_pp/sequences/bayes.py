@@ -83,6 +83,7 @@ class ConfidenceSequence:
     focus : sequence of int, str or array (d,), optional
         The coefficients or contrasts for which `focused_interval` will be asked. They share δ.
     seed : int
+        Of the Monte Carlo draws.
     names : sequence of str, optional
         Of X's columns. By default, those of the first X if it is a DataFrame.
     oblivious : bool
