@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -16,7 +17,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 import ewa_pp as ep
-from ewa_pp.storage import database
+from ewa_pp.storage import database, files
 from ewa_pp.storage.values import Log
 
 pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
@@ -111,6 +112,35 @@ def test_the_second_of_two_writers_is_refused(start, tmp_path):
     assert start().resume(path).n == 150
     with pytest.raises(ep.InputError, match="is a state file"):
         first.report(path)
+
+
+@pytest.mark.parametrize("name", ["state.db", "state.json"])
+def test_a_second_writer_loses_neither_late_outcomes_nor_an_open_last_line(name, tmp_path):
+    path, frame = tmp_path / name, visits(1600)
+    experiment().update(frame[:1000].assign(y=frame.y[:500])).save(path)
+    first, second = experiment().resume(path), experiment().resume(path)
+    first.fill(frame[600:700]).save(path)
+    with pytest.raises(ep.InputError, match="another writer"):
+        second.fill(frame[700:800]).save(path)
+    first.catch_up(frame[:1000].assign(y=frame.y[:550])).save(path)  # its own change of mind
+    first.catch_up(frame[:1000]).save(path)
+    second = experiment().resume(path)
+    (file := tmp_path / "a.csv").write_text(frame[:1500].to_csv(index=False).rstrip())
+    first.catch_up(ep.read_table(file)).save(path)
+    with pytest.raises(ep.InputError, match="another writer"):
+        second.update(frame[1000:][::-1]).save(path)
+    assert experiment().resume(path).n == 1500
+
+
+def test_a_thread_that_peeks_at_the_file_does_not_unlock_a_save(tmp_path):
+    database.write(path := tmp_path / "state.db", {"x": np.ones(3)})
+    rival = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 0.0).execute('BEGIN IMMEDIATE')"
+    with database._transaction(path, "BEGIN IMMEDIATE"):
+        (peek := threading.Thread(target=files.opening, args=[path])).start()
+        peek.join(0.2)
+        done = subprocess.run([sys.executable, "-c", rival, path], capture_output=True, check=False)
+    peek.join()
+    assert b"database is locked" in done.stderr
 
 
 _WRITER = """

@@ -18,12 +18,14 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 # on Python 3.11 those have locks of their own.
 PROCESS_STATE = RLock()
 APPENDING = Lock()  # to storage that the copies of a stream share
+# Closing any handle of a file drops all of this process's locks on it, those of SQLite too.
+STATE_FILES = RLock()
 _limited = Lock()
 _locks: WeakKeyDictionary[object, RLock] = WeakKeyDictionary()
 
 if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that another thread holds
     os.register_at_fork(after_in_child=_locks.clear)
-    for _lock in APPENDING, PROCESS_STATE:
+    for _lock in APPENDING, PROCESS_STATE, STATE_FILES:
         _free = _lock.release
         os.register_at_fork(before=_lock.acquire, after_in_parent=_free, after_in_child=_free)
 

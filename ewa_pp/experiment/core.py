@@ -124,6 +124,7 @@ class Experiment:
 
     def _commit(self, record: Record) -> Self:
         """Warn, and only then move on: a warning that is raised as an error changes nothing."""
+        record = replace(record, lineage=self._record.lineage.added([self._record.mark]))
         self._told, self._record = announce(checks.notices(record), self._told), record
         return self
 

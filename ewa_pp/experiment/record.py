@@ -11,7 +11,7 @@ from ewa_pp.experiment.allocation import ALARM, Allocation
 from ewa_pp.experiment.batches import Window, ends_of
 from ewa_pp.experiment.ledger import Ledger
 from ewa_pp.experiment.looks import Look, take_look
-from ewa_pp.experiment.memory import EMPTY, Digest, Names, digest
+from ewa_pp.experiment.memory import EMPTY, Digest, Names, digest, table_digest
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.experiment.units import names_in, units_of
 from ewa_pp.tables.cells import Place, Table, examples, joined, select, size
@@ -39,6 +39,8 @@ class Record:
         If the last line had no end: that row, and the record before the table that held it.
     notes
         What was odd about any batch as it came.
+    lineage
+        The `mark` of each record from which this one came. It is not saved.
     """
 
     settings: Settings
@@ -59,6 +61,7 @@ class Record:
     earlier: Table = field(default_factory=dict)
     tail: Table = field(default_factory=dict)
     before: "Record | None" = None
+    lineage: Names = field(default_factory=Names)
 
     @classmethod
     def start(cls, settings: Settings) -> "Record":
@@ -70,6 +73,12 @@ class Record:
     @property
     def rows(self) -> int:
         return self.base + size(self.table)
+
+    @property
+    def mark(self) -> str:
+        """What tells it from a record with other rows, outcomes or looks."""
+        held = self.given, table_digest(self.table), *sorted(self.digests.values())
+        return f"{hash((self.read, len(self.looks), *held)):x}"
 
     @property
     def assigned(self) -> int:

@@ -83,9 +83,11 @@ def changes(saved: Settings, settings: Settings) -> str:
 def _conflict(saved: Record, record: Record) -> str | None:
     if changed := changes(saved.settings, record.settings):
         return f"belongs to another experiment: {changed}. Choose another file, or remove this one"
-    # A last line that was cut off is read again, with the looks that rested on it.
-    looks = (saved.before if saved.before and saved.given != record.given else saved).looks
-    if _plain(looks) == _plain(record.looks[: len(looks)]) and saved.read <= record.read:
+    if saved.mark == record.mark or saved.mark in record.lineage:
+        return None
+    # Of rows that are not yet analysed, the looks show nothing.
+    analysed = all(ledger.done == saved.rows for ledger in saved.ledgers)
+    if analysed and _plain(saved.looks) == _plain(record.looks[: len(saved.looks)]):
         return None
     return (
         "holds rows or looks that this experiment lacks, as when another writer saved first. Load "

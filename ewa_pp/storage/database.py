@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from ewa_pp.core import tiles
+from ewa_pp.core.threads import STATE_FILES
 from ewa_pp.storage.files import APPLICATION_ID, drafting
 from ewa_pp.storage.values import Damaged, Json, Log
 from ewa_pp.tables.cells import is_labels
@@ -31,6 +32,10 @@ _SCHEMA = f"""
         PRIMARY KEY (section, position)
     );
 """
+_ADVICE = (
+    "The last saved state is intact. See that the disk has room, and that the file and its folder "
+    "can be written, as they must be after an interrupted save"
+)
 _DAMAGE = "SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"
 
 
@@ -38,14 +43,17 @@ _DAMAGE = "SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"
 def _transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
     """All or nothing. Opening the file also undoes what a killed writer left half done."""
     try:
-        with closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as link:
+        with (
+            STATE_FILES,
+            closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as link,
+        ):
             link.executescript(f"PRAGMA synchronous = EXTRA; {begin}")
             yield link
             link.commit()
-    except sqlite3.Error as error:
+    except (sqlite3.Error, UnicodeError) as error:
         if getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").startswith(_DAMAGE):
             raise Damaged("it is no whole database") from None
-        raise OSError(None, str(error), str(path)) from error
+        raise OSError(None, f"{error}. {_ADVICE}", str(path)) from error
 
 
 def _json(value: Any) -> bytes:

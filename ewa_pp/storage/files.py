@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
 from ewa_pp.core import InputError
+from ewa_pp.core.threads import STATE_FILES
 
 APPLICATION_ID = int.from_bytes(b"ewap")  # in the header of our SQLite files
 SQLITE_OPENING, JSON_OPENING = b"SQLite format 3\0", b'{"format":"ewa_pp.'
@@ -55,7 +56,7 @@ def replace_file(path: str | os.PathLike[str], content: bytes, locked: bool = Fa
 
 def opening(path: str | os.PathLike[str]) -> bytes:
     """A file's first bytes."""
-    with open(path, "rb") as file:
+    with STATE_FILES, open(path, "rb") as file:
         return file.read(100)
 
 

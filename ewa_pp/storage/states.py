@@ -75,8 +75,8 @@ class Format(Generic[State]):
             return self._state(store.read(Path(path)), store.VERSION, name)
         except Damaged as error:
             raise InputError(
-                f"the state file {name} is cut off or was altered: {error}. Restore a copy, or "
-                "replay the data into a new state file"
+                f"the state file {name} is cut off or was altered: {error}. Restore a copy under "
+                "a new name, or replay the data into a new state file"
             ) from None
         except InputError:
             raise
@@ -106,7 +106,10 @@ class Format(Generic[State]):
             if store is database:
                 body |= {"algorithms": dict(self.algorithms(state))} | self.extras(state)
             head = {"format": self.name, "version": store.VERSION, "written_by": ewa_pp.__version__}
-            store.write(Path(path), head | body)
+            try:
+                store.write(Path(path), head | body)
+            except Damaged as error:
+                raise InputError(f"nothing was saved to {os.fspath(path)!r}: {error}") from None
 
 
 def holds_state(path: str | os.PathLike[str]) -> bool:
