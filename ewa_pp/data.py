@@ -45,6 +45,7 @@ class Rows:
 
     _store: _Store
     n: int
+    in_memory = True
 
     @classmethod
     def empty(cls, d: int) -> "Rows":

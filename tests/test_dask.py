@@ -67,3 +67,20 @@ def test_what_cannot_be_done_on_partitions_is_named():
     for settings in ("gamma",), ("poisson", ep.SpikeSlab()), ("poisson", None, 0.05, "smc"):
         with pytest.raises(ep.AssumptionError, match="on Dask partitions"):
             ep.DaskSequence(*settings)
+
+
+def test_columns_of_a_shuffled_frame_keep_their_rows_and_others_are_refused():
+    X, y = skewed("poisson", 4000, 2, 0)
+    frame = pd.DataFrame({"one": X[:, 0], "x": X[:, 1], "y": y, "key": np.arange(4000) * 7 % 4000})
+    table, prior = dd.from_pandas(frame, npartitions=8), ep.Normal(scale=2.0)
+    near = ep.ConfidenceSequence("poisson", prior).update(frame[["one", "x"]], y, 0.5)
+    joined = table.drop(columns="y").merge(table[["key", "y"]].shuffle("y"), on="key")
+    for whole in joined, table.shuffle("key"), table[table.x > 0]:
+        assert_same(
+            ep.DaskSequence("poisson", prior).update(whole[["one", "x"]], whole.y, 0.5), near
+        )
+    for X, outcome in (table.set_index("key"), table.y), (table, y), (frame.to_numpy(), table.y):
+        with pytest.raises(ep.InputError, match="not columns of one Dask data frame"):
+            ep.DaskSequence("poisson").update(X, outcome)
+    with pytest.raises(ep.InputError, match="different indexes"):
+        ep.DaskSequence("poisson").update(frame[::-1], frame.y)

@@ -78,7 +78,8 @@ class DaskSequence:
         X : Dask array or data frame (k, d)
             Used as given: no intercept is added.
         y, offset, trials : Dask arrays or series (k,)
-            Paired with X by position. The last two may be numbers.
+            Arrays pair with X by position, and series must come from X's own frame. The last two
+            may be numbers.
         """
         d = len(self._columns) or None
         problem = self._problem.extended(d, X, y=y, offset=offset, trials=trials)

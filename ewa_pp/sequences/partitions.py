@@ -9,7 +9,7 @@ import dask.array as da
 import numpy as np
 
 from ewa_pp.core import Array, InputError, triangle
-from ewa_pp.data import Rows, validate
+from ewa_pp.data import Rows, require_aligned, validate
 from ewa_pp.evidence import Problem
 from ewa_pp.families import Family
 from ewa_pp.graphs import check_family
@@ -37,8 +37,6 @@ def _part(family: Family, d: int | None, number: int, *columns: Any) -> _Part:
 
 
 def _array(values: Any) -> Any:
-    if hasattr(values, "to_dask_array"):
-        return values.to_dask_array(lengths=True)
     array = da.asarray(values)
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
@@ -52,11 +50,43 @@ def _blocks(name: str, values: Any, lengths: tuple[int, ...]) -> list[Any]:
     return [*array.rechunk((lengths,)).to_delayed()]
 
 
+def _of_arrays(X: Any, others: dict[str, Any]) -> list[tuple[Any, ...]]:
+    require_aligned({"X": X, **others})
+    if (X := _array(X)).ndim != 2:
+        raise InputError(f"X has shape {X.shape}, but must be (rows, columns)")
+    columns = [_blocks(name, values, X.chunks[0]) for name, values in others.items()]
+    return [*zip(X.rechunk({1: -1}).to_delayed().ravel(), *columns, strict=True)]
+
+
+def _of_frames(X: Any, others: dict[str, Any]) -> list[tuple[Any, ...]]:
+    """They are computed as one frame. Apart, each would repeat a shuffle, in another order."""
+    from dask.dataframe import DataFrame, Series
+    from dask.dataframe.dask_expr._expr import are_co_aligned
+
+    series = {k: v for k, v in others.items() if dask.is_dask_collection(v) or np.ndim(v)}
+    for name, values in series.items():
+        kinds = isinstance(X, DataFrame) and isinstance(values, Series)
+        if not (kinds and are_co_aligned(X.expr, values.expr)):
+            raise InputError(
+                f"X and {name} are not columns of one Dask data frame, so their rows may not "
+                "belong together. Join them into one, and take both from that"
+            )
+
+    def split(part: Any) -> tuple[Any, ...]:
+        own = {name: part[f"({name})"].to_numpy() for name in series}
+        return part.drop(columns=[f"({name})" for name in series]), *(others | own).values()
+
+    whole = X.assign(**{f"({name})": values for name, values in series.items()})
+    others = others | dict.fromkeys(series)
+    return [tuple(dask.delayed(split, nout=1 + len(others))(part)) for part in whole.to_delayed()]
+
+
 @dataclass(frozen=True, eq=False)
 class DistantRows(Rows):
     """n rows of which `X` has only the first, for the prior. There are no outcomes here."""
 
     squares: Array | None = None
+    in_memory = False
 
     def _absent(self) -> Array:
         raise InputError("this needs the rows in memory: use a ConfidenceSequence")
@@ -79,10 +109,8 @@ class DistantProblem(Problem):
 
     def extended(self, d: int | None, X: Any, **others: Any) -> "DistantProblem":
         """With more rows, of `d` columns if that is known. `others` are y, offset and trials."""
-        if (X := _array(X)).ndim != 2:
-            raise InputError(f"X has shape {X.shape}, but must be (rows, columns)")
-        columns = [_blocks(name, values, X.chunks[0]) for name, values in others.items()]
-        blocks = zip(X.rechunk({1: -1}).to_delayed().ravel(), *columns, strict=True)
+        framed = any(hasattr(values, "to_dask_array") for values in (X, *others.values()))
+        blocks = (_of_frames if framed else _of_arrays)(X, others)
         task = dask.delayed(partial(_part, self.family, d))
         held = dask.persist(*(task(k, *block) for k, block in enumerate(blocks)))
         parts = dask.compute(*mapped(lambda part: part._replace(loss=None), held))

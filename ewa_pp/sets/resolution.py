@@ -107,7 +107,7 @@ def check_resolved(
     """Refuse, naming the columns, rows whose dropped directions could carry an effect."""
     if geometry.rank in (0, family.size(d := rows.d)):
         return
-    if len(rows.X) < rows.n:  # they are held elsewhere, and cannot be searched
+    if not rows.in_memory:  # so they cannot be searched
         columns = ", ".join(names[j] for j in geometry.weakest)
         raise PrecisionError(
             f"no set can be computed on partitions: the columns {columns} are collinear, or "
