@@ -213,6 +213,10 @@ BREAKS = {
         "TOLERANCE * (self._expansion is not None)", "0", "shortcuts pay_for"),
     "pooled rows steer a focus under any design": ("cli/pooled.py",
         "if ordered and not", "if False and not", "long_files is_named"),
+    "pooling hides a failed check": ("cli/pooled.py",
+        "if found.guarantee_in_doubt:", "if False:", "long_files not_hidden"),
+    "Dask pairs rows of different frames": ("sequences/partitions.py",
+        "kinds and are_co_aligned(X.expr, values.expr)", "kinds", "dask shuffled"),
 }
 # fmt: on
 

@@ -1,6 +1,7 @@
 """Long CSV files, which Arrow reads, and Parquet files that are pooled as they are read."""
 
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -106,7 +107,7 @@ def test_a_pooled_experiment_goes_on_as_its_file_grows(run):
         assert once[key] == pytest.approx(whole[key], rel=0.01)
     visits(60_000).assign(y=lambda f: f.y ^ (f.index == 7)).to_parquet("a.parquet")
     assert "earlier row has changed" in run(*job, "--pool", "--state", "s.db")[2]
-    visits(20_000).sort_values("y").to_parquet("a.parquet")
+    visits(20_000).assign(y=lambda f: f.clicks > 0).sort_values("y").to_parquet("a.parquet")
     assert "in order of 'y'" in run(*job, "--pool")[1]
 
 
@@ -129,3 +130,36 @@ def test_what_cannot_be_pooled_is_named(run, monkeypatch, formula, more, message
     job = "run", "a.parquet", "--family", "bernoulli", "--pool", "--formula", formula
     status, _, err = run(*job, *more)
     assert status == 2 and message in err
+
+
+@pytest.mark.parametrize(
+    ("change", "job", "message"),
+    [
+        (lambda f: f.sort_values("arm"), "experiment", "Sample-ratio mismatch"),
+        (lambda f: f.assign(clicks=f.clicks * 30), "run", "Overdispersion"),
+        (
+            lambda f: f.assign(
+                arm=[*"AB"] * 125, clicks=np.arange(250) // 2 * 3 + 3 + f.clicks.cumsum()
+            ),
+            "run",
+            "check that --pool could hide|running total",
+        ),
+    ],
+)
+def test_a_fault_within_one_block_is_not_hidden(run, change, job, message):
+    change(visits(250)).to_parquet("a.parquet")
+    options = {
+        "run": ("--family", "poisson", "--formula", "clicks ~ arm"),
+        "experiment": ("--arm", "arm", "--split", "A,B", "--metric", "y"),
+    }
+    status, out, err = run(job, "a.parquet", "--pool", *options[job])
+    assert (status, out) == (2, "") and re.search(message, err)
+
+
+def test_copied_rows_and_blanks_are_counted_before_pooling(run):
+    frame = pd.concat([visits(1000)] * 2, ignore_index=True)
+    frame.assign(y=(1 * frame.y).mask(frame.index >= 1900)).to_parquet("a.parquet")
+    err = run(
+        "experiment", "a.parquet", "--arm", "arm", "--split", "A,B", "--metric", "y", "--pool"
+    )[2]
+    assert "from row 1001 equal those from row 1." in err and "100 of the former have a" in err

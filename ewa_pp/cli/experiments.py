@@ -121,14 +121,14 @@ def experiment(
         sizes = {"trials": trials, "weights": weights, "unit": unit, "period": period}
         others = {"cumulative": cumulative, "look_every": look_every, "skip_marked": skip_marked}
         pooled.refuse(sizes | others | cells | {"missing": None})
-        more |= pooled.EXPERIMENT
-    given = ep.Experiment(
-        arm, _split(split), metrics, control, covariates, delta, horizon, unit, **more
-    )
+    design = arm, _split(split), metrics, control, covariates, delta, horizon, unit
+    given = ep.Experiment(*design, **more)
     job.check_outputs(file, state, report)
     layout = sep, decimal, encoding, skip_rows
     read = job.reader(file, *layout, **cells, skip_marked=skip_marked, format=format)
-    read = pooled.reader(file, state is not None, missing) if pool else read
+    if pool:
+        read = pooled.reader(file, state is not None, missing, given)
+        given = ep.Experiment(*design, **more | pooled.EXPERIMENT)
     job.compare(given, read, look_every, state, report, json)
 
 

@@ -1,6 +1,7 @@
 """What --pool changes in `run` and `experiment`."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -40,14 +41,27 @@ def model(monitor: ep.Monitor, formula: str, given: Mapping[str, Any], focus: An
     return pooled, {size: UNITS, "cumulative": False}, {total: outcome}
 
 
-def reader(file: Path, growing: bool, missing: Any, **total: str) -> Callable[[Any], Any]:
-    """What pools the columns that an analysis reads."""
+def _check(single: ep.Monitor | ep.Experiment, head: Any) -> None:
+    found, where = single.catch_up(head).findings(), f"the first {len(head):,} rows"
+    if found.guarantee_in_doubt:
+        raise ep.InputError(f"{where} fail a check that --pool could hide. {found.warnings[0]}")
+    for text in found.warnings if isinstance(single, ep.Experiment) else ():
+        output.aside(f"in {where}: {text}")
+
+
+def reader(
+    file: Path, growing: bool, missing: Any, single: ep.Monitor | ep.Experiment, **total: str
+) -> Callable[[Any], Any]:
+    """What pools the columns that an analysis reads. `single` checks the first rows, unpooled."""
 
     def read(analysis: Any) -> Any:
         wanted = [name for name in analysis.columns if name not in (BLOCK, UNITS)]
-        frame = ep.pool_table(file, wanted, growing=growing, missing=missing or (), **total)
-        pooled = f"{frame[UNITS].sum():,} rows were pooled into {len(frame):,}, the rows below"
-        output.aside("; ".join([pooled, *frame.attrs.values()]))
+        options: Any = {"growing": growing, "missing": missing or (), **total}
+        frame = ep.pool_table(file, wanted, check=partial(_check, single), **options)
+        blank = frame[UNITS][(frame.isna() | frame.isin([""])).any(axis=1)].sum()
+        notes = [f"{frame[UNITS].sum():,} rows were pooled into {len(frame):,}, the rows below"]
+        notes += [f"{blank:,} of the former have a blank"] * bool(blank)
+        output.aside("; ".join([*notes, *frame.attrs.values()]))
         return frame
 
     return read

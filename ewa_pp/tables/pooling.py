@@ -4,7 +4,7 @@ Blocks end at fixed row numbers, so a file that has grown gives the same blocks,
 """
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from ewa_pp.tables.spelling import Spelling
 BLOCK, UNITS, _ROW = "(block)", "(units)", "(row)"
 MAX_POOLED = 2_000_000  # rows
 _LEAST_BLOCK, _PER_DOUBLING, _BATCH = 256, 64, 2**18
+_CHECKED = 2**16  # rows
 
 
 def block_edges(rows: int) -> np.ndarray:
@@ -79,7 +80,10 @@ def _merged(frame: pd.DataFrame, total: str | None, binary: bool) -> pd.DataFram
     keys = [as_labels(column) if column.dtype.kind == "O" else column for column in others]
     sums = {UNITS: frame[UNITS].to_numpy()}
     if total:
-        y = read_cells(frame, {total: "number"}, {})[total]
+        try:
+            y = read_cells(frame, {total: "number"}, {})[total]
+        except InputError as error:
+            raise InputError(f"pooling needs an outcome of numbers or booleans: {error}") from None
         allowed = np.isnan(y) | (is_count(y) & ((y <= 1) | (not binary)))
         require(allowed, total, y, "0 or 1" if binary else COUNT, places_in(frame))
         sums[total], keys = y * sums[UNITS], [*keys, np.isnan(y)]
@@ -98,6 +102,7 @@ def pool_table(
     counts: str | None = None,
     growing: bool = False,
     missing: Collection[str] = (),
+    check: Callable[[pd.DataFrame], object] | None = None,
 ) -> pd.DataFrame:
     """Read a Parquet file in batches, and count its repeated rows within blocks as they come.
 
@@ -114,6 +119,8 @@ def pool_table(
         Leave out the last block until it is full, so that later readings continue this one.
     missing : collection of str
         Cells that stand for a blank.
+    check : function, optional
+        It is given the first 65,536 rows as they stand, to look for faults that pooling would hide.
 
     Returns
     -------
@@ -122,6 +129,7 @@ def pool_table(
         index is the first of those rows in the file, counting from 1.
     """
     import pyarrow
+    from pyarrow import parquet
 
     wanted = [*dict.fromkeys(filter(None, [*columns, events, counts]))]
     if events and counts:
@@ -131,10 +139,14 @@ def pool_table(
     try:
         with open(path, "rb") as file:
             frame, waiting = _counts(file, wanted, growing)
+            head = next(parquet.ParquetFile(file).iter_batches(_CHECKED, columns=wanted), None)
     except pyarrow.ArrowException as error:
         raise InputError(f"{os.fspath(path)!r} cannot be pooled as Parquet: {error}") from None
-    frame[wanted] = Spelling(set(missing), None, ".", None, ()).undone(frame[wanted].copy())
+    spelling = Spelling(set(missing), None, ".", None, ())
+    frame[wanted] = spelling.undone(frame[wanted].copy())
     frame = _merged(frame, events or counts, bool(events))
+    if check and head:
+        check(spelling.undone(as_frame(head).set_axis(pd.RangeIndex(1, len(head) + 1))))
     if waiting:
         frame.attrs["note"] = f"the last {waiting:,} rows wait until their block is full"
     return frame

@@ -203,7 +203,9 @@ def read_table(
     if format not in (*_OPENERS, "parquet"):
         raise InputError(f"--format is one of {', '.join(_OPENERS)} and parquet, not {format!r}")
     usual = (
-        format == "csv" and encoding == "utf-8-sig" and not skip_rows and not skipped and sep != " "
+        format == "csv"
+        and encoding in ("utf-8-sig", "utf-8")
+        and not (skip_rows or skipped or sep == " ")
     )
     rewritten = missing or strip or date_format or marks[0] != "." or marks[1]
     try:
