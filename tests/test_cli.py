@@ -110,8 +110,9 @@ def test_a_growing_file_adds_only_its_new_rows(run, tmp_path):
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, ewa_pp.cli; print({'numpy', 'pandas', 'pymc'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    command = [sys.executable, "-X", "importtime", "-m", "ewa_pp.cli", "--help"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert {"typer", "numpy", "pandas", "pymc"} & set(imported) == {"typer"}
 
 
 def test_four_processes_share_an_empty_cache_without_a_c_compiler(tmp_path):
@@ -168,3 +169,10 @@ def test_gamma_and_multinomial_options(run):
         assert [each["upper"] for each in found] == pytest.approx(list(wanted["upper"]))
         assert "arm[T.c]" in run(*command)[1]
     assert "--classes go together" in run(*command[:-2])[2]
+
+
+def test_a_focus_may_be_one_of_the_columns_that_a_dot_stands_for(run):
+    trial_frame(300, 0).to_csv("a.csv", index=False)
+    job = "run", "a.csv", "--family", "bernoulli", "--focus", "treated", "--json", "--formula"
+    short, full = (strict(run(*job, text)[1]) for text in ("y ~ .", "y ~ treated + arm + age"))
+    assert short["coefficients"] == full["coefficients"]

@@ -184,6 +184,8 @@ def main() -> None:
         getattr(stream, "reconfigure", lambda **_: None)(errors="backslashreplace")
     try:
         app(prog_name="ewa-pp")
+    except SystemExit:  # before InputError is looked up, which imports NumPy and SciPy
+        raise
     except (ep.InputError, OSError) as error:
         message = str(error)
         if isinstance(error, OSError) and error.strerror and error.filename:

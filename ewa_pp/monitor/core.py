@@ -134,8 +134,7 @@ class Monitor:
     def columns(self) -> list[str] | None:
         """The columns that are read; None while a `.` in the formula waits for the first table."""
         record = self._record
-        waiting = not record.table and uses_all_columns(record.settings.formula)
-        return None if waiting else list(roles(record.settings, record.design))
+        return None if record.undecided else list(roles(record.settings, record.design))
 
     @property
     def label_columns(self) -> list[str]:

@@ -21,6 +21,7 @@ from ewa_pp.sets.base import as_direction
 from ewa_pp.tables.cells import Place, Table, select, size
 from ewa_pp.tables.contrasts import direction_of, targets_of
 from ewa_pp.tables.design import Design
+from ewa_pp.tables.formula import uses_all_columns
 
 
 def _stored(position: int) -> str:
@@ -69,6 +70,11 @@ class Record:
         return size(self.table)
 
     @property
+    def undecided(self) -> bool:
+        """Whether a `.` in the formula still waits for the first table."""
+        return not self.table and uses_all_columns(self.settings.formula)
+
+    @property
     def n(self) -> int:
         return self.looks[-1].n if self.looks else 0
 
@@ -101,7 +107,7 @@ class Record:
     @cached_property
     def focus(self) -> tuple[str, ...]:
         """The names of the focus coefficients and contrasts."""
-        return tuple(targets_of(self.design, self.settings.focus))
+        return () if self.undecided else tuple(targets_of(self.design, self.settings.focus))
 
     @property
     def names(self) -> tuple[str, ...]:
