@@ -257,7 +257,10 @@ class Region:
         origin[:free] = slope[:free] * value / (slope[:free] @ slope[:free])
         restricted = Restricted(self.function, origin, span)
         if ball is None:
-            start = min(self._interior @ span, np.zeros(free - 1), key=restricted.value)
+            start = self._interior @ span
+            if self.sketch is not None:
+                start = minimise(Restricted(self.sketch, origin, span), start).point
+            start = min(np.zeros(free - 1), start, key=restricted.value)
             found = minimise(restricted, start)
         elif abs(value) >= ball.radius * np.linalg.norm(direction):
             return math.inf

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -132,12 +133,13 @@ def tune(proposal: StudentT, pilot: Sample) -> tuple[StudentT, float]:
         )
     # E_q[w²] = E_pilot[w_pilot² q_pilot / q], for weights of mean 1.
     squares = 2 * log_weights + pilot.log_proposal
-    scored = []
+    dfs, scales = (4.0, 6.0 + p, proposal.df, 30.0 + 10 * p), (0.9, 1.0, 1 + 0.3 / math.sqrt(p))
+    variants, log_qs = [], []
     for fit, squared_radius, log_det in radii:
-        for df in (4.0, 6.0 + p, proposal.df, 30.0 + 10 * p):
-            for scale in (0.9, 1.0, 1 + 0.3 / math.sqrt(p)):
-                variant = StudentT(MultivariateNormal(fit.mean, fit.root / scale), df)
-                log_q = variant.radial(squared_radius / scale**2) + log_det - fit.log_det
-                scored.append((float(log_mean_exp(squares - log_q)), variant))
-    score, best = min(scored, key=lambda pair: pair[0])
+        shapes = [MultivariateNormal(fit.mean, fit.root / scale) for scale in scales]
+        for df, (scale, scaled) in product(dfs, zip(scales, shapes, strict=True)):
+            variants.append(variant := StudentT(scaled, df))
+            log_qs.append(variant.radial(squared_radius / scale**2) + log_det - fit.log_det)
+    scores = log_mean_exp(squares - np.array(log_qs)).tolist()
+    score, best = min(zip(scores, variants, strict=True), key=lambda pair: pair[0])
     return best, max(math.expm1(min(score, 50.0)), LEAST_VARIANCE)

@@ -11,7 +11,7 @@ Steps that are tuned to an effect vary by row, and λ follows the largest so far
 that depends on the data costs only that divergence.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -78,6 +78,7 @@ class Mixture:
     steps: Array
     damping: Array
     log_weights: Array
+    _last: list[tuple[bytes, Array]] = field(default_factory=list, init=False)
 
     @classmethod
     def of(
@@ -92,6 +93,13 @@ class Mixture:
         return cls(loss.rebased(basis), z, *bets[1:])
 
     def _logs(self, point: Array) -> Array:
+        """`_terms`, kept for the last point: a solver asks for its value, and then for more."""
+        key = point.tobytes()
+        known = [logs for seen, logs in self._last[:] if seen == key] or [self._terms(point)]
+        self._last[:] = [(key, known[0])]
+        return known[0]
+
+    def _terms(self, point: Array) -> Array:
         """log(w_0 e^K), and then each log(w_k e^F_k), shape (k + 1,)."""
         loss = self.loss
         eta = loss.predictor(point)
