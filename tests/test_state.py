@@ -132,6 +132,21 @@ def test_a_second_writer_loses_neither_late_outcomes_nor_an_open_last_line(name,
     assert experiment().resume(path).n == 1500
 
 
+def test_an_older_copy_is_continued_and_a_unit_that_only_looks_the_same_is_not_lost(tmp_path):
+    frame, path, copy = visits(900), tmp_path / "state.db", tmp_path / "copy.db"
+    for n, target in (300, copy), (300, path), (600, path), (900, copy):
+        experiment().resume(path).catch_up(frame[:n].assign(y=frame.y[: n - 50])).save(target)
+    assert experiment().resume(copy).n == 900
+    experiment().resume(path).catch_up(frame[:600]).save(path)
+    first, second = experiment().resume(path), experiment().resume(path)
+    first.update(frame[600:601]).save(path)
+    second.update(frame[600:601].assign(user="other"))
+    for _ in range(2):
+        with pytest.raises(ep.InputError, match="another writer"):
+            second.save(path)
+        second.update(frame[700:].assign(user=f"new{_}" + frame.user), allow_repeat=True)
+
+
 def test_a_thread_that_peeks_at_the_file_does_not_unlock_a_save(tmp_path):
     database.write(path := tmp_path / "state.db", {"x": np.ones(3)})
     rival = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 0.0).execute('BEGIN IMMEDIATE')"

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from hashlib import sha256
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class Record:
     notes
         What was odd about any batch as it came.
     lineage
-        The `mark` of each record from which this one came. It is not saved.
+        The `mark` of each record from which this one came.
     """
 
     settings: Settings
@@ -78,7 +79,7 @@ class Record:
     def mark(self) -> str:
         """What tells it from a record with other rows, outcomes or looks."""
         held = self.given, table_digest(self.table), *sorted(self.digests.values())
-        return f"{hash((self.read, len(self.looks), *held)):x}"
+        return sha256(repr((self.read, len(self.looks), *held)).encode()).hexdigest()[:16]
 
     @property
     def assigned(self) -> int:

@@ -49,6 +49,8 @@ def _encode(record: Record) -> Json:
         found[key] = getattr(record, key)
     for key in _NAMES:
         found[key] = frozenset().union(*getattr(record, key).parts)
+    if len(record.lineage):
+        found["lineage"] = frozenset().union(*record.lineage.parts)
     return found | {"digests": record.digests, "before": record.before and _encode(record.before)}
 
 
@@ -65,6 +67,7 @@ def _decode(body: Json) -> Record:
         looks=tuple(Look(n, held, np.array(rows, dtype=float)) for n, held, rows in body["looks"]),
         ends=np.array(body["ends"], dtype=bool),
         base=body["base"],
+        lineage=Names().added(body.get("lineage", ())),
         before=body["before"] and _decode(body["before"]),
         notes=tuple(body["notes"]),
         read=body["read"],
@@ -87,7 +90,15 @@ def _conflict(saved: Record, record: Record) -> str | None:
         return None
     # Of rows that are not yet analysed, the looks show nothing.
     analysed = all(ledger.done == saved.rows for ledger in saved.ledgers)
-    if analysed and _plain(saved.looks) == _plain(record.looks[: len(saved.looks)]):
+    pairs = (saved.units, record.units), (saved.periods, record.periods)
+    named = all(name in new for old, new in pairs for part in old.parts for name in part)
+    longer = saved.read < record.read or saved.given == record.given
+    if (
+        analysed
+        and named
+        and longer
+        and _plain(saved.looks) == _plain(record.looks[: len(saved.looks)])
+    ):
         return None
     return (
         "holds rows or looks that this experiment lacks, as when another writer saved first. Load "
