@@ -217,6 +217,8 @@ BREAKS = {
         "if found.guarantee_in_doubt:", "if False:", "long_files not_hidden"),
     "Dask pairs rows of different frames": ("sequences/partitions.py",
         "kinds and are_co_aligned(X.expr, values.expr)", "kinds", "dask shuffled"),
+    "Dask pairs a filtered X with all of y": ("sequences/partitions.py",
+        "if not part.index.equals(column.index):", "if False:", "dask shuffled"),
 }
 # fmt: on
 

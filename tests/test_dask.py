@@ -84,3 +84,10 @@ def test_columns_of_a_shuffled_frame_keep_their_rows_and_others_are_refused():
             ep.DaskSequence("poisson").update(X, outcome)
     with pytest.raises(ep.InputError, match="different indexes"):
         ep.DaskSequence("poisson").update(frame[::-1], frame.y)
+    with pytest.raises(ep.InputError, match="X and y have different rows"):
+        ep.DaskSequence("poisson").update(table[table.x > 1].reset_index(drop=True), table.y)
+    with pytest.raises(ep.InputError, match="merge or a shuffle"):
+        ep.DaskSequence("poisson").update(joined[["one", "x"]].values, joined.y.values)
+    kept = joined.persist()
+    far = ep.DaskSequence("poisson", prior, names=near.names)
+    assert_same(far.update(kept[["one", "x"]].values, kept.y.values, 0.5), near)

@@ -147,7 +147,7 @@ def test_what_cannot_be_pooled_is_named(run, monkeypatch, formula, more, message
     ],
 )
 def test_a_fault_within_one_block_is_not_hidden(run, change, job, message):
-    change(visits(250)).to_parquet("a.parquet")
+    change(visits(250)).astype({"arm": "category"}).to_parquet("a.parquet", row_group_size=5)
     options = {
         "run": ("--family", "poisson", "--formula", "clicks ~ arm"),
         "experiment": ("--arm", "arm", "--split", "A,B", "--metric", "y"),
@@ -163,3 +163,10 @@ def test_copied_rows_and_blanks_are_counted_before_pooling(run):
         "experiment", "a.parquet", "--arm", "arm", "--split", "A,B", "--metric", "y", "--pool"
     )[2]
     assert "from row 1001 equal those from row 1." in err and "100 of the former have a" in err
+
+
+def test_a_column_need_not_vary_in_the_rows_that_are_checked(run, monkeypatch):
+    monkeypatch.setattr(pooling, "_CHECKED", 1000)
+    visits(3000).assign(late=np.arange(3000) // 2000).to_parquet("a.parquet")
+    job = "run", "a.parquet", "--family", "bernoulli", "--formula", "y ~ arm + scale(late)"
+    assert run(*job, "--pool")[0] == 0

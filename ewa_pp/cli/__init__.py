@@ -161,9 +161,7 @@ def run(
         sizes = {"exposure": exposure, "trials": trials, "weights": weights, "unit": unit}
         others = {"cumulative": cumulative, "success": success, "look_every": look_every}
         pooled.refuse(sizes | others | cells | {"missing": None, "skip_marked": skip_marked})
-        columns = [name for name in focus or () if name in (monitor.columns or ())]
-        quick: Any = {"method": "variational", "cumulative": given["cumulative"]}
-        single = ep.Monitor(formula, model, focus=columns, **quick)  # no level need be there yet
+        single = pooled.for_first_rows(monitor, formula, given, focus)
         model, changed, total = pooled.model(monitor, formula, given, focus)
         monitor = ep.Monitor(formula, model, prior, delta, focus, **given | changed)
         read = pooled.reader(file, state is not None, missing, single, **total)

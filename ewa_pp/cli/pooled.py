@@ -1,5 +1,6 @@
 """What --pool changes in `run` and `experiment`."""
 
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -39,6 +40,15 @@ def model(monitor: ep.Monitor, formula: str, given: Mapping[str, Any], focus: An
         )
     pooled, size, total = _MODELS[family]
     return pooled, {size: UNITS, "cumulative": False}, {total: outcome}
+
+
+def for_first_rows(
+    monitor: ep.Monitor, formula: str, given: Mapping[str, Any], focus: Any
+) -> ep.Monitor:
+    """A quick `monitor` for the checks alone. It needs no level, and no spread, to be there yet."""
+    columns = [name for name in focus or () if name in (monitor.columns or ())]
+    options: Any = {"focus": columns, "method": "variational", "cumulative": given["cumulative"]}
+    return ep.Monitor(re.sub(r"\bscale\(", "center(", formula), monitor.sequence.family, **options)
 
 
 def _check(single: ep.Monitor | ep.Experiment, head: Any) -> None:

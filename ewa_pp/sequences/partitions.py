@@ -1,5 +1,6 @@
 """Rows that stay where Dask holds them, and the little that is known of them here."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 import dask
 import dask.array as da
 import numpy as np
+from dask.utils import key_split
 
 from ewa_pp.core import Array, InputError, triangle
 from ewa_pp.data import Rows, require_aligned, validate
@@ -38,6 +40,11 @@ def _part(family: Family, d: int | None, number: int, *columns: Any) -> _Part:
 
 def _array(values: Any) -> Any:
     array = da.asarray(values)
+    if any(re.search("shuffle|hash.?join", key_split(key)) for key in array.__dask_graph__()):
+        raise InputError(
+            "an array comes from a merge or a shuffle, whose rows can come in another order each "
+            "time. Give columns of the frame itself, or persist() it before you take arrays from it"
+        )
     return array.copy().compute_chunk_sizes() if np.isnan(array.shape).any() else array
 
 
@@ -72,11 +79,17 @@ def _of_frames(X: Any, others: dict[str, Any]) -> list[tuple[Any, ...]]:
                 "belong together. Join them into one, and take both from that"
             )
 
+    def joined(part: Any, *columns: Any) -> Any:
+        for name, column in zip(series, columns, strict=True):
+            if not part.index.equals(column.index):
+                raise InputError(f"X and {name} have different rows: filter their frame as a whole")
+        return part.assign(**{f"({k})": v.to_numpy() for k, v in zip(series, columns, strict=True)})
+
     def split(part: Any) -> tuple[Any, ...]:
         own = {name: part[f"({name})"].to_numpy() for name in series}
         return part.drop(columns=[f"({name})" for name in series]), *(others | own).values()
 
-    whole = X.assign(**{f"({name})": values for name, values in series.items()})
+    whole = X.map_partitions(joined, *series.values(), enforce_metadata=False)
     others = others | dict.fromkeys(series)
     return [tuple(dask.delayed(split, nout=1 + len(others))(part)) for part in whole.to_delayed()]
 

@@ -74,6 +74,19 @@ def _counts(file: Any, columns: list[str], growing: bool) -> tuple[pd.DataFrame,
     return as_frame(table.sort_by(_ROW)).set_index(_ROW).rename_axis(None), rows - stop
 
 
+def _head(file: Any, columns: list[str]) -> Any:
+    """The first rows, if there are any. A batch may end early, with its row group."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    batches, rows = [], 0
+    for batch in parquet.ParquetFile(file).iter_batches(_CHECKED, columns=columns):
+        batches.append(batch)
+        if (rows := rows + len(batch)) >= _CHECKED:
+            break
+    return pa.Table.from_batches(batches)[:_CHECKED] if rows else None
+
+
 def _merged(frame: pd.DataFrame, total: str | None, binary: bool) -> pd.DataFrame:
     """Rows that read alike but for the outcome `total`, as one. Its blanks stay apart."""
     others = (column for name, column in frame.items() if name not in (total, UNITS))
@@ -129,7 +142,6 @@ def pool_table(
         index is the first of those rows in the file, counting from 1.
     """
     import pyarrow
-    from pyarrow import parquet
 
     wanted = [*dict.fromkeys(filter(None, [*columns, events, counts]))]
     if events and counts:
@@ -139,7 +151,7 @@ def pool_table(
     try:
         with open(path, "rb") as file:
             frame, waiting = _counts(file, wanted, growing)
-            head = next(parquet.ParquetFile(file).iter_batches(_CHECKED, columns=wanted), None)
+            head = _head(file, wanted)
     except pyarrow.ArrowException as error:
         raise InputError(f"{os.fspath(path)!r} cannot be pooled as Parquet: {error}") from None
     spelling = Spelling(set(missing), None, ".", None, ())
