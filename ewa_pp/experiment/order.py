@@ -60,7 +60,7 @@ def _surprise(record: Record, batch: Table, place: Place) -> float:
     if np.ptp(rows.counts):  # so they too are left to chance
         variances = np.column_stack([variances, rows.counts])
     distinct = np.unique(variances, axis=0)  # days that are all alike are a pattern, not a copy
-    return float(np.log1p(2 * np.pi * np.e * distinct).sum() / 2)
+    return float(np.log1p(2 * math.pi * math.e * distinct).sum() / 2)
 
 
 def key_of(batch: Table) -> str:
