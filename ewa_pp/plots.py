@@ -78,7 +78,8 @@ def radius(
         source = pd.DataFrame.from_dict({cs.n: cs.radii() for cs in source.replay(at)}, "index")
     table, ax = _table(source), _axes(ax)
     _bound_lines(ax, table, "{}")
-    ax.set_ylim(bottom=min(0.0, ax.get_ylim()[0]))
+    bottom, top = ax.get_ylim()
+    ax.set_ylim(min(0.0, bottom), top + 0.05 * max(0.0, bottom))  # the margin grows with the range
     return _finish(ax, "rows", "radius (nats)")
 
 
