@@ -9,9 +9,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.base
 	$(BIN)/ewa-pp demo --bound adaptive
 
-# IGNORE names modules to leave out, as in IGNORE="dask bandit".
+# TESTS goes to pytest, as in TESTS="tests/test_dask.py".
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -q -n $(JOBS) $(IGNORE:%=--ignore=tests/test_%.py)
+	$(BIN)/python -m pytest -q -n $(JOBS) $(TESTS)
 
 # The core, without the models that take long to compile, or the long simulations.
 QUICK := budget families input sets state regret extending shortcuts

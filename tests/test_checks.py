@@ -26,7 +26,6 @@ def test_nine_false_wins_in_ten_carry_a_warning(stream):
     assert len(wins) >= 8 and np.mean(wins) >= 0.9
 
 
-@pytest.mark.slow
 def test_at_most_one_sound_stream_in_twenty_is_ever_warned():
     runs = [monitored.ever_warned(s, seed, 10) for s in monitored.SOUND for seed in range(7)]
     assert np.mean(runs) <= 0.05

@@ -115,7 +115,6 @@ def test_help_imports_nothing_heavy():
     assert {"typer", "numpy", "pandas", "pymc"} & set(imported) == {"typer"}
 
 
-@pytest.mark.slow
 def test_four_processes_share_an_empty_cache_without_a_c_compiler(tmp_path):
     (tmp_path / "a.csv").write_text("y\n" + "1\n" * 2 + "0\n" * 8)
     flags = f"base_compiledir={tmp_path / 'cache'},cxx="

@@ -106,7 +106,6 @@ def stopping_sizes(found, runs, wanted, shares=(0.5, 0.5), **declared):
         ),
     ],
 )
-@pytest.mark.slow
 def test_a_plan_has_its_power_and_its_median(given, wanted):
     found, runs = ep.plan(**given, looks=8), 300
     declared = {key: given[key] for key in ("margin", "better") if key in given}

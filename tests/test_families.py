@@ -77,7 +77,6 @@ def test_kernels_equal_the_models_log_density(name, prior):
     np.testing.assert_allclose(cs.snapshot.posterior.log_density(thetas), expected, rtol=1e-7)
 
 
-@pytest.mark.slow
 def test_pymc_samples_the_model():
     X, y, _, _ = oracles.problem("gaussian", 80, 2, seed=5)
     cs = ep.ConfidenceSequence("gaussian").update(X, 40 * y)

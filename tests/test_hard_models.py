@@ -106,7 +106,6 @@ def test_a_bambi_model_and_its_draws():
         ep.ModelSequence(model)
 
 
-@pytest.mark.slow
 def test_more_modes_than_chains_are_flagged():
     with pm.Model() as model:
         pm.Normal("o", pm.Normal("t", shape=10) ** 2, 0.2, observed=np.full(10, 2.0))

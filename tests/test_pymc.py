@@ -70,7 +70,6 @@ def horseshoe(d):
     )
 
 
-@pytest.mark.slow
 def test_a_horseshoe_agrees_with_a_long_independent_run():
     """Given the scales the evidence is Gaussian, so plain Monte Carlo over them is accurate."""
     rng = np.random.default_rng(0)
