@@ -1,6 +1,5 @@
 """The adaptive bound as users meet it, and the prior that learns its scale."""
 
-import json
 from pathlib import Path
 
 import numpy as np
@@ -187,8 +186,6 @@ def test_a_monitor_names_its_forecaster_and_resumes_only_under_the_same_bound(tm
     assert f"centred on the truth, from row {row}" in (tmp_path / "page.html").read_text("utf-8")
     with pytest.raises(ep.InputError, match=r"bound was 'adaptive'.*effect_size was 0.3"):
         ep.Monitor("y ~ treated + arm + age", focus="treated").resume(path)
-    ep.Monitor("y ~ treated").update(frame[:50]).save(tmp_path / "plain.json")
-    assert "bound" not in json.loads((tmp_path / "plain.json").read_text())["settings"]
 
 
 def test_a_stored_adaptive_stream_is_replayed_by_the_same_martingales():

@@ -132,8 +132,8 @@ def test_a_second_writer_cannot_lose_the_rows_of_the_first(tmp_path):
 
 
 def test_a_save_that_is_cut_short_leaves_the_previous_state(tmp_path, monkeypatch):
-    path, monitor = tmp_path / "state.json", ep.Monitor(FORMULA).update(trial_frame(100, 0))
-    monitor.save(path)
+    path, monitor = tmp_path / "state.json", ep.Monitor.load(FIXTURE)
+    path.write_bytes(FIXTURE.read_bytes())
 
     def interrupted(_):
         raise KeyboardInterrupt
@@ -141,7 +141,7 @@ def test_a_save_that_is_cut_short_leaves_the_previous_state(tmp_path, monkeypatc
     monkeypatch.setattr(os, "fsync", interrupted)
     with pytest.raises(KeyboardInterrupt):
         monitor.update(trial_frame(30, 1)).save(path)
-    assert ep.Monitor.load(path).n == 100
+    assert path.read_bytes() == FIXTURE.read_bytes()
 
 
 @pytest.mark.parametrize(

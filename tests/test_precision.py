@@ -3,6 +3,7 @@
 import json
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import oracles
@@ -15,6 +16,7 @@ from ewa_pp.core.budget import Basis, Certificate
 from ewa_pp.sets.focused_mixture import Mixture
 from ewa_pp.sets.likelihood import likelihood_set
 
+FIXTURES = Path(__file__).parent / "fixtures"
 EPOCH = 1.7e9
 
 
@@ -103,13 +105,10 @@ def test_a_monitor_refuses_whole_and_passes_over_early_looks_that_later_rows_set
     assert np.isinf(history.upper.iloc[0]) and np.isfinite(history.upper.iloc[-1])
 
 
-def test_a_stored_monitor_with_such_columns_opens_and_draws_no_conclusion(tmp_path, monkeypatch):
-    with monkeypatch.context() as patch:  # as a release without the check would have stored it
-        patch.setattr("ewa_pp.sets.base.check_resolved", lambda *_: None)
-        monitor = ep.Monitor("y ~ arm + t + I(t**2) + I(t**3)", "gaussian").update(stamped(0))
-        monitor.save(tmp_path / "state.json")
-    loaded = ep.Monitor.load(tmp_path / "state.json")
-    pd.testing.assert_frame_equal(loaded.history(), monitor.history())
+def test_a_stored_monitor_with_such_columns_opens_and_draws_no_conclusion(tmp_path):
+    ep.Monitor.load(FIXTURES / "collinear-v1.json").save(tmp_path / "state.db")
+    loaded = ep.Monitor.load(tmp_path / "state.db")
+    assert np.isfinite(loaded.summary().upper["arm"])  # as it was stored
     found = loaded.findings()
     assert found.guarantee_in_doubt and "nearly collinear" in found.warnings[0]
     assert "no conclusion is safe" in str(loaded) and json.dumps(found.as_dict(), allow_nan=False)
@@ -286,14 +285,8 @@ def test_a_dependence_that_is_exact_but_for_its_last_digits_is_not_refused(digit
         assert found.estimate(1) == pytest.approx(plain.estimate(1), abs=1e-6)
 
 
-@pytest.mark.parametrize("first", [2, 10])
-def test_a_stored_early_look_that_would_now_be_refused_is_flagged(first, tmp_path, monkeypatch):
-    frame = stamped(0)
-    with monkeypatch.context() as patch:
-        patch.setattr("ewa_pp.sets.base.check_resolved", lambda *_: None)
-        monitor = ep.Monitor("y ~ arm + t + I(t**2)", "gaussian").update(frame[:first])
-        monitor.update(frame[first:10]).update(frame[10:]).save(tmp_path / "state.json")
-    loaded = ep.Monitor.load(tmp_path / "state.json")
+def test_a_stored_early_look_that_would_now_be_refused_is_flagged():
+    loaded = ep.Monitor.load(FIXTURES / "collinear-at-first-v1.json")
     assert loaded.contrast("arm").upper == pytest.approx(loaded.summary().upper["arm"])
     with pytest.warns(ep.MonitorWarning, match="cannot be trusted"):
         loaded.update(stamped(1))

@@ -1,7 +1,6 @@
-"""Version 2 of the state format, and the way to it from version 1."""
+"""The state file: what a save writes, two writers, kills and damage."""
 
 import hashlib
-import json
 import os
 import shutil
 import sqlite3
@@ -22,7 +21,6 @@ from ewa_pp.storage.values import Log
 
 pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
 FIXTURES = Path(__file__).parent / "fixtures"
-OLD = [*FIXTURES.glob("*-v1*.json"), *(Path(__file__).parent / "release" / "states").glob("*.json")]
 
 
 def visits(n):
@@ -49,26 +47,6 @@ def parts(path):
 def run_sql(path, *statement):
     with closing(sqlite3.connect(path)) as link, link:
         link.execute(*statement)
-
-
-@pytest.mark.parametrize("old", sorted(OLD), ids=lambda path: path.name)
-def test_version_1_goes_through_version_2_and_back_whole(old, tmp_path):
-    kind = ep.Experiment if "experiment" in old.name else ep.Monitor
-    kind.load(old).save(tmp_path / "direct.json")
-    kind.load(old).save(tmp_path / "new.db")
-    kind.load(tmp_path / "new.db").save(tmp_path / "back.json")
-    assert (tmp_path / "new.db").read_bytes().startswith(b"SQLite")
-    assert (tmp_path / "back.json").read_bytes() == (tmp_path / "direct.json").read_bytes()
-    pd.testing.assert_frame_equal(
-        kind.load(tmp_path / "new.db").history(), kind.load(old).history()
-    )
-
-
-def test_a_version_1_file_stays_one_whatever_its_name(tmp_path):
-    monitor().update(visits(100)).save(tmp_path / "old.json")
-    path = (tmp_path / "old.json").rename(tmp_path / "old.state")
-    ep.Monitor.load(path).catch_up(visits(200)).save(path)
-    assert json.loads(path.read_text())["version"] == 1 and ep.Monitor.load(path).n == 200
 
 
 @pytest.mark.parametrize("start", [monitor, experiment])
@@ -114,9 +92,8 @@ def test_the_second_of_two_writers_is_refused(start, tmp_path):
         first.report(path)
 
 
-@pytest.mark.parametrize("name", ["state.db", "state.json"])
-def test_a_second_writer_loses_neither_late_outcomes_nor_an_open_last_line(name, tmp_path):
-    path, frame = tmp_path / name, visits(1600)
+def test_a_second_writer_loses_neither_late_outcomes_nor_an_open_last_line(tmp_path):
+    path, frame = tmp_path / "state.db", visits(1600)
     experiment().update(frame[:1000].assign(y=frame.y[:500])).save(path)
     first, second = experiment().resume(path), experiment().resume(path)
     first.fill(frame[600:700]).save(path)
@@ -204,7 +181,7 @@ def test_a_kill_or_a_full_disk_leaves_the_last_state(fault, step, existed, tmp_p
         ("DELETE FROM parts WHERE position = 1", "checksum"),
         ("DELETE FROM parts WHERE section = 'head'", "no head"),
         ("DROP TABLE parts", "cut off or was altered"),
-        ("PRAGMA user_version = 3", "format version 3"),
+        ("PRAGMA user_version = 4", "format version 4"),
         ("PRAGMA application_id = 0", "not an ewa_pp state file"),
         (None, "cut off"),
     ],
@@ -252,3 +229,13 @@ def test_a_file_holds_just_the_last_body_written(tmp_path_factory, tables):
                 assert sorted(found[name]) == sorted(value)
             else:
                 np.testing.assert_array_equal(found[name], getattr(value, "items", value))
+
+
+def test_stored_running_totals_go_on_and_never_conclude(tmp_path):
+    path = shutil.copy(FIXTURES / "running-totals-v1.json", tmp_path)
+    stored = ep.Monitor.load(path)
+    later = pd.DataFrame(stored._record.table).tail(2)
+    later[later.select_dtypes("number").columns] *= 2
+    stored.update(later).save(path)
+    found = ep.Monitor.load(path).findings()
+    assert found.guarantee_in_doubt and "counted twice" in found.warnings[0]

@@ -115,6 +115,6 @@ def notices(record: Record) -> list[Notice]:
     """Every check that fails, the serious ones first."""
     checks = _sample_ratio, _covariates, _waiting, _metrics, _subgroups
     found = [notice for check in checks for notice in check(record)]
-    found += [Notice(text, text) for text in record.notes]
+    found += record.notes
     found += [Notice(text, text) for text in doubts(record.settings, record.earlier)]
     return sorted(found, key=lambda notice: not notice.serious)

@@ -14,8 +14,7 @@ from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.results import Scorecard
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.report.notices import announce
-from ewa_pp.storage.files import write_report
-from ewa_pp.storage.states import holds_state, require_same
+from ewa_pp.storage.states import holds_state, require_same, write_report
 from ewa_pp.tables.cells import label_columns
 from ewa_pp.tables.reader import as_frame
 
@@ -124,7 +123,7 @@ class Experiment:
 
     def _commit(self, record: Record) -> Self:
         """Warn, and only then move on: a warning that is raised as an error changes nothing."""
-        record = replace(record, lineage=self._record.lineage.added([self._record.mark]))
+        record = replace(record, ancestors=self._record.ancestors.added([self._record.mark]))
         self._told, self._record = announce(checks.notices(record), self._told), record
         return self
 

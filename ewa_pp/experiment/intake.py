@@ -11,6 +11,7 @@ from ewa_pp.experiment.memory import changed_row, digest, table_digest
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.totals import own_units
 from ewa_pp.experiment.units import names_in
+from ewa_pp.report.notices import Notice
 from ewa_pp.tables import cells
 from ewa_pp.tables.cells import Place, Table, select, size
 from ewa_pp.tables.reader import OPEN_END
@@ -26,6 +27,10 @@ _WHOLE_UNITS = (
 )
 
 
+def _noted(texts: list[str]) -> list[Notice]:
+    return [Notice(text, text) for text in texts]
+
+
 def _taken(
     record: Record, batch: Table, new: Table, stops: list[int], place: Place, advice: str | None
 ) -> Record:
@@ -38,7 +43,10 @@ def _taken(
         notes += order.repeats(record, batch, place, advice)
     batches = record.batches.added([order.key_of(batch)] * bool(size(batch)))
     return replace(
-        found, read=record.read + size(batch), batches=batches, notes=(*record.notes, *notes)
+        found,
+        read=record.read + size(batch),
+        batches=batches,
+        notes=(*record.notes, *_noted(notes)),
     )
 
 
@@ -59,7 +67,7 @@ def update(record: Record, frame: pd.DataFrame, allow_repeat: bool) -> Record:
     found = _taken(
         record, batch, new, [], lambda k: place(first[k]), None if allow_repeat else _REPEAT
     )
-    notes = (*found.notes, *order.copied_run(record, batch, 0, place))
+    notes = (*found.notes, *_noted(order.copied_run(record, batch, 0, place)))
     return replace(
         found,
         given=table_digest(batch, record.read, record.given),
@@ -130,7 +138,7 @@ def _caught_up(record: Record, read: Table, look_every: int | None, place: Place
     batch, new = select(given, slice(record.read, None)), select(table, slice(record.rows, None))
     stops, advice = cells.look_stops(record.rows, size(table), look_every), "Remove a second copy."
     found = _taken(held, batch, new, stops, lambda k: place(first[record.rows + k]), advice)
-    notes = (*found.notes, *order.copied_run(record, given, record.read, place))
+    notes = (*found.notes, *_noted(order.copied_run(record, given, record.read, place)))
     return replace(found, given=table_digest(given), notes=notes, earlier=earlier)
 
 

@@ -15,6 +15,7 @@ from ewa_pp.experiment.looks import Look, take_look
 from ewa_pp.experiment.memory import EMPTY, Digest, Names, digest, table_digest
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.experiment.units import names_in, units_of
+from ewa_pp.report.notices import Notice
 from ewa_pp.tables.cells import Place, Table, examples, joined, select, size
 
 
@@ -40,7 +41,7 @@ class Record:
         If the last line had no end: that row, and the record before the table that held it.
     notes
         What was odd about any batch as it came.
-    lineage
+    ancestors
         The `mark` of each record from which this one came.
     """
 
@@ -58,11 +59,11 @@ class Record:
     units: Names = field(default_factory=Names)
     periods: Names = field(default_factory=Names)
     batches: Names = field(default_factory=Names)
-    notes: tuple[str, ...] = ()
+    notes: tuple[Notice, ...] = ()
     earlier: Table = field(default_factory=dict)
     tail: Table = field(default_factory=dict)
     before: "Record | None" = None
-    lineage: Names = field(default_factory=Names)
+    ancestors: Names = field(default_factory=Names)
 
     @classmethod
     def start(cls, settings: Settings) -> "Record":

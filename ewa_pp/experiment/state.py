@@ -11,11 +11,15 @@ from ewa_pp.experiment.memory import Names
 from ewa_pp.experiment.metric import Metric
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.settings import Settings
+from ewa_pp.report.notices import Notice
 from ewa_pp.storage import values
 from ewa_pp.storage.states import Format
 from ewa_pp.storage.values import Json, Log
 
-_TABLES, _NAMES = ("table", "kinds", "earlier", "tail"), ("units", "periods", "batches")
+_TABLES, _NAMES = (
+    ("table", "kinds", "earlier", "tail"),
+    ("units", "periods", "batches", "ancestors"),
+)
 
 
 def _plain(value: Any) -> Any:
@@ -49,8 +53,6 @@ def _encode(record: Record) -> Json:
         found[key] = getattr(record, key)
     for key in _NAMES:
         found[key] = frozenset().union(*getattr(record, key).parts)
-    if len(record.lineage):
-        found["lineage"] = frozenset().union(*record.lineage.parts)
     return found | {"digests": record.digests, "before": record.before and _encode(record.before)}
 
 
@@ -58,8 +60,7 @@ def _decode(body: Json) -> Record:
     metrics = [Metric(**each) for each in body["settings"]["metrics"]]
     blank = Record.start(Settings.of(**body["settings"] | {"metrics": metrics}))
     parts: Json = {key: Names().added(body[key]) for key in _NAMES}
-    for key in _TABLES:
-        parts[key] = {name: values.decode_cells(column) for name, column in body[key].items()}
+    parts |= {key: body[key] for key in _TABLES}
     return replace(
         blank,
         ledgers=tuple(_filled(*pair) for pair in zip(blank.ledgers, body["ledgers"], strict=True)),
@@ -67,9 +68,8 @@ def _decode(body: Json) -> Record:
         looks=tuple(Look(n, held, np.array(rows, dtype=float)) for n, held, rows in body["looks"]),
         ends=np.array(body["ends"], dtype=bool),
         base=body["base"],
-        lineage=Names().added(body.get("lineage", ())),
         before=body["before"] and _decode(body["before"]),
-        notes=tuple(body["notes"]),
+        notes=tuple(map(Notice._make, body["notes"])),
         read=body["read"],
         given=tuple(body["given"]),
         digests={name: tuple(found) for name, found in body["digests"].items()},
@@ -86,7 +86,7 @@ def changes(saved: Settings, settings: Settings) -> str:
 def _conflict(saved: Record, record: Record) -> str | None:
     if changed := changes(saved.settings, record.settings):
         return f"belongs to another experiment: {changed}. Choose another file, or remove this one"
-    if saved.mark == record.mark or saved.mark in record.lineage:
+    if saved.mark == record.mark or saved.mark in record.ancestors:
         return None
     # Of rows that are not yet analysed, the looks show nothing.
     analysed = all(ledger.done == saved.rows for ledger in saved.ledgers)
@@ -107,4 +107,4 @@ def _conflict(saved: Record, record: Record) -> str | None:
 
 
 _ALGORITHMS = {"stakes": 1, "allocation": 1, "digests": 1}
-STATE = Format("ewa_pp.experiment", _encode, _decode, _conflict, lambda _: _ALGORITHMS)
+STATE = Format("ewa_pp.experiment", _encode, _decode, _conflict, _ALGORITHMS)

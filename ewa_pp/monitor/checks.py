@@ -235,16 +235,11 @@ def caveats(record: Record) -> list[str]:
 
 def notices(record: Record) -> list[Notice]:
     """Every check that fails at the last look, the serious ones first."""
-    (early, diverged), sequence, found = record.doubts, record.sequence, []
-    if cause := record.refusal or early:
-        text = f"Some stored intervals cannot be trusted, because for their rows {cause}."
-        found.append(Notice("precision", text, serious=True))
-    if record.refusal:
+    sequence, found = record.sequence, [*record.notes]
+    if sequence.n and not record.has_set:
         return found
-    if record.double_counting:
-        found.append(Notice("overlap", f"Units are counted twice: {record.double_counting}.", True))
     found += [*_residuals(record), *_repeats(record), *_contradictions(record), *_no_spread(record)]
     found += [*_frequencies(record), *_table_notices(record)]
-    found += [*_distant_prior(sequence), *[_DIVERGED] * diverged]
+    found += [*_distant_prior(sequence), *[_DIVERGED] * record.diverged]
     failed = (notice for notice in found if notice.kind != drift.CAVEAT)
     return sorted(failed, key=lambda notice: not notice.serious)

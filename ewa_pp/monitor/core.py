@@ -21,8 +21,7 @@ from ewa_pp.monitor.state import STATE
 from ewa_pp.priors import Prior
 from ewa_pp.report.notices import announce
 from ewa_pp.sequences.bayes import ConfidenceSequence
-from ewa_pp.storage.files import write_report
-from ewa_pp.storage.states import holds_state, require_same
+from ewa_pp.storage.states import holds_state, require_same, write_report
 from ewa_pp.tables import cells
 from ewa_pp.tables.contrasts import Weights, targets_of
 from ewa_pp.tables.design import Design
@@ -271,8 +270,8 @@ class Monitor:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state file, all or nothing. It holds the cells of the columns that are used.
 
-        An existing file is changed only if this monitor continues it. A new one is an SQLite file,
-        to which later saves add only what is new; or JSON, if its name ends in .json.
+        An existing file is changed only if this monitor continues it. It is an SQLite file, to
+        which later saves add only what is new.
         """
         STATE.write(path, self._record)
 

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import groupby
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from ewa_pp.monitor.fit import Fit, fits_of
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, read_contrast, take_look
 from ewa_pp.monitor.observations import Observations, double_counting, observe, success_level
 from ewa_pp.monitor.settings import Settings
+from ewa_pp.report.notices import Notice
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets import Rules
 from ewa_pp.sets.base import as_direction
@@ -24,16 +24,9 @@ from ewa_pp.tables.design import Design
 from ewa_pp.tables.formula import uses_all_columns
 
 
-def _stored(position: int) -> str:
+def stored_row(position: int) -> str:
+    """The name of a row that was taken before."""
     return f"row {position + 1} of the rows already taken"
-
-
-def _refusal(sequence: ConfidenceSequence) -> str:
-    try:
-        sequence.radii()
-    except PrecisionError as error:
-        return str(error)
-    return ""
 
 
 def _fed(
@@ -51,8 +44,8 @@ class Record:
     """The settings, the design, the cells of every row given so far, and the looks taken.
 
     `open_end` names the column whose last cell had no line end, and may have been cut off.
-    `steering` and `early` are what a state file kept of each focus's rules and of `doubts`. They
-    only save work.
+    `steering` is what a state file kept of each focus's rules, and only saves work. `notes` are
+    the faults of the rows that stay true whatever comes later.
     """
 
     settings: Settings
@@ -61,7 +54,7 @@ class Record:
     looks: tuple[Look, ...] = ()
     open_end: str | None = None
     steering: tuple[Rules, ...] = ()
-    early: str | None = None
+    notes: tuple[Notice, ...] = ()
     _contrasts: dict[bytes, list[Reading]] = field(default_factory=dict, init=False)
 
     @property
@@ -83,26 +76,17 @@ class Record:
         return [look.rows for look in self.looks]
 
     @cached_property
-    def double_counting(self) -> str:
-        """Why the rows hold some units twice. Only rows from an older state file can."""
-        return (
-            double_counting(self.settings, self.design, self.observations, 0, _stored)
-            if self.n
-            else ""
-        )
-
-    @cached_property
     def fits(self) -> list[Fit]:
         """One for each linear predictor that has residuals to check."""
         return fits_of(self.sequence) if self.has_set else []
 
     @cached_property
     def observations(self) -> Observations:
-        return observe(self.settings, self.design, self.table, _stored, self.stops)
+        return observe(self.settings, self.design, self.table, stored_row, self.stops)
 
     @cached_property
     def success(self) -> str | None:
-        return success_level(self.settings, self.design, self.table, _stored)
+        return success_level(self.settings, self.design, self.table, stored_row)
 
     @cached_property
     def focus(self) -> tuple[str, ...]:
@@ -132,7 +116,7 @@ class Record:
         sequence = self._start(self.design)
         if self.design.columns:
             seen = self.observations
-            X = self.design.matrix(seen.cells, _stored)
+            X = self.design.matrix(seen.cells, stored_row)
             for look in self.looks:
                 if look.joint:
                     sequence = _fed(sequence, seen, X, 0, look.n)
@@ -147,33 +131,19 @@ class Record:
         return last.steered_by(self.steering) if self.steering else last
 
     @cached_property
-    def refusal(self) -> str:
-        """Why there is no set at the last look. Only rows from an older state file can cause it."""
-        return _refusal(self.sequence)
-
-    @property
     def has_set(self) -> bool:
-        return bool(self.sequence.n) and not self.refusal
-
-    def _early_refusal(self) -> str:
-        """The first and the last look of each doubling in n are checked, which bounds the cost."""
-        sizes = [look.n for look in self.looks if look.joint]
-        doublings = [[*group] for _, group in groupby(sizes, int.bit_length)]
-        try:
-            for n in {group[end] for group in doublings for end in (0, -1)}:
-                self.sequence.snapshot.check_head(n)
-        except PrecisionError as error:
-            return str(error)
-        return _refusal(next(self.replay(), self.sequence))
+        """Whether the rows so far give a set."""
+        with suppress(PrecisionError):
+            return bool(self.sequence.n and self.sequence.radii())
+        return False
 
     @cached_property
-    def doubts(self) -> tuple[str, bool]:
-        """Of loaded looks: why an early one would now be refused, and whether particles diverge."""
-        early = self._early_refusal() if self.early is None else self.early
+    def diverged(self) -> bool:
+        """Whether the particles of loaded looks replay differently here."""
         if self.sequence.snapshot.state is None or not self.has_set or not self.looks[-1].radius:
-            return early, False
+            return False
         radius = self.sequence.confidence_set("exact").radius
-        return early, abs(radius - self.looks[-1].radius["exact"]) > 1e-4
+        return abs(radius - self.looks[-1].radius["exact"]) > 1e-4
 
     def along(self, direction: Array) -> list[Reading]:
         """The joint set's reading of a contrast (d,) at each look that has a set."""
@@ -196,9 +166,8 @@ class Record:
         """The record before the last look. `design` serves if no look before it had results."""
         looks = self.looks[:-1]
         table = select(self.table, slice(looks[-1].rows)) if looks else {}
-        return Record(
-            self.settings, self.design if looks and looks[-1].joint else design, table, looks
-        )
+        design = self.design if looks and looks[-1].joint else design
+        return Record(self.settings, design, table, looks, notes=self.notes)
 
     def extended(
         self,
@@ -214,11 +183,10 @@ class Record:
         """
 
         def place(position: int) -> str:
-            return _stored(position) if position < self.rows else new(position - self.rows)
+            return stored_row(position) if position < self.rows else new(position - self.rows)
 
         seen = observe(self.settings, design, table, place, [*self.stops, *stops])
-        twice = double_counting(self.settings, design, seen, self.rows, place)
-        if twice and not self.double_counting:
+        if twice := double_counting(self.settings, design, seen, self.rows, place):
             raise InputError(twice)
         counts = [int(n) for n in np.searchsorted(seen.positions, stops)]
         if first := next((n for n in counts if n), 0):
@@ -240,9 +208,7 @@ class Record:
                     looks[-1] = take_look(sequence, stop, focus)
         progress.report("looks", len(stops), len(stops))
         record = replace(self, design=design, table=table, looks=tuple(looks), open_end=open_end)
-        vars(record).update(
-            sequence=sequence, observations=seen, doubts=self.doubts, double_counting=twice
-        )
+        vars(record).update(sequence=sequence, observations=seen, diverged=self.diverged)
         if stops:  # the last look has just been taken, or it would have raised
-            vars(record).update(refusal="")
+            vars(record).update(has_set=bool(sequence.n))
         return record

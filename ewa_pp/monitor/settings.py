@@ -1,6 +1,6 @@
 """What a monitor fixes before it sees an outcome."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from ewa_pp import families, priors
@@ -92,11 +92,6 @@ class Settings:
     def encoded(self) -> dict[str, Any]:
         """As JSON values."""
         return {key: encode_setting(key, value) for key, value in vars(self).items()}
-
-    def stored(self) -> dict[str, Any]:
-        """The same, less the optional settings that are at their defaults."""
-        unset = {part.name for part in fields(self) if getattr(self, part.name) == part.default}
-        return {key: value for key, value in self.encoded().items() if key not in unset}
 
     def changes_from(self, saved: "Settings") -> str:
         """Each difference, in words. Spaces in a formula do not count."""

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from ewa_pp.monitor.audit import audited
 from ewa_pp.monitor.looks import READING, Look
 from ewa_pp.monitor.observations import roles
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.repeats import was_cut
 from ewa_pp.monitor.settings import Settings
-from ewa_pp.sequences.arguments import ADAPTIVE, bounds_beside
+from ewa_pp.report.notices import Notice
+from ewa_pp.sequences.arguments import bounds_beside
 from ewa_pp.sets.focused_steering import Rule
 from ewa_pp.storage import values
 from ewa_pp.storage.states import Format
@@ -33,26 +35,31 @@ def _decode_look(found: Json) -> Look:
 
 
 def _encode(record: Record) -> Json:
+    known = record.sequence.steering if "sequence" in vars(record) else record.steering
     return {
-        "settings": record.settings.stored(),
+        "settings": record.settings.encoded(),
         "design": values.encode_design(record.design),
         "looks": Log([_encode_look(look) for look in record.looks]),
         "table": record.table,
-    } | ({"open_end": record.open_end} if record.open_end else {})
+        "open_end": record.open_end,
+        "steering": [
+            [[start, axis.tolist(), gain] for start, axis, gain in each] for each in known
+        ],
+        "notes": record.notes,
+        "audited": True,
+    }
 
 
 def _decode(body: Json) -> Record:
     settings = Settings(**{k: values.decode_setting(k, v) for k, v in body["settings"].items()})
     design, looks = values.decode_design(body["design"]), tuple(map(_decode_look, body["looks"]))
-    table = {name: values.decode_cells(column) for name, column in body["table"].items()}
+    table, notes = body["table"], tuple(map(Notice._make, body["notes"]))
     settings.sequence()
     steering = tuple(
         tuple(Rule(start, np.array(axis, dtype=float), gain) for start, axis, gain in rules)
-        for rules in body.get("steering", ())
+        for rules in body["steering"]
     )
-    record = Record(
-        settings, design, table, looks, body.get("open_end"), steering, body.get("early")
-    )
+    record = Record(settings, design, table, looks, body["open_end"], steering, notes)
     wanted = roles(settings, design)
     whole = (
         (not table or table.keys() == wanted.keys())
@@ -67,7 +74,7 @@ def _decode(body: Json) -> Record:
     )
     if not whole:
         raise ValueError("its looks and its table do not agree")
-    return record
+    return record if body["audited"] else audited(record)
 
 
 def _conflict(saved: Record, record: Record) -> str | None:
@@ -85,25 +92,5 @@ def _conflict(saved: Record, record: Record) -> str | None:
     )
 
 
-def _algorithms(record: Record) -> dict[str, int]:
-    settings = record.settings
-    used = {
-        "particles": settings.method.name == "smc",
-        "steering": bool(settings.focus),
-        "epochs": settings.bound == ADAPTIVE,
-        "shuffle": settings.weights is not None,
-    }
-    return {"certificate": 1} | {name: 1 for name, bound in used.items() if bound}
-
-
-def _warm_starts(record: Record) -> Json:
-    """Each focus's steering rules, and the check of early looks. Both would cost many fits."""
-    known = record.sequence.steering if "sequence" in vars(record) else record.steering
-    rules = [[[start, axis.tolist(), gain] for start, axis, gain in each] for each in known]
-    return {
-        "steering": rules,
-        "early": record.doubts[0] if "doubts" in vars(record) else record.early,
-    }
-
-
-STATE = Format("ewa_pp.monitor", _encode, _decode, _conflict, _algorithms, _warm_starts)
+_ALGORITHMS = {"certificate": 1, "particles": 1, "steering": 1, "epochs": 1, "shuffle": 1}
+STATE = Format("ewa_pp.monitor", _encode, _decode, _conflict, _ALGORITHMS)

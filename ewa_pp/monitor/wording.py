@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 
 from ewa_pp.monitor.arms import is_indicator, units_by_look
+from ewa_pp.monitor.audit import PRECISION
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Effect
@@ -118,11 +119,8 @@ def _shown(record: Record, rows: Mapping[str, Effect], in_doubt: bool) -> str:
         return f"Nothing can be concluded yet, after {sized(record)}."
     after = f"After {sized(record)}, "
     if in_doubt:
-        cause = (
-            "rounding hides part of"
-            if record.refusal or record.doubts[0]
-            else "the data contradict"
-        )
+        blurred = any(note.kind == PRECISION for note in record.notes)
+        cause = "rounding hides part of" if blurred else "the data contradict"
         return f"{after}no conclusion is safe: {cause} the model (see the warnings)."
     if record.focus:
         return after + " Also, ".join(_about(record, j, rows[j]) for j in record.focus)

@@ -1,4 +1,4 @@
-"""Version 2 of the state format: an SQLite file of checksummed parts, changed in transactions.
+"""The state file: an SQLite file of checksummed parts, changed in transactions.
 
 Whatever grows is cut into parts at fixed places. A save writes only the parts that differ.
 """
@@ -18,15 +18,15 @@ import numpy as np
 
 from ewa_pp.core import tiles
 from ewa_pp.core.threads import STATE_FILES
-from ewa_pp.storage.files import APPLICATION_ID, drafting
+from ewa_pp.storage.files import drafting, opening
 from ewa_pp.storage.values import Damaged, Json, Log
 from ewa_pp.tables.cells import is_labels
 
-VERSION = 2
+VERSION = 3
+_APPLICATION_ID = int.from_bytes(b"ewap")  # in the file's header
 _CELLS, _ITEMS, _HEAD, _WAIT_SECONDS = 1024, 16, "head", 60
 _SCHEMA = f"""
-    PRAGMA application_id = {APPLICATION_ID};
-    PRAGMA user_version = {VERSION};
+    PRAGMA application_id = {_APPLICATION_ID};
     CREATE TABLE parts (
         section TEXT, position INTEGER, sha256 BLOB NOT NULL, data BLOB NOT NULL,
         PRIMARY KEY (section, position)
@@ -37,6 +37,13 @@ _ADVICE = (
     "can be written, as they must be after an interrupted save"
 )
 _DAMAGE = "SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"
+
+
+def is_database(start: bytes) -> bool:
+    """Whether a file's `opening` is that of such a file."""
+    return (
+        start.startswith(b"SQLite format 3\0") and int.from_bytes(start[68:72]) == _APPLICATION_ID
+    )
 
 
 @contextmanager
@@ -88,7 +95,7 @@ def _joined(link: sqlite3.Connection, path: list[str], kind: str, seal: str) -> 
 def read(path: Path) -> Json:
     """The body of a file. Of a later version, only its number."""
     with _transaction(path, "BEGIN") as link:
-        if (version := link.execute("PRAGMA user_version").fetchone()[0]) != VERSION:
+        if (version := link.execute("PRAGMA user_version").fetchone()[0]) > VERSION:
             return {"version": version}
         if not (heads := [*_stored(link, _HEAD)]):
             raise Damaged("it has no head")
@@ -148,6 +155,8 @@ def _save(link: sqlite3.Connection, body: Json) -> None:
         sections.append([place, kind, _put(link, section, parts)])
         return None
 
+    if link.execute("PRAGMA user_version").fetchone()[0] != VERSION:
+        link.execute(f"PRAGMA user_version = {VERSION}")
     head = without_sections(body, [])
     _put(link, _HEAD, iter([_json(head | {"sections": sections})]))
     for (section,) in link.execute("SELECT DISTINCT section FROM parts").fetchall():
@@ -156,8 +165,11 @@ def _save(link: sqlite3.Connection, body: Json) -> None:
 
 
 def write(path: Path, body: Json) -> None:
-    """Bring a file, which the caller has locked, up to date. A new one appears only when whole."""
-    if path.exists() and path.stat().st_size:
+    """Bring a file, which the caller has locked, up to date.
+
+    A new one appears, or takes the place of a file of another kind, only when it is whole.
+    """
+    if path.exists() and is_database(opening(path)):
         with _transaction(path, "BEGIN IMMEDIATE") as link:
             return _save(link, body)
     Path(f"{path.resolve()}-journal").unlink(missing_ok=True)  # of a file that is gone

@@ -8,11 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from ewa_pp.core import InputError
 from ewa_pp.core.threads import STATE_FILES
-
-APPLICATION_ID = int.from_bytes(b"ewap")  # in the header of our SQLite files
-SQLITE_OPENING, JSON_OPENING = b"SQLite format 3\0", b'{"format":"ewa_pp.'
 
 
 def _flush(path: Path, flags: int) -> None:
@@ -47,10 +43,10 @@ def drafting(path: str | os.PathLike[str], locked: bool = False) -> Iterator[Pat
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
 
 
-def replace_file(path: str | os.PathLike[str], content: bytes, locked: bool = False) -> None:
+def replace_file(path: str | os.PathLike[str], content: bytes) -> None:
     """Replace a file in one step. A device or a pipe is written to instead."""
     special = Path(path).exists() and not Path(path).is_file()
-    with nullcontext(Path(path)) if special else drafting(path, locked) as draft:
+    with nullcontext(Path(path)) if special else drafting(path) as draft:
         draft.write_bytes(content)
 
 
@@ -58,16 +54,3 @@ def opening(path: str | os.PathLike[str]) -> bytes:
     """A file's first bytes."""
     with STATE_FILES, open(path, "rb") as file:
         return file.read(100)
-
-
-def is_database(start: bytes) -> bool:
-    """Whether a file's `opening` is that of a state in SQLite."""
-    return start.startswith(SQLITE_OPENING) and int.from_bytes(start[68:72]) == APPLICATION_ID
-
-
-def write_report(path: str | os.PathLike[str], page: str) -> None:
-    """Write a page, but never over a state file."""
-    start = opening(path) if Path(path).is_file() else b""
-    if start.startswith(JSON_OPENING) or is_database(start):
-        raise InputError(f"{os.fspath(path)!r} is a state file: give the report another name")
-    replace_file(path, page.encode())

@@ -1,4 +1,4 @@
-"""State files of either version, which are only ever continued. What they hold is the caller's."""
+"""State files, which are only ever continued. What they hold is the caller's."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -8,12 +8,29 @@ from typing import Generic, TypeVar
 
 import ewa_pp
 from ewa_pp.core import InputError
-from ewa_pp.storage import database, sealed
-from ewa_pp.storage.files import JSON_OPENING, is_database, opening
+from ewa_pp.storage import database, migrations
+from ewa_pp.storage.database import VERSION, is_database
+from ewa_pp.storage.files import opening, replace_file
 from ewa_pp.storage.values import Damaged, Json
 
 State = TypeVar("State")
 _LOCK_SECONDS = 60
+
+
+def _is_state(start: bytes) -> bool:
+    return is_database(start) or migrations.is_version_1(start)
+
+
+def holds_state(path: str | os.PathLike[str]) -> bool:
+    """Whether there is a file to go on from. An empty one is as good as none."""
+    return Path(path).exists() and Path(path).stat().st_size > 0
+
+
+def write_report(path: str | os.PathLike[str], page: str) -> None:
+    """Write a page, but never over a state file."""
+    if Path(path).is_file() and _is_state(opening(path)):
+        raise InputError(f"{os.fspath(path)!r} is a state file: give the report another name")
+    replace_file(path, page.encode())
 
 
 @dataclass(frozen=True)
@@ -28,51 +45,47 @@ class Format(Generic[State]):
         Given the saved state and a new one, why the second does not continue the first.
     algorithms
         The version of each algorithm by which a state goes on.
-    extras
-        What version 2 holds besides, which only saves work.
     """
 
     name: str
     encode: Callable[[State], Json]
     decode: Callable[[Json], State]
     conflict: Callable[[State, State], str | None]
-    algorithms: Callable[[State], Mapping[str, int]]
-    extras: Callable[[State], Json] = lambda _: {}
+    algorithms: Mapping[str, int]
 
-    def _state(self, body: Json, version: int, name: str) -> State:
-        if body["version"] != version:
+    def _state(self, body: Json, name: str) -> State:
+        if body["version"] > VERSION:
             raise InputError(
                 f"the state file {name} has format version {body['version']}, and this ewa_pp "
-                f"reads versions {sealed.VERSION} (JSON) and {database.VERSION} (SQLite): upgrade "
-                "ewa_pp"
+                f"reads versions up to {VERSION}: upgrade ewa_pp"
             )
         if body["format"] != self.name:
             raise InputError(
                 f"{name} is not an ewa_pp state file of this kind: it holds an "
                 f"{body['format'][:30]}, not an {self.name}"
             )
-        try:
-            state = self.decode(body)
-        except InputError as error:
-            raise ValueError(error) from None
-        for algorithm, number in body.get("algorithms", {}).items():
-            if self.algorithms(state).get(algorithm) != number:
+        body = migrations.migrated(body)
+        for algorithm, number in body["algorithms"].items():
+            if self.algorithms.get(algorithm) != number:
                 raise InputError(
                     f"the state file {name} is bound to version {number} of the algorithm "
                     f"{algorithm!r}, which this ewa_pp lacks: upgrade ewa_pp"
                 )
-        return state
+        try:
+            return self.decode(body)
+        except InputError as error:
+            raise ValueError(error) from None
 
     def read(self, path: str | os.PathLike[str]) -> State:
-        """The state in a file."""
+        """The state in a file of any released format. The file stays as it is."""
         start, name = opening(path), repr(os.fspath(path))
         if not start.strip():
             raise InputError(f"the state file {name} is empty: restore a copy, or start afresh")
-        if not is_database(start) and not JSON_OPENING.startswith(start[: len(JSON_OPENING)]):
+        if not _is_state(start):
             raise InputError(f"{name} is not an ewa_pp state file")
-        store = database if is_database(start) else sealed
+        read = database.read if is_database(start) else migrations.read_version_1
         try:
-            return self._state(store.read(Path(path)), store.VERSION, name)
+            return self._state(read(Path(path)), name)
         except Damaged as error:
             raise InputError(
                 f"the state file {name} is cut off or was altered: {error}. Restore a copy under "
@@ -84,37 +97,22 @@ class Format(Generic[State]):
             raise InputError(f"the state file {name} cannot be used: {error}") from None
 
     def write(self, path: str | os.PathLike[str], state: State) -> None:
-        """Continue a file, under a lock. A failure leaves it intact.
-
-        A file keeps its version. A new one has version 1 if its name ends in .json.
-        """
+        """Continue a file in today's format, under a lock. A failure leaves it intact."""
         from filelock import FileLock
 
-        body, target = self.encode(state), Path(path).resolve()
+        body, target, name = self.encode(state), Path(path).resolve(), repr(os.fspath(path))
         if not target.parent.is_dir():
-            raise InputError(f"the folder of {os.fspath(path)!r} does not exist")
+            raise InputError(f"the folder of {name} does not exist")
+        if target.exists() and not target.is_file():
+            raise InputError(f"nothing was saved, because {name} is not an ordinary file")
+        head = {"format": self.name, "version": VERSION, "written_by": ewa_pp.__version__}
         with FileLock(target.with_name(f".{target.name}.lock"), timeout=_LOCK_SECONDS):
             try:
-                if (held := holds_state(path)) and (cause := self.conflict(self.read(path), state)):
-                    raise InputError(f"{os.fspath(path)!r} {cause}")
-            except InputError as error:
+                if holds_state(path) and (cause := self.conflict(self.read(path), state)):
+                    raise InputError(f"{name} {cause}")
+                database.write(Path(path), head | {"algorithms": dict(self.algorithms)} | body)
+            except (InputError, Damaged) as error:
                 raise InputError(f"nothing was saved, because {error}") from None
-            as_text = Path(path).suffix.lower() == ".json" or (
-                target.exists() and not target.is_file()
-            )
-            store = database if (is_database(opening(path)) if held else not as_text) else sealed
-            if store is database:
-                body |= {"algorithms": dict(self.algorithms(state))} | self.extras(state)
-            head = {"format": self.name, "version": store.VERSION, "written_by": ewa_pp.__version__}
-            try:
-                store.write(Path(path), head | body)
-            except Damaged as error:
-                raise InputError(f"nothing was saved to {os.fspath(path)!r}: {error}") from None
-
-
-def holds_state(path: str | os.PathLike[str]) -> bool:
-    """Whether there is a file to go on from. An empty one is as good as none."""
-    return Path(path).exists() and Path(path).stat().st_size > 0
 
 
 def require_same(path: str | os.PathLike[str], changed: str) -> None:

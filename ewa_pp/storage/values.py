@@ -1,4 +1,4 @@
-"""Settings, cells and designs as JSON values, and back. Nothing that is read back is ever run."""
+"""Settings and designs as JSON values, and back. Nothing that is read back is ever run."""
 
 import math
 from dataclasses import dataclass, fields
@@ -10,7 +10,6 @@ from ewa_pp import priors
 from ewa_pp.core import InputError
 from ewa_pp.evidence.estimators import METHODS
 from ewa_pp.families import FAMILIES
-from ewa_pp.tables.cells import is_labels
 from ewa_pp.tables.design import Column, Design
 
 Json = dict[str, Any]
@@ -62,27 +61,9 @@ def decode_setting(key: str, found: Any) -> Any:
     return kind(**{part.name: found[part.name] for part in fields(kind)})
 
 
-def encode_cells(column: np.ndarray) -> Json:
-    """A column of labels or numbers (n,), with null for a blank."""
-    if is_labels(column):
-        return {"kind": "label", "values": [label or None for label in column]}
-    return {"kind": "number", "values": np.where(np.isnan(column), np.array(None), column).tolist()}
-
-
-def decode_cells(found: Json | np.ndarray) -> np.ndarray:
-    """The inverse of `encode_cells`. Version 2 needs none."""
-    if isinstance(found, np.ndarray):
-        return found
-    if found["kind"] == "label":
-        return np.array([str(label or "") for label in found["values"]], dtype=object)
-    return np.array(found["values"], dtype=float)
-
-
 def encode_design(design: Design) -> Json:
     """A design, as far as it is frozen."""
     parts = {part.name: getattr(design, part.name) for part in fields(design)}
-    if design.prefixes == Design.prefixes:
-        del parts["prefixes"]
     return parts | {"columns": [column._asdict() for column in design.columns]}
 
 
@@ -91,7 +72,7 @@ def decode_design(found: Json) -> Design:
     terms, constants = tuple(map(tuple, found["terms"])), dict(found["constants"])
     levels = {text: tuple(labels) for text, labels in found["levels"].items()}
     columns = tuple(Column(c["name"], tuple(map(tuple, c["parts"]))) for c in found["columns"])
-    frozen = dict(found["learnt"]), columns, tuple(found.get("prefixes", Design.prefixes))
+    frozen = dict(found["learnt"]), columns, tuple(found["prefixes"])
     return Design(found["outcome"], terms, constants, levels, *frozen)
 
 

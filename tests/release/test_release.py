@@ -1,44 +1,49 @@
-"""Release 167bfc9: its names, its numbers and its state files. These tests never change."""
+"""What was released keeps working: its calls, its manual's examples and its state files."""
 
+import inspect
 import json
+import os
+import re
 import shutil
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from operator import attrgetter
 from pathlib import Path
 
-import program
+import numpy as np
+import pandas as pd
 import pytest
+import stored
+import typer
+from matplotlib import pyplot
 
 import ewa_pp as ep
+from ewa_pp import cli
 
 HERE = Path(__file__).parent
-SIGNATURES, NUMBERS, CONTINUED = (
-    json.loads((HERE / f"{name}.json").read_text())
-    for name in ("signatures", "numbers", "continued")
+CALLS, EXAMPLES = (
+    json.loads((HERE / f"{name}.json").read_text()) for name in ("calls", "examples")
 )
+STATES = [*sorted(HERE.glob("167bfc9/*")), *sorted(HERE.glob("eb7e856/*"))]
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def differences(now, then, where=""):
-    """Where `now` departs from `then`. A mapping may have gained keys."""
-    if isinstance(then, dict) and isinstance(now, dict) and then.keys() <= now.keys():
-        return [d for key in then for d in differences(now[key], then[key], f"{where}/{key}")]
-    if isinstance(then, list) and isinstance(now, list) and len(now) == len(then):
-        return [d for k, old in enumerate(then) for d in differences(now[k], old, f"{where}/{k}")]
-    # The tolerance is the solvers'. Other random numbers, or another tuning, move far more.
-    wanted = pytest.approx(then, 1e-6, 1e-5, nan_ok=True) if isinstance(then, float) else then
-    return [] if now == wanted else [f"{where}: {now} was {then}"]
-
-
 def test_every_released_call_still_binds():
-    now = program.signatures()
-    assert SIGNATURES.keys() <= now.keys()
-    for name, released in SIGNATURES.items():
-        if released is not None:
-            added = [p for p in now[name] if p not in released]
-            assert [p for p in now[name] if p in released] == released, name
-            assert all(default is not None for _, _, default in added), name
-            positional = [p for p in released if p[1] != "KEYWORD_ONLY"]
-            assert now[name][: len(positional)] == positional, name
+    commands = typer.main.get_command(cli.app).commands
+    for name, released in CALLS.items():
+        if name.startswith("ewa-pp"):
+            flags = {flag for each in commands[name.split()[1]].params for flag in each.opts}
+            assert flags >= set(released.split()), name
+            continue
+        value, arguments = attrgetter(name)(ep), released.split()
+        if arguments:
+            ordered = [each for each in arguments if each[0] != "*"]
+            named = {each[1:]: each[1:] for each in arguments if each[0] == "*"}
+            bound = inspect.signature(value).bind(*ordered, **named).arguments
+            assert all(key in given for key, given in bound.items()), name
 
 
 def test_errors_keep_their_ancestry():
@@ -47,19 +52,74 @@ def test_errors_keep_their_ancestry():
     assert issubclass(ep.ReliabilityWarning, UserWarning)
 
 
-@pytest.mark.parametrize("name", NUMBERS)
-def test_a_released_program_gives_its_numbers(name, tmp_path, monkeypatch):
+def changed_since(page):
+    """The examples of the other pages are today's too, and tests/test_docs.py runs them."""
+    today = HERE.parent.parent / page
+    text = today.read_text("utf-8") if today.exists() else ""
+    return re.findall(r"```python\n(.*?)```", text, re.S) != EXAMPLES[page]
+
+
+@pytest.mark.parametrize("page", [*filter(changed_since, EXAMPLES)])
+def test_the_released_examples_still_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert differences(program.plain(program.PARTS[name]()), NUMBERS[name]) == []
+    names = {}
+    for block in EXAMPLES[page]:
+        exec(block, names)
+    pyplot.close("all")
 
 
-@pytest.mark.parametrize("name", CONTINUED)
-def test_a_stored_stream_goes_on_under_the_algorithm_it_began_with(name, tmp_path):
-    path = shutil.copy(HERE / "states" / f"{name}.json", tmp_path)
-    stored, monitor = json.loads(Path(path).read_text()), ep.Monitor.load(path)
-    kept = monitor.history(joint=True)[["estimate", "lower", "upper", "log_e_value"]]
-    looks = [[*map(float, row)] for look in stored["looks"] for row in look["joint"].values()]
-    assert repr(kept.to_numpy().tolist()) == repr(looks)
-    assert differences(program.plain(program.continued(monitor)), CONTINUED[name]) == []
-    monitor.save(path)
-    assert ep.Monitor.load(path).history().equals(monitor.history())
+def version(path):
+    with closing(sqlite3.connect(path)) as link:
+        return link.execute("PRAGMA user_version").fetchone()[0]
+
+
+@pytest.mark.parametrize("old", STATES, ids=lambda path: f"{path.parent.name}/{path.name}")
+def test_a_released_file_opens_whole_and_goes_on_as_it_would_have(old, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path, load = Path(shutil.copy(old, tmp_path)), stored.kind(old).load
+    opened = load(path)
+    assert path.read_bytes() == old.read_bytes()
+    opened.save(path)
+    migrated = load(path)
+    assert version(path) == 3 and migrated.warnings == opened.warnings
+    pd.testing.assert_frame_equal(migrated.history(), opened.history(), check_exact=True)
+    wanted = json.loads((HERE / f"{old.parent.name}.json").read_text())[old.name]
+    found = stored.shown(stored.continued(migrated, old))
+    # The tolerance is the solvers'. Other random numbers, or another bound, move far more.
+    np.testing.assert_allclose(np.array(found, float), np.array(wanted, float), 1e-6, 1e-5)
+    migrated.save(path)
+    assert stored.shown(load(path)) == found
+
+
+_KILLED = """
+import os, sys
+import ewa_pp as ep
+from ewa_pp.storage import database
+
+paths, save = sys.argv[1:], database._save
+
+def killed(link, body):
+    link.execute("PRAGMA cache_size = 1")  # so that pages reach the file before the commit
+    save(link, body)
+    os._exit(9)
+
+database._save = killed
+for path in paths:
+    experiment = ep.Experiment.load(path)
+    if not os.fork():
+        experiment.save(path)
+    assert os.waitstatus_to_exitcode(os.wait()[1]) == 9
+"""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="forks")
+def test_a_kill_during_a_migration_loses_nothing(tmp_path):
+    olds = [HERE / "eb7e856" / f"unfinished.experiment.{end}" for end in ("json", "db")]
+    paths = [Path(shutil.copy(old, tmp_path)) for old in olds]
+    subprocess.run([sys.executable, "-c", _KILLED, *paths], check=True)
+    assert paths[1].read_bytes() != olds[1].read_bytes()  # the kill came amid the writes
+    for old, path in zip(olds, paths, strict=True):
+        survivor = ep.Experiment.load(path)
+        assert path.read_bytes() == old.read_bytes()
+        survivor.save(path)
+        assert version(path) == 3 and ep.Experiment.load(path).history().equals(survivor.history())

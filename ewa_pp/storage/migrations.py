@@ -1,0 +1,71 @@
+"""One step from each earlier state format to the next. No other code knows an earlier format."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import numpy as np
+
+from ewa_pp.storage.values import Damaged, Json
+
+_OPENING, _SEAL = b'{"format":"ewa_pp.', b',"sha256":"'
+
+
+def is_version_1(start: bytes) -> bool:
+    """Whether a file's first bytes are those of a JSON state, whole or cut off."""
+    return bool(start) and _OPENING.startswith(start[: len(_OPENING)])
+
+
+def read_version_1(path: Path) -> Json:
+    """The body of such a file, which ends in the checksum of all before it."""
+    data = path.read_bytes().rstrip()
+    content = data.rpartition(_SEAL)[0]
+    if data != content + _SEAL + hashlib.sha256(content).hexdigest().encode() + b'"}':
+        raise Damaged("its checksum does not match")
+    return json.loads(data)
+
+
+def _column(found: Json) -> np.ndarray:
+    if found["kind"] == "label":
+        return np.array([str(label or "") for label in found["values"]], dtype=object)
+    return np.array(found["values"], dtype=float)
+
+
+def _to_2(body: Json, kind: str) -> Json:
+    """Columns become arrays, and the stream is bound to the first version of each algorithm."""
+    tables = body.keys() & {"table", "kinds", "earlier", "tail"}
+    body = body | {key: {k: _column(v) for k, v in body[key].items()} for key in tables}
+    if kind == "ewa_pp.experiment":
+        algorithms = dict.fromkeys(["stakes", "allocation", "digests"], 1)
+        body["before"] = body["before"] and _to_2(body["before"], kind)
+        return body | {"algorithms": algorithms}
+    algorithms = dict.fromkeys(["certificate", "particles", "steering", "epochs", "shuffle"], 1)
+    return body | {"algorithms": algorithms, "steering": []}
+
+
+def _to_3(body: Json, kind: str) -> Json:
+    """What was left out at its default is written down, and a note says whether it is serious."""
+    if kind == "ewa_pp.experiment":
+        return body | {
+            "ancestors": body.get("lineage", []),
+            "notes": [[text, text, False] for text in body["notes"]],
+            "before": body["before"] and _to_3(body["before"], kind),
+        }
+    unset = dict.fromkeys(["effect_size", "weights", "unit", "cumulative"])
+    return body | {
+        "settings": unset | {"bound": "exact", "reference": []} | body["settings"],
+        "design": {"prefixes": [""]} | body["design"],
+        "open_end": body.get("open_end"),
+        "notes": [],
+        "audited": False,
+    }
+
+
+_STEPS = {1: _to_2, 2: _to_3}
+
+
+def migrated(body: Json) -> Json:
+    """A body of any released format, in today's."""
+    while step := _STEPS.get(body["version"]):
+        body = step(body, body["format"]) | {"version": body["version"] + 1}
+    return body
