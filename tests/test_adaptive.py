@@ -185,7 +185,7 @@ def test_a_monitor_names_its_forecaster_and_resumes_only_under_the_same_bound(tm
     resumed.report(tmp_path / "page.html")
     assert f"centred on the truth, from row {row}" in (tmp_path / "page.html").read_text("utf-8")
     with pytest.raises(ep.InputError, match=r"bound was 'adaptive'.*effect_size was 0.3"):
-        ep.Monitor("y ~ treated + arm + age", focus="treated").resume(path)
+        ep.Monitor.load(path, bound="exact", effect_size=0.5)
 
 
 def test_a_stored_adaptive_stream_is_replayed_by_the_same_martingales():

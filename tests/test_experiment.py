@@ -360,8 +360,8 @@ def test_a_state_file_of_version_1_goes_on(tmp_path):
     x = full().resume(FIXTURE)
     assert x.findings().metrics["spend"]["waiting"] == 20
     same(x.catch_up(shop()), full().update(shop()))
-    with pytest.raises(ep.InputError, match=r"covariates was 'age \+ city' and is now not set"):
-        experiment(unit="user").resume(FIXTURE)
+    with pytest.raises(ep.InputError, match=r"covariates was 'age \+ city' and is now 'age'"):
+        experiment(unit="user", covariates="age").resume(FIXTURE)
     with pytest.raises(ep.InputError, match="experiment"):
         ep.Monitor.load(FIXTURE)
     x.save(tmp_path / "x.json")

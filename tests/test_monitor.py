@@ -202,7 +202,7 @@ def test_every_arm_is_shown_against_the_reference(tmp_path):
     assert f"{means.b / means.c - 1:+.1%}" in (tmp_path / "r.html").read_text(encoding="utf-8")
     monitor.save(tmp_path / "s.json")
     with pytest.raises(ep.InputError, match="reference was"):
-        ep.Monitor("y ~ arm + age", focus="arm").resume(tmp_path / "s.json")
+        ep.Monitor("y ~ arm + age", reference="b").resume(tmp_path / "s.json")
 
 
 @pytest.mark.parametrize(

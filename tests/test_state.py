@@ -1,6 +1,8 @@
 """The state file: what a save writes, two writers, kills and damage."""
 
 import hashlib
+import inspect
+import json
 import os
 import shutil
 import sqlite3
@@ -239,3 +241,45 @@ def test_stored_running_totals_go_on_and_never_conclude(tmp_path):
     stored.update(later).save(path)
     found = ep.Monitor.load(path).findings()
     assert found.guarantee_in_doubt and "counted twice" in found.warnings[0]
+
+
+def test_a_file_records_every_setting_and_one_that_is_left_out_is_the_files(tmp_path):
+    given = {"delta": 0.01, "focus": "arm", "seed": 4, "bound": "exact", "reference": "b"}
+    made = ep.Monitor("x ~ arm", ep.Gaussian(sigma=2), ep.Normal(scale=3), **given)
+    made.update(visits(100)).save(path := tmp_path / "state.db")
+    assert database.read(path)["settings"].keys() == inspect.signature(ep.Monitor).parameters.keys()
+    for resumed in ep.Monitor("x~arm").resume(path), ep.Monitor.load(path, family="gaussian"):
+        assert repr(resumed.options) == repr(made.options)
+    for name, value in {"delta": 0.05, "family": ep.Gaussian(), "seed": 0, "focus": []}.items():
+        with pytest.raises(ep.InputError, match=f"{name} was"):
+            ep.Monitor("x ~ arm", **{name: value}).resume(path)
+    with pytest.raises(TypeError, match="detla"):
+        ep.Monitor.load(path, detla=0.01)
+
+
+@pytest.mark.parametrize(
+    ("first", "same", "other"),
+    [
+        (
+            "run --formula x~arm --family gaussian --sigma 2 --focus arm --delta .01",
+            "run --family gaussian",
+            "run --family gaussian --sigma 1",
+        ),
+        (
+            "experiment --arm arm --split a,b --metric x:bounds=-2..2,sd=1 --horizon 900",
+            "experiment --metric x",
+            "experiment --metric x:sd=0.5",
+        ),
+    ],
+)
+def test_a_command_takes_what_it_leaves_out_from_the_state(run, first, same, other):
+    def job(n, command, state="--state s.db"):
+        visits(n).to_csv("a.csv", index=False)
+        return run(*f"{command} a.csv --json {state}".split())
+
+    assert "or a --state to resume" in job(100, same)[2]
+    for n, command in (100, first), (200, same), (300, first.split()[0]):
+        found = json.loads(job(n, command)[1])
+    wanted = json.loads(job(300, first, "--look-every 100")[1])
+    assert found | {"rows": 0, "guarantee": 0} == wanted | {"rows": 0, "guarantee": 0}
+    assert "settings differ" in job(400, other)[2]

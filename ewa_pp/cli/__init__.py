@@ -4,15 +4,21 @@ import atexit
 import gc
 import os
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import ewa_pp as ep
-from ewa_pp.cli import experiments, options as o
-from ewa_pp.cli.options import option
+from ewa_pp import options as o
+from ewa_pp.cli import parsing
+from ewa_pp.cli.declared import Given, Job, Printing, Reporting, command
+from ewa_pp.options import Option, Several
 
+File = Annotated[
+    Path, typer.Argument(metavar="FILE", help="A CSV or Parquet file, oldest row first.")
+]
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -40,136 +46,69 @@ def _root(
     """
 
 
-@app.command()
-def demo(
-    seed: o.Seed = 0, report: o.Report = None, json: o.Json = False, bound: o.Bound = "exact"
-) -> None:
+@dataclass(frozen=True, eq=False)
+class _Shown(o.Options):
+    contrasts: Annotated[
+        Any, Option('Also show a sum such as "arm[T.c] - arm[T.b]".', "SUM", Several, "--contrast")
+    ] = ()
+    margin: Annotated[
+        Any, Option("Also test against -M and +M, such as a log odds ratio.", "M", float)
+    ] = None
+
+
+@dataclass(frozen=True, eq=False)
+class _Metrics(o.Options):
+    guardrail: Annotated[Any, Option("A metric that need only be not worse.", "SPEC", Several)] = ()
+    trials: Annotated[Any, Option("The column of each row's units, for totals.", "COL")] = None
+
+
+@command(app, o.MonitorOptions, Reporting, only="seed bound")
+def demo(given: Given, wanted: Given) -> None:
     """Monitor a simulated adaptive trial whose truth is known."""
     from ewa_pp.cli.trial import run_demo
 
-    run_demo(seed, report, json, bound)
+    run_demo(given, Reporting(**wanted))
 
 
-@app.command()
+@command(app, o.MonitorOptions, o.FamilyOptions, _Shown, Job, o.ReadOptions)
 def run(
-    file: o.File,
-    formula: Annotated[str, option("F", 'Such as "died ~ treated + age".')],
-    family: Annotated[
-        str,
-        option(
-            "NAME",
-            "bernoulli, binomial, poisson, negative_binomial, gaussian, gamma, exponential or "
-            "multinomial.",
-        ),
-    ],
-    focus: Annotated[
-        list[str] | None,
-        option(
-            "NAME", "A column, coefficient or contrast that gets a narrower interval. Repeatable."
-        ),
-    ] = None,
-    bound: o.Bound = "exact",
-    effect_size: Annotated[
-        float | None,
-        option("E", "The size of a --focus coefficient that matters, such as a log odds ratio."),
-    ] = None,
-    contrast: Annotated[
-        list[str] | None,
-        option("SUM", 'Also show a sum such as "arm[T.c] - arm[T.b]". Repeatable.'),
-    ] = None,
-    reference: Annotated[
-        list[str] | None,
-        option("[COL=]LEVEL", "The arm that the others are compared with. Repeatable."),
-    ] = None,
-    margin: Annotated[
-        float | None, option("M", "Also test against -M and +M, such as a log odds ratio.")
-    ] = None,
-    unit: Annotated[
-        str | None, option("COL", "The column of users or patients, to check for repeats.")
-    ] = None,
-    success: Annotated[str | None, option("VALUE", "The outcome that counts as 1.")] = None,
-    trials: Annotated[str | None, option("COL", "The column of trials (binomial).")] = None,
-    exposure: Annotated[str | None, option("COL", "The column of exposure (counts).")] = None,
-    dispersion: Annotated[
-        float | None, option("D", "For negative_binomial: the variance is mean + mean^2 / D.")
-    ] = None,
-    sigma: Annotated[float | None, option("S", "For gaussian: the noise's known SD.")] = None,
-    shape: Annotated[
-        float | None, option("K", "For gamma: the known shape. The variance is mean^2 / K.")
-    ] = None,
-    classes: Annotated[
-        str | None,
-        option("A,B,C", "For multinomial: the labels, reference first; or K, for 0 to K - 1."),
-    ] = None,
-    oblivious: Annotated[
-        bool,
-        typer.Option(
-            "--oblivious",
-            help="Declare that no covariate depends on earlier outcomes. Narrows --focus for "
-            "gaussian.",
-        ),
-    ] = False,
-    prior_scale: Annotated[
-        float | None,
-        option("S", "N(0, S^2) on every coefficient; for gaussian without --sigma, in noise SDs."),
-    ] = None,
-    delta: Annotated[
-        float,
-        option(
-            "D",
-            "The chance that a joint interval ever misses; and, apart, a focused one.",
-        ),
-    ] = 0.05,
-    method: Annotated[str, option("M", "auto, bridge, smc or variational.")] = "auto",
-    seed: o.Seed = 0,
-    weights: o.Weights = None,
-    cumulative: o.Cumulative = None,
-    no_overlap: o.NoOverlap = False,
-    look_every: o.LookEvery = None,
-    state: o.State = None,
-    report: o.Report = None,
-    json: o.Json = False,
-    sep: o.Sep = ",",
-    decimal: o.Decimal = ".",
-    encoding: o.Encoding = "utf-8-sig",
-    skip_rows: o.SkipRows = 0,
-    missing: o.Missing = None,
-    thousands: o.Thousands = None,
-    strip: o.Strip = None,
-    date_format: o.DateFormat = None,
-    skip_marked: o.SkipMarked = None,
-    format: o.Format = None,
-    pool: o.Pool = False,
+    file: File, given: Given, family: Given, shown: Given, wanted: Given, reading: Given
 ) -> None:
-    """Fit a generalised linear model to a file, with anytime-valid intervals."""
-    from ewa_pp.cli import job, pooled
+    """Fit a generalised linear model to a file, with anytime-valid intervals.
 
-    model = job.family_of(family, dispersion=dispersion, sigma=sigma, shape=shape, classes=classes)
-    prior = None if prior_scale is None else ep.Normal(scale=prior_scale)
-    given: Any = {"trials": trials, "exposure": exposure, "success": success, "seed": seed}
-    given |= {"method": method, "oblivious": oblivious, "bound": bound, "effect_size": effect_size}
-    given |= {"weights": weights, "unit": unit, "cumulative": job.series(cumulative, no_overlap)}
-    monitor = ep.Monitor(formula, model, prior, delta, focus, **given)
-    if reference:
-        given["reference"] = job.references(reference, monitor.columns)
-        monitor = ep.Monitor(formula, model, prior, delta, focus, **given)
-    job.check_outputs(file, state, report)
-    cells = {"missing": missing, "thousands": thousands, "strip": strip, "date_format": date_format}
-    layout = sep, decimal, encoding, skip_rows
-    read = job.reader(file, *layout, **cells, skip_marked=skip_marked, format=format)
-    if pool:
-        sizes = {"exposure": exposure, "trials": trials, "weights": weights, "unit": unit}
-        others = {"cumulative": cumulative, "success": success, "look_every": look_every}
-        pooled.refuse(sizes | others | cells | {"missing": None, "skip_marked": skip_marked})
-        single = pooled.for_first_rows(monitor, formula, given, focus)
-        model, changed, total = pooled.model(monitor, formula, given, focus)
-        monitor = ep.Monitor(formula, model, prior, delta, focus, **given | changed)
-        read = pooled.reader(file, state is not None, missing, single, **total)
-    job.run(monitor, read, look_every, (contrast or (), margin), state, report, json, oblivious)
+    It needs --formula and --family, unless there is a --state to resume.
+    """
+    from ewa_pp.cli import job
+
+    job.monitor(file, parsing.monitor(given, family), shown, Job(**wanted), reading)
 
 
-app.command()(experiments.experiment)
-app.command()(experiments.plan)
+@command(app, o.ExperimentOptions, _Metrics, Job, o.ReadOptions)
+def experiment(file: File, given: Given, metrics: Given, wanted: Given, reading: Given) -> None:
+    """Compare the arms of a randomised experiment, with no model to get wrong.
+
+    It needs --arm, --split and a --metric, unless there is a --state to resume.
+    """
+    from ewa_pp.cli import job
+
+    job.experiment(file, parsing.experiment(given, **metrics), Job(**wanted), reading)
+
+
+@command(app, o.PlanOptions, Printing)
+def plan(given: Given, wanted: Given) -> None:
+    """Find the size of an experiment, or the effect that it can detect. It needs --baseline."""
+    from ewa_pp.cli import output
+    from ewa_pp.report import plain
+
+    if "baseline" not in given:
+        raise ep.InputError("give --baseline, the control's mean")
+    found = ep.plan(**parsing.plan(given))
+    if wanted:
+        return output.print_json(found.as_dict())
+    keys = [key for key in ("baseline", "bounds", "sd", "margin", "better") if key in given]
+    spec = ",".join(f"{key}={given[key]}" for key in keys)
+    then = f"Then: ewa-pp experiment FILE --horizon {found.n} --metric NAME:{spec} ..."
+    output.show(found.summary, "", plain(then, "dim"))
 
 
 def main() -> None:

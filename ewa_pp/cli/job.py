@@ -1,65 +1,21 @@
 """From the parsed options of `run` and `experiment` to what is printed and written."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 import ewa_pp as ep
 from ewa_pp import InputError
-from ewa_pp.cli import output
-from ewa_pp.report import Summary, counted, level, plain
+from ewa_pp.cli import output, parsing, pooled
+from ewa_pp.cli.declared import Given, Job
+from ewa_pp.report import counted, level, plain
 
 Reader = Callable[[Any], Any]  # from a monitor or an experiment, to its table
-_NO_FOCUS = {
-    "gaussian": "For gaussian outcomes, --focus narrows only with --bound adaptive or --oblivious.",
-    "gamma": "For gamma outcomes, --focus narrows only with a known --shape.",
-    "multinomial": "For three or more classes, --focus does not narrow the intervals.",
-}
 _LONG = 10**7  # rows
-_FAMILIES = "bernoulli binomial poisson negative_binomial gaussian gamma exponential multinomial"
-
-
-def family_of(name: str, **given: Any) -> Any:
-    """The family that --family describes, with the options `given` that belong to one."""
-    name, known = name.lower().replace("-", "_"), _FAMILIES.split()
-    if name not in known:
-        raise InputError(f"unknown family {name!r}: use one of {', '.join(known)}")
-    for option, family in ("dispersion", "negative_binomial"), ("classes", "multinomial"):
-        if (given[option] is not None) != (name == family):
-            raise InputError(f"--family {family} and --{option} go together")
-    for option, family in ("sigma", "gaussian"), ("shape", "gamma"):
-        if given[option] is not None and name != family:
-            raise InputError(f"--{option} goes with --family {family}")
-    if (classes := given["classes"]) is not None:
-        labels = [label.strip() for label in classes.split(",")]
-        return ep.Multinomial(int(classes) if classes.isdecimal() else labels)
-    if given["dispersion"] is not None:
-        return ep.NegativeBinomial(given["dispersion"])
-    if name in ("gamma", "exponential"):
-        return ep.Gamma(given["shape"] if name == "gamma" else 1.0)
-    return name if given["sigma"] is None else ep.Gaussian(given["sigma"])
-
-
-def series(cumulative: list[str] | None, no_overlap: bool) -> Any:
-    """The setting that --cumulative and --no-overlap describe."""
-    if cumulative and no_overlap:
-        raise InputError("--cumulative and --no-overlap contradict each other")
-    return False if no_overlap else cumulative or None
-
-
-def references(given: Sequence[str], columns: list[str] | None) -> dict[str, str]:
-    """The levels of --reference, by column. One with no column has the empty name."""
-    parts = [(text, *text.partition("=")) for text in given]
-    found = dict(
-        (name, level) if mark and name in (columns or [name]) else ("", text)
-        for text, name, mark, level in parts
-    )
-    if len(found) < len(given):
-        raise InputError("give each --reference its own column, as in --reference arm=control")
-    return found
 
 
 def _rows_in(file: Path) -> int:
@@ -70,15 +26,14 @@ def _rows_in(file: Path) -> int:
     return 0
 
 
-def reader(file: Path, *layout: Any, **options: Any) -> Reader:
-    """What reads the wanted columns of the file, under those of `read_table`'s options given."""
-    given = {name: value for name, value in options.items() if value is not None}
+def _reader(file: Path, given: Given) -> Reader:
+    """What reads the wanted columns of the file, under the options of `read_table`."""
 
     def read(analysis: Any) -> Any:
         if file.suffix.lower() in (".parquet", ".pq") and (rows := _rows_in(file)) > _LONG:
             output.aside(f"{rows:,} rows may not fit in memory. If many are alike, give --pool")
         wanted, labels = analysis.columns, analysis.label_columns
-        frame = ep.read_table(file, wanted, *layout, **given, labels=labels)
+        frame = ep.read_table(file, wanted, **given, labels=labels)
         if "note" in frame.attrs:
             output.aside(frame.attrs["note"])
         return frame
@@ -105,28 +60,48 @@ def check_outputs(file: Path | None, state: Path | None, report: Path | None) ->
         output.aside(f"the state file {str(state)!r} is empty, so this run starts afresh")
 
 
-def run(
-    monitor: ep.Monitor,
-    read: Reader,
-    look_every: int | None,
-    shown: tuple[Sequence[str], float | None],
-    state: Path | None,
-    report: Path | None,
-    as_json: bool,
-    oblivious: bool,
+def _resumes(job: Job) -> bool:
+    return job.state is not None and job.state.is_file() and job.state.stat().st_size > 0
+
+
+def _checked(file: Path, given: Given, job: Job, *needed: str) -> Given:
+    """The options, with what --no-overlap says. Without a state, some are `needed`."""
+    check_outputs(file, job.state, job.report)
+    if not _resumes(job) and (missing := [name for name in needed if name not in given]):
+        raise InputError(f"give --{missing[0].removesuffix('s')}, or a --state to resume")
+    if job.no_overlap and "cumulative" in given:
+        raise InputError("--cumulative and --no-overlap contradict each other")
+    return given | ({"cumulative": False} if job.no_overlap else {})
+
+
+def _opened(kind: Any, given: Given, job: Job) -> Any:
+    return kind.load(job.state, **given) if _resumes(job) else kind(**given)
+
+
+def _carry_out(
+    analysis: Any, read: Reader, job: Job, notes: Callable[[Any], list[str]], **shown: Any
 ) -> None:
-    """Read the file, take the new looks, save, and print. `shown` has the contrasts and margin."""
+    """Read the file, take the new looks, save, and print the findings with their `notes`."""
+    before, earlier = analysis.rows_read, analysis.history() if job.state else None
     with output.working():
-        monitor = monitor if state is None else monitor.resume(state)
-        before, earlier = monitor.rows_read, monitor.history()
-        found = monitor.catch_up(read(monitor), look_every).findings(*shown)
-        added = monitor.rows_read - before
-        if report is not None:
-            monitor.report(report, *shown)
-        if state is not None and (added or not before or not earlier.equals(monitor.history())):
-            monitor.save(state)
-    if as_json:
+        found = analysis.catch_up(read(analysis), job.look_every).findings(**shown)
+        added = analysis.rows_read - before
+        if job.report is not None:
+            analysis.report(job.report, **shown)
+        if earlier is not None and (added or not before or not earlier.equals(analysis.history())):
+            analysis.save(job.state)
+    if job.json:
         return output.print_json(found.as_dict() | {"rows": found.rows | {"new": added}})
+    lines = notes(found)
+    if job.state is not None:
+        new = f"Added {counted(added, 'new row')} to" if added else "No new rows for"
+        lines.append(f"{new} {job.state}" + f", which had {before:,}." * bool(before))
+    if job.report is not None:
+        lines.append(f"Wrote {job.report}")
+    output.show(found.summary, "", *(plain(line, "dim") for line in lines))
+
+
+def _monitor_notes(oblivious: bool, found: ep.Findings) -> list[str]:
     notes, kinds = [], {effect.interval for effect in found.coefficients.values()}
     if not found.guarantee_in_doubt:
         notes.append(
@@ -137,50 +112,39 @@ def run(
             * ("focused" in kinds)
         )
     if found.joint and "focused" not in kinds:
-        notes.append(_NO_FOCUS[found.family])
+        notes.append("For this family, --focus does not narrow the intervals.")
     elif len(found.coefficients) > 2 and "focused" not in kinds and found.family != "multinomial":
         notes.append("For an effect that you choose in advance, --focus gives a narrower interval.")
-    _show(found.summary, notes, before, added, state, report)
+    return notes
 
 
-def compare(
-    experiment: ep.Experiment,
-    read: Reader,
-    look_every: int | None,
-    state: Path | None,
-    report: Path | None,
-    as_json: bool,
-) -> None:
-    """The same for an experiment. Late outcomes can move it on with no new row."""
-    with output.working():
-        experiment = experiment if state is None else experiment.resume(state)
-        before = experiment.rows_read
-        found = experiment.catch_up(read(experiment), look_every).findings()
-        added = experiment.rows_read - before
-        if report is not None:
-            experiment.report(report)
-        if state is not None:
-            experiment.save(state)
-    if as_json:
-        return output.print_json(found.as_dict() | {"rows": found.rows | {"new": added}})
+def monitor(file: Path, given: Given, shown: Given, job: Job, reading: Given) -> None:
+    """Carry out `ewa-pp run`."""
+    given, read = _checked(file, given, job, "formula", "family"), _reader(file, reading)
+    if job.pool:
+        pooled.refuse(given, job, reading)
+        given = pooled.totals(given)
+    if levels := given.pop("reference", None):
+        given["reference"] = parsing.references(levels, _opened(ep.Monitor, given, job).columns)
+    analysis = _opened(ep.Monitor, given, job)
+    if job.pool:
+        read = pooled.reader(file, job, reading, *pooled.for_first_rows(analysis, job))
+    notes = partial(_monitor_notes, analysis.options["oblivious"])
+    _carry_out(analysis, read, job, notes, **shown)
+
+
+def experiment(file: Path, given: Given, job: Job, reading: Given) -> None:
+    """Carry out `ewa-pp experiment`. Late outcomes can move it on with no new row."""
+    given, read = _checked(file, given, job, "arm", "split", "metrics"), _reader(file, reading)
+    if job.pool:
+        pooled.refuse(given, job, reading)
+        given = given | {"period": pooled.BLOCK, "weights": pooled.UNITS}
+    analysis = _opened(ep.Experiment, given, job)
+    if job.pool:
+        single = ep.Experiment(**analysis.options | {"period": None, "weights": None})
+        read = pooled.reader(file, job, reading, single)
     note = (
         "The intervals hold over all looks and any stopping rule, if units were randomised as "
         "stated and the options were fixed before the outcomes were seen."
     )
-    _show(found.summary, [note] * (not found.guarantee_in_doubt), before, added, state, report)
-
-
-def _show(
-    summary: Summary,
-    notes: list[str],
-    before: int,
-    added: int,
-    state: Path | None,
-    report: Path | None,
-) -> None:
-    if state is not None:
-        new = f"Added {counted(added, 'new row')} to" if added else "No new rows for"
-        notes.append(f"{new} {state}" + f", which had {before:,}." * bool(before))
-    if report is not None:
-        notes.append(f"Wrote {report}")
-    output.show(summary, "", *(plain(note, "dim") for note in notes))
+    _carry_out(analysis, read, job, lambda found: [] if found.guarantee_in_doubt else [note])

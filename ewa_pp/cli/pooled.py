@@ -1,54 +1,66 @@
 """What --pool changes in `run` and `experiment`."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ewa_pp as ep
 from ewa_pp.cli import output
+from ewa_pp.cli.declared import Given, Job
 
 BLOCK, UNITS = "(block)", "(units)"
-EXPERIMENT = {"period": BLOCK, "weights": UNITS}
-_MODELS = {
-    "bernoulli": ("binomial", "trials", "events"),
-    "poisson": ("poisson", "exposure", "counts"),
-}
+_TOTALS = {"bernoulli": ("binomial", "trials"), "poisson": ("poisson", "exposure")}
+_EXCLUDED = (
+    "exposure trials weights unit period cumulative success look_every thousands strip "
+    "date_format skip_marked"
+)
 
 
-def refuse(given: Mapping[str, Any]) -> None:
-    """Refuse any of these options that was `given`."""
-    if names := [name for name, value in given.items() if value]:
+def refuse(given: Given, job: Job, reading: Given) -> None:
+    """Refuse the options that pooled rows cannot serve."""
+    typed = {**next(iter(given.get("metrics", ())), {}), **given, **vars(job), **reading}
+    if names := [name for name in _EXCLUDED.split() if typed.get(name)]:
         raise ep.InputError(f"--pool cannot be used with --{names[0].replace('_', '-')}")
 
 
-def model(monitor: ep.Monitor, formula: str, given: Mapping[str, Any], focus: Any) -> Any:
-    """For a `monitor` of single rows: the family and options for pooled ones, and what to sum."""
-    family, outcome = monitor.sequence.family.name, formula.partition("~")[0].strip().strip("`")
-    if family not in _MODELS:
-        raise ep.InputError("--pool is for --family bernoulli or poisson")
-    if (monitor.columns or [])[:1] != [outcome]:
+def totals(given: Given) -> Given:
+    """The options of a monitor of single rows, as those of a monitor of their totals."""
+    if "family" not in given:
+        return given
+    if given["family"]["name"] not in _TOTALS:
+        raise ep.InputError(f"--pool is for --family {' or '.join(_TOTALS)}")
+    name, size = _TOTALS[given["family"]["name"]]
+    return given | {"family": given["family"] | {"name": name}, size: UNITS, "cumulative": False}
+
+
+def for_first_rows(monitor: ep.Monitor, job: Job) -> tuple[ep.Monitor, Given]:
+    """For a `monitor` of totals: a quick one of single rows, for the checks; and what to sum.
+
+    The quick one needs no level, and no spread, to be there yet.
+    """
+    given, columns = monitor.options, monitor.columns or []
+    outcome, binary = (
+        given["formula"].partition("~")[0].strip().strip("`"),
+        given["trials"] == UNITS,
+    )
+    if UNITS not in columns or columns[0] != outcome:
         raise ep.InputError(
-            "--pool needs an outcome that is a plain column, and no . in the formula"
+            "--pool needs an outcome that is a plain column, no . in the formula, and no --state "
+            "that was made without it"
         )
-    ordered = focus or given["bound"] == "adaptive" or given["method"] == "smc"
+    ordered = given["focus"] or given["bound"] == "adaptive" or given["method"].name == "smc"
     if ordered and not given["oblivious"]:
         raise ep.InputError(
             "pooling loses the order within a block, which --focus, --bound adaptive and --method "
             "smc rely on. If no covariate depends on earlier outcomes, declare it with --oblivious"
         )
-    pooled, size, total = _MODELS[family]
-    return pooled, {size: UNITS, "cumulative": False}, {total: outcome}
-
-
-def for_first_rows(
-    monitor: ep.Monitor, formula: str, given: Mapping[str, Any], focus: Any
-) -> ep.Monitor:
-    """A quick `monitor` for the checks alone. It needs no level, and no spread, to be there yet."""
-    columns = [name for name in focus or () if name in (monitor.columns or ())]
-    options: Any = {"focus": columns, "method": "variational", "cumulative": given["cumulative"]}
-    return ep.Monitor(re.sub(r"\bscale\(", "center(", formula), monitor.sequence.family, **options)
+    formula = re.sub(r"\bscale\(", "center(", given["formula"])
+    focus = [name for name in given["focus"] if name in columns]
+    family, total = ("bernoulli", "events") if binary else ("poisson", "counts")
+    quick: Given = {"method": "variational", "cumulative": False if job.no_overlap else None}
+    return ep.Monitor(formula, family, focus=focus, **quick), {total: outcome}
 
 
 def _check(single: ep.Monitor | ep.Experiment, head: Any) -> None:
@@ -60,14 +72,18 @@ def _check(single: ep.Monitor | ep.Experiment, head: Any) -> None:
 
 
 def reader(
-    file: Path, growing: bool, missing: Any, single: ep.Monitor | ep.Experiment, **total: str
+    file: Path,
+    job: Job,
+    reading: Given,
+    single: ep.Monitor | ep.Experiment,
+    total: Given | None = None,
 ) -> Callable[[Any], Any]:
     """What pools the columns that an analysis reads. `single` checks the first rows, unpooled."""
 
     def read(analysis: Any) -> Any:
         wanted = [name for name in analysis.columns if name not in (BLOCK, UNITS)]
-        options: Any = {"growing": growing, "missing": missing or (), **total}
-        frame = ep.pool_table(file, wanted, check=partial(_check, single), **options)
+        options: Any = {"growing": job.state is not None, "missing": reading.get("missing", ())}
+        frame = ep.pool_table(file, wanted, check=partial(_check, single), **options, **total or {})
         blank = frame[UNITS][(frame.isna() | frame.isin([""])).any(axis=1)].sum()
         notes = [f"{frame[UNITS].sum():,} rows were pooled into {len(frame):,}, the rows below"]
         notes += [f"{blank:,} of the former have a blank"] * bool(blank)

@@ -1,13 +1,12 @@
 """`ewa-pp demo`: a simulated trial that steers patients towards the arm that is ahead."""
 
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 from ewa_pp import Monitor, progress
 from ewa_pp.cli import job, output
+from ewa_pp.cli.declared import Given, Reporting
 from ewa_pp.report import estimate, interval, p_value, plain, table
 
 FORMULA = "recovered ~ treated + I((age - 60) / 10)"
@@ -16,7 +15,7 @@ BATCH, MOST_LOOKS = 250, 24
 PLANNED = 0.4  # the effect that the trial is tuned to, under the adaptive bound
 
 
-def simulate(seed: int, bound: str) -> tuple[Monitor, list[float]]:
+def simulate(seed: int = 0, bound: str = "exact") -> tuple[Monitor, list[float]]:
     """Run the trial until it finds an effect. Also gives each batch's chance of treatment."""
     planned = PLANNED if bound == "adaptive" else None
     monitor = Monitor(FORMULA, focus="treated", seed=seed, bound=bound, effect_size=planned)
@@ -33,18 +32,18 @@ def simulate(seed: int, bound: str) -> tuple[Monitor, list[float]]:
         shares.append(float(np.clip(expit(2 * np.nan_to_num(effect["estimate"])), 0.2, 0.8)))
 
 
-def run_demo(seed: int, report: Path | None, as_json: bool, bound: str) -> None:
+def run_demo(given: Given, wanted: Reporting) -> None:
     """Print the trial look by look, then its results beside the truth."""
-    job.check_outputs(None, None, report)
+    job.check_outputs(None, None, report := wanted.report)
     with output.working():
-        monitor, shares = simulate(seed, bound)
+        monitor, shares = simulate(**given)
         found = monitor.findings()
         if report is not None:
             monitor.report(report)
     history = monitor.history()
     truths = history["coefficient"].map(TRUTH)
     covered = bool(truths.between(history["lower"], history["upper"]).all())
-    if as_json:
+    if wanted.json:
         return output.print_json(found.as_dict() | {"truth": TRUTH, "covered": covered})
     grid = [["patients", "chance of treatment", "estimate", "running 95%", "anytime p"]]
     looks = history[history["coefficient"] == "treated"].itertuples()

@@ -1,64 +1,34 @@
 """The experiment that users hold."""
 
 import os
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self
 
 import pandas as pd
 
+from ewa_pp.analysis.core import Analysis
 from ewa_pp.core import exclusive
 from ewa_pp.experiment import checks, findings, intake, state, wording
-from ewa_pp.experiment.metric import Metric
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.results import Scorecard
 from ewa_pp.experiment.settings import Settings
+from ewa_pp.options import ExperimentOptions, method_takes
 from ewa_pp.report.notices import announce
-from ewa_pp.storage.states import holds_state, require_same, write_report
+from ewa_pp.storage.states import write_report
 from ewa_pp.tables.cells import label_columns
 from ewa_pp.tables.reader import as_frame
 
 
-class Experiment:
+class Experiment(Analysis[Record]):
     """Anytime-valid effects in a randomised experiment, with no model of the outcomes.
 
     Every argument must be fixed before the outcomes are seen. You may then look as often as you
     like, and stop for any reason.
 
-    Parameters
-    ----------
-    arm : str
-        The column that names each unit's arm.
-    split : mapping or sequence
-        Each arm's probability: a number, the name of a column, or None for an equal part of the
-        rest. A list of the arms is an equal split.
-    metrics : str, Metric, or a sequence of them
-        A name stands for a 0/1 outcome.
-    control : optional
-        The arm that the others are compared with; by default, the first.
-    covariates : str, optional
-        Such as ``"age + sex"``, settled before assignment. They can only narrow the intervals.
-    delta : float
-        The chance that any interval, of any metric and arm, ever misses.
-    horizon : int, optional
-        The planned number of units, near which the intervals are narrowest. You may go past it.
-    unit : str, optional
-        The column that names what was randomised. One unit's rows are summed.
-    period : str, optional
-        A column such as the date. Rows that share it are one batch, and may be in any order.
-    pairs : sequence of (arm, arm)
-        More comparisons: ``[("C", "B")]`` is C against B.
-    subgroups : sequence of str, or mapping from names to them
-        Tests such as ``"age >= 65"``. Every comparison is also made within each.
-    weights : str, optional
-        The column of frequencies, where a row stands for so many identical units.
-    cumulative : bool, str or sequence of str, optional
-        True for running totals, by arm and covariates; or the columns that tell series apart. By
-        default, totals that plainly overlap are refused; False takes them as given.
-
     Examples
     --------
     >>> import pandas as pd
+    >>> from ewa_pp import Metric
     >>> day = pd.DataFrame({"page": ["a", "b"], "sales": [100, 200], "visits": [1000, 1000]})
     >>> x = Experiment("page", {"a": 0.5, "b": 0.5}, Metric("sales", trials="visits")).update(day)
     >>> found = x.summary().loc["sales", "b"]
@@ -66,30 +36,11 @@ class Experiment:
     +100% better
     """
 
-    def __init__(
-        self,
-        arm: str,
-        split: Mapping[Any, float | str | None] | Sequence[Any],
-        metrics: str | Metric | Sequence[str | Metric],
-        control: object = None,
-        covariates: str | None = None,
-        delta: float = 0.05,
-        horizon: int | None = None,
-        unit: str | None = None,
-        *,
-        period: str | None = None,
-        pairs: Sequence[tuple[Any, Any]] = (),
-        subgroups: Sequence[str] | Mapping[str, str] = (),
-        weights: str | None = None,
-        cumulative: bool | str | Sequence[str] | None = None,
-    ) -> None:
-        columns = {"arm": arm, "unit": unit, "period": period, "covariates": covariates}
-        others = {"delta": delta, "horizon": horizon, "subgroups": subgroups}
-        others |= {"weights": weights, "cumulative": cumulative}
-        self._record = Record.start(
-            Settings.of(split, metrics, control, pairs, **columns, **others)
-        )
-        self._told: frozenset[str] = frozenset()
+    _format = state.STATE
+
+    @method_takes(ExperimentOptions)
+    def __init__(self, given: dict[str, Any]) -> None:
+        self._begin(Record.start(Settings(**given)), given)
 
     @property
     def n(self) -> int:
@@ -124,7 +75,7 @@ class Experiment:
     def _commit(self, record: Record) -> Self:
         """Warn, and only then move on: a warning that is raised as an error changes nothing."""
         record = replace(record, ancestors=self._record.ancestors.added([self._record.mark]))
-        self._told, self._record = announce(checks.notices(record), self._told), record
+        self._announced, self._record = announce(checks.notices(record), self._announced), record
         return self
 
     @exclusive
@@ -175,25 +126,6 @@ class Experiment:
         from ewa_pp.experiment.page import page
 
         write_report(path, page(self._record))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the state file, as `Monitor.save` does. An existing one must lead up to this."""
-        state.STATE.write(path, self._record)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """The experiment in a state file. It goes on exactly as if it had never stopped."""
-        experiment = cls.__new__(cls)
-        experiment._record, experiment._told = state.STATE.read(path), frozenset()
-        return experiment
-
-    def resume(self, path: str | os.PathLike[str]) -> Self:
-        """The experiment in a state file, which must have these settings; or with no file, this."""
-        saved = self.load(path) if holds_state(path) else self
-        require_same(path, state.changes(saved._record.settings, self._record.settings))
-        if self._record.settings.cumulative is False:
-            saved._record = replace(saved._record, settings=self._record.settings)
-        return saved
 
     def __repr__(self) -> str:
         return f"Experiment({self._record.settings.arm!r}, n={self.n})"

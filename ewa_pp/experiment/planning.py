@@ -12,6 +12,7 @@ from ewa_pp.experiment.metric import Metric, finite
 from ewa_pp.experiment.power import Trial
 from ewa_pp.experiment.results import Scale
 from ewa_pp.experiment.split import MAX_ARMS, Split
+from ewa_pp.options import PlanOptions, takes
 from ewa_pp.report import Summary, counted, level, text
 
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
@@ -95,44 +96,9 @@ def _least_enough(enough: Callable[[float], bool], low: float, high: float, refu
     return high
 
 
-def plan(
-    baseline: float,
-    lift: float | None = None,
-    power: float = 0.8,
-    delta: float = 0.05,
-    *,
-    n: int | None = None,
-    difference: float | None = None,
-    bounds: tuple[float, float] | None = None,
-    sd: float | None = None,
-    margin: float = 0.0,
-    better: str = "higher",
-    arms: int | Iterable[float] = 2,
-    metrics: int = 1,
-    comparisons: int | None = None,
-    looks: int = 50,
-) -> Plan:
+@takes(PlanOptions)
+def plan(given: dict[str, Any]) -> Plan:
     """The size for an effect; with `n` and no effect, the effect it detects; with both, the power.
-
-    Parameters
-    ----------
-    baseline, bounds, sd, margin, better
-        As in `Metric`. Bounds need an sd, which is taken for both arms'. With a margin, the plan is
-        for showing "not worse".
-    lift, difference : float, optional
-        The effect, relative to the baseline (0.1 is 10%) or in the outcome's units.
-    power, delta : float
-    n : int, optional
-        Units over all arms.
-    arms : int or list of float
-        The number of equal arms, or their probabilities, the control's first. The plan is for the
-        smallest of the others.
-    metrics : int
-        How many metrics share δ.
-    comparisons : int, optional
-        How many intervals share δ in all, if there are more pairs or subgroups.
-    looks : int
-        How often you will look, evenly, up to `n`. Beyond 200, more looks add almost nothing.
 
     Examples
     --------
@@ -140,21 +106,23 @@ def plan(
     >>> found.fixed_n, round(found.n / found.fixed_n, 1)
     (29497, 1.6)
     """
-    metric = Metric("the outcome", bounds, finite("the baseline", baseline), sd, margin, better)
-    if (bounds is None) != (sd is None):
+    o = PlanOptions(**given)
+    baseline, power = finite("the baseline", o.baseline), o.power
+    metric = Metric("the outcome", o.bounds, baseline, o.sd, o.margin, o.better)
+    if (o.bounds is None) != (o.sd is None):
         raise InputError("bounds and sd go together; for a 0/1 outcome, give neither")
     if not 0.5 <= finite("the power", power) <= 0.999:
         raise InputError(f"the power must lie from 0.5 to 0.999, not {power!r}")
-    if isinstance(arms, Iterable):
-        split = Split.of(dict(enumerate(arms))).typical
+    if isinstance(o.arms, Iterable):
+        split = Split.of(dict(enumerate(o.arms))).typical
     else:
-        split = Split.of(range(min(check_integer("arms", arms, 2), MAX_ARMS + 1))).typical
-    among = (len(split) - 1) * check_integer("metrics", metrics, 1)
-    among = among if comparisons is None else check_integer("comparisons", comparisons, among)
-    looks = min(check_integer("looks", looks, 1), _MOST_LOOKS)
-    trial = Trial(metric, np.array([split[1:].min(), split[0]]), ErrorBudget(delta), among, looks)
-    effect = _effect(trial, lift, difference)
-    size: Any = None if n is None else check_integer("n", n, 2)
+        split = Split.of(range(min(check_integer("arms", o.arms, 2), MAX_ARMS + 1))).typical
+    among = (len(split) - 1) * check_integer("metrics", o.metrics, 1)
+    among = among if o.comparisons is None else check_integer("comparisons", o.comparisons, among)
+    looks = min(check_integer("looks", o.looks, 1), _MOST_LOOKS)
+    trial = Trial(metric, np.array([split[1:].min(), split[0]]), ErrorBudget(o.delta), among, looks)
+    effect = _effect(trial, o.lift, o.difference)
+    size: Any = None if o.n is None else check_integer("n", o.n, 2)
     if effect is None:
         if size is None:
             raise InputError(
@@ -172,7 +140,7 @@ def plan(
     units = size / looks * np.arange(1, len(decided) + 1)
     stops = {q: float(np.ceil(np.append(units, np.inf)[(decided < q).sum()])) for q in QUANTILES}
     change, fixed = effect * metric.width, math.ceil(trial.fixed_n(effect, power))
-    moved = float(baseline), change, change / baseline if baseline > 0 else math.nan, metric.margin
+    moved = baseline, change, change / baseline if baseline > 0 else math.nan, metric.margin
     rest = trial.budget.delta, among, looks, metric.binary
     return Plan(size, power, *moved, stops[0.5], stops, max(fixed, 2), *rest)
 

@@ -1,17 +1,20 @@
 """What an experiment fixes before it sees an outcome, and the comparisons that follow from it."""
 
 import math
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import asdict
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from ewa_pp.analysis import settings
+from ewa_pp.analysis.settings import as_several
 from ewa_pp.core import Array, ErrorBudget, InputError, check_integer
 from ewa_pp.experiment.bets import Stakes, stakes_for
 from ewa_pp.experiment.metric import Metric
 from ewa_pp.experiment.split import Split
+from ewa_pp.options import ExperimentOptions
 from ewa_pp.tables.cells import Role, listing, strictest
 from ewa_pp.tables.expressions import Expression, expression
 from ewa_pp.tables.formula import Term, parse, spelling, uses_all_columns
@@ -29,8 +32,10 @@ class Comparison(NamedTuple):
     group: int
 
 
-def _several(given: Any) -> list[Any]:
-    return [*given] if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+def _metric(given: Any) -> Metric:
+    if isinstance(given, Metric):
+        return given
+    return Metric(**given) if isinstance(given, Mapping) else Metric(given)
 
 
 def _terms(covariates: Any) -> tuple[Term, ...]:
@@ -42,47 +47,43 @@ def _terms(covariates: Any) -> tuple[Term, ...]:
     return tuple(filter(None, terms))
 
 
-@dataclass(frozen=True, eq=False)
-class Settings:
+class Settings(ExperimentOptions, settings.Settings):
     """The arguments of `Experiment`."""
 
-    arm: str
-    split: Split
+    noun = "experiment"
+    split: Split  # type: ignore[assignment]
     metrics: tuple[Metric, ...]
     control: str
-    covariates: str | None
-    delta: float
-    horizon: int | None
-    unit: str | None
-    period: str | None
     pairs: tuple[tuple[str, str], ...]
     subgroups: dict[str, str]
-    weights: str | None
     cumulative: Cumulative
 
-    @classmethod
-    def of(cls, split: Any, metrics: Any, control: Any, pairs: Any, **rest: Any) -> "Settings":
-        """From the arguments as users give them, or as `encoded` does."""
-        split, groups = Split.of(split), rest["subgroups"]
-        metrics = tuple(
-            each if isinstance(each, Metric) else Metric(each) for each in _several(metrics)
-        )
-        control = split.arms[0 if control is None else split.position(control, "the control")]
-        if any(len(_several(pair)) != 2 for pair in _several(pairs)):
+    def _normalise(self) -> None:
+        split = self.split if isinstance(self.split, Split) else Split.of(self.split)
+        control = 0 if self.control is None else split.position(self.control, "the control")
+        if any(len(as_several(pair)) != 2 for pair in as_several(self.pairs)):
             raise InputError("pairs is a list such as [('C', 'B')], for C against B")
-        pairs = tuple(tuple(split.arms[split.position(a, "the arm")] for a in p) for p in pairs)
+        groups: Any = self.subgroups
         named = (
-            groups.items() if isinstance(groups, Mapping) else [(g, g) for g in _several(groups)]
+            groups.items() if isinstance(groups, Mapping) else [(g, g) for g in as_several(groups)]
         )
         if not all(isinstance(text, str) and text for pair in named for text in pair):
             raise InputError("a subgroup is a test written as text, such as \"country == 'DE'\"")
-        if rest["horizon"] is not None:
-            rest["horizon"] = check_integer("the horizon", rest["horizon"], 1)
-        rest |= {"subgroups": dict(named), "delta": ErrorBudget(rest["delta"]).delta}
-        rest["cumulative"] = as_cumulative(rest["cumulative"])
-        return cls(split=split, metrics=metrics, control=control, pairs=pairs, **rest)
+        vars(self).update(
+            split=split,
+            metrics=tuple(map(_metric, as_several(self.metrics))),
+            control=split.arms[control],
+            delta=ErrorBudget(self.delta).delta,
+            horizon=None if self.horizon is None else check_integer("the horizon", self.horizon, 1),
+            pairs=tuple(
+                tuple(split.arms[split.position(a, "the arm")] for a in p) for p in self.pairs
+            ),
+            subgroups=dict(named),
+            cumulative=as_cumulative(self.cumulative),
+        )
 
     def __post_init__(self) -> None:
+        self._normalise()
         names = [metric.name for metric in self.metrics]
         if not isinstance(self.arm, str) or not all(
             isinstance(name, str | None) for name in (self.unit, self.period, self.weights)
@@ -213,14 +214,11 @@ class Settings:
         return [Stakes(*np.moveaxis(np.array(table), 2, 0)) for table in found]
 
     def encoded(self) -> dict[str, Any]:
-        """As JSON values."""
-        given = {name: getattr(self, name) for name in self.__dataclass_fields__}
         split = dict(zip(self.split.arms, self.split.shares, strict=True))
         metrics = [asdict(m) | {"bounds": m.bounds and [*m.bounds]} for m in self.metrics]
-        return given | {"split": split, "metrics": metrics, "pairs": [*map(list, self.pairs)]}
+        return self.values | {"split": split, "metrics": metrics, "pairs": [*map(list, self.pairs)]}
 
     def compared(self) -> dict[str, Any]:
-        """The same, in a form in which every difference matters and reads well."""
         found = self.encoded()
         found["cumulative"] = self.series if self.cumulative else None
         for key in ("split", "subgroups"):
@@ -229,3 +227,9 @@ class Settings:
             found.setdefault("metrics", []).append(name := metric.pop("name"))
             found |= {f"{key} of {name}": value for key, value in metric.items()}
         return found | {"covariates": self.covariates and " ".join(spelling(self.covariates))}
+
+    def overridden(self, given: dict[str, Any]) -> Self:
+        if (metrics := given.get("metrics")) is not None:
+            saved = self.encoded()["metrics"]
+            given = given | {"metrics": [settings.completed(m, saved) for m in as_several(metrics)]}
+        return super().overridden(given)

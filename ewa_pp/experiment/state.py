@@ -8,11 +8,9 @@ import numpy as np
 from ewa_pp.experiment.features import Feature
 from ewa_pp.experiment.looks import Look
 from ewa_pp.experiment.memory import Names
-from ewa_pp.experiment.metric import Metric
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.report.notices import Notice
-from ewa_pp.storage import values
 from ewa_pp.storage.states import Format
 from ewa_pp.storage.values import Json, Log
 
@@ -57,8 +55,7 @@ def _encode(record: Record) -> Json:
 
 
 def _decode(body: Json) -> Record:
-    metrics = [Metric(**each) for each in body["settings"]["metrics"]]
-    blank = Record.start(Settings.of(**body["settings"] | {"metrics": metrics}))
+    blank = Record.start(Settings(**body["settings"]))
     parts: Json = {key: Names().added(body[key]) for key in _NAMES}
     parts |= {key: body[key] for key in _TABLES}
     return replace(
@@ -77,14 +74,8 @@ def _decode(body: Json) -> Record:
     )
 
 
-def changes(saved: Settings, settings: Settings) -> str:
-    """Each difference between two experiments' settings, in words."""
-    before, after = saved.compared(), settings.compared()
-    return values.changes({key: before[key] for key in before if key in after}, after)
-
-
 def _conflict(saved: Record, record: Record) -> str | None:
-    if changed := changes(saved.settings, record.settings):
+    if changed := record.settings.changes_from(saved.settings):
         return f"belongs to another experiment: {changed}. Choose another file, or remove this one"
     if saved.mark == record.mark or saved.mark in record.ancestors:
         return None

@@ -1,5 +1,9 @@
 """Families of outcomes. Each owns its loss, its variance, its sampling and its curvature facts."""
 
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
 from ewa_pp.core import InputError
 from ewa_pp.families.base import Family
 from ewa_pp.families.binomial import Bernoulli, Binomial
@@ -11,22 +15,30 @@ from ewa_pp.families.multinomial import Multinomial
 from ewa_pp.families.partitions import LogPartition
 
 # The families that a state file or a command line can name.
-FAMILIES = {
+_NEEDED = "dispersion", "classes"  # a name alone does not settle these
+FAMILIES: dict[str, Any] = {
     kind.name: kind
     for kind in (Bernoulli, Binomial, Poisson, NegativeBinomial, Gaussian, Gamma, Multinomial)
 }
-_BY_NAME = {
-    family.name: family for family in (Bernoulli(), Binomial(), Poisson(), Gaussian(), Gamma())
-}
 
 
-def as_family(family: str | Family) -> Family:
-    """The family that a name stands for; a family object is returned as it is."""
+def _described(name: object, **arguments: Any) -> Family:
+    key = str(name).lower().replace("-", "_")
+    if key not in FAMILIES:
+        raise InputError(f"unknown family {name!r}: use one of {', '.join(FAMILIES)}")
+    own = {part.name for part in fields(FAMILIES[key])}
+    if foreign := sorted(arguments.keys() - own):
+        raise InputError(f"--{foreign[0]} does not go with --family {key}")
+    for needed in own.intersection(_NEEDED) - arguments.keys():
+        raise InputError(
+            f"the {key} family needs its {needed}: give --{needed}, or in Python "
+            f"{FAMILIES[key].__name__}({needed}=...)"
+        )
+    return FAMILIES[key](**arguments)
+
+
+def as_family(family: str | Mapping[str, Any] | Family) -> Family:
+    """The family that a name stands for, or a mapping of its "name" and its arguments."""
     if isinstance(family, Family):
         return family
-    if isinstance(family, str) and family.lower() in _BY_NAME:
-        return _BY_NAME[family.lower()]
-    raise InputError(
-        f"unknown family {family!r}: use one of {', '.join(_BY_NAME)}, or an object such as "
-        "Gaussian(sigma=1.0), NegativeBinomial(dispersion=2.0) or Multinomial(classes=3)"
-    )
+    return _described(**family) if isinstance(family, Mapping) else _described(family)

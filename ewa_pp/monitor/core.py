@@ -2,67 +2,35 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
+from ewa_pp.analysis.core import Analysis
 from ewa_pp.core import InputError, exclusive
-from ewa_pp.evidence import Estimator
-from ewa_pp.families import Family
 from ewa_pp.monitor import checks, findings, repeats, wording
 from ewa_pp.monitor.observations import design_of, roles
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Findings
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.monitor.state import STATE
-from ewa_pp.priors import Prior
+from ewa_pp.options import MonitorOptions, method_takes
 from ewa_pp.report.notices import announce
 from ewa_pp.sequences.bayes import ConfidenceSequence
-from ewa_pp.storage.states import holds_state, require_same, write_report
+from ewa_pp.storage.states import write_report
 from ewa_pp.tables import cells
 from ewa_pp.tables.contrasts import Weights, targets_of
 from ewa_pp.tables.design import Design
 from ewa_pp.tables.formula import plain_names, uses_all_columns
 from ewa_pp.tables.reader import OPEN_END, as_frame
-from ewa_pp.tables.totals import as_cumulative
 
 
-class Monitor:
+class Monitor(Analysis[Record]):
     """Anytime-valid intervals for a formula's coefficients, from a table that grows.
 
     Every argument must be fixed before the outcomes are seen. You may then look as often as you
     like, and stop for any reason.
-
-    Parameters
-    ----------
-    formula : str
-        Such as ``"died ~ treated + age"``. Levels and transforms are frozen at the first batch.
-    family, prior, delta, method, seed, norm_bound, oblivious, bound
-        As in `ConfidenceSequence`.
-    focus : str or sequence of str, optional
-        Columns, coefficients or contrasts that get the narrower, focused interval. They share δ.
-    trials : str, optional
-        The column of trials, for the binomial family.
-    exposure : str, optional
-        The column of exposure (not its log), for counts.
-    success : optional
-        The value of a Bernoulli outcome that counts as 1, where that is not obvious.
-    effect_size : float, optional
-        The size of a focus coefficient that matters, such as a log odds ratio. It tunes the focused
-        intervals, and assumes nothing.
-    weights : str, optional
-        The column of frequencies, where a row stands for so many identical units.
-    unit : str, optional
-        The column that names each row's user or patient. It is only checked for repeats.
-    cumulative : str, sequence of str or bool, optional
-        For running totals: the columns that tell one series from another; True for all the
-        covariates, or "" for one series. By default, totals that plainly overlap are refused; False
-        takes them as given.
-    reference : label, or mapping from columns to labels, optional
-        The level that the others are compared with.
 
     Examples
     --------
@@ -73,51 +41,15 @@ class Monitor:
     3.86
     """
 
-    def __init__(
-        self,
-        formula: str,
-        family: str | Family = "bernoulli",
-        prior: Prior | None = None,
-        delta: float = 0.05,
-        focus: str | Sequence[str] | None = None,
-        *,
-        method: str | Estimator = "auto",
-        seed: int = 0,
-        trials: str | None = None,
-        exposure: str | None = None,
-        success: object = None,
-        norm_bound: float | None = None,
-        oblivious: bool = False,
-        bound: str = "exact",
-        effect_size: float | None = None,
-        weights: str | None = None,
-        unit: str | None = None,
-        cumulative: str | Sequence[str] | bool | None = None,
-        reference: object = None,
-    ) -> None:
-        terms: Any = () if focus is None else [focus] if isinstance(focus, str | int) else [*focus]
-        options: Any = {"oblivious": oblivious, "bound": bound, "effect_size": effect_size}
-        if np.ndim(options["effect_size"]):
-            raise InputError("a monitor's effect_size is one number, for every focus")
-        some = [0] if len(terms) else None
-        checked = ConfidenceSequence(
-            family, prior, delta, method, norm_bound, some, seed, **options
-        )
-        model = formula, checked.family, checked.prior, checked.delta, tuple(terms)
-        columns = trials, exposure, None if success is None else cells.label_of(success)
-        assumed = checked.norm_bound, bool(oblivious), checked.bound
-        size = None if effect_size is None else abs(float(effect_size))
-        named = reference if isinstance(reference, Mapping) else {"": reference}
-        first = tuple((str(k), cells.label_of(v)) for k, v in named.items() if v is not None)
-        more: Any = {"weights": weights, "unit": unit, "cumulative": as_cumulative(cumulative)}
-        settings = Settings(
-            *model, checked.method, checked.seed, *columns, *assumed, size, **more, reference=first
-        )
+    _format = STATE
+
+    @method_takes(MonitorOptions)
+    def __init__(self, given: dict[str, Any]) -> None:
+        settings = Settings(**given)
         design = design_of(settings, [])
-        if not uses_all_columns(formula):
+        if not uses_all_columns(settings.formula):
             targets_of(design, settings.focus)
-        self._record = Record(settings, design, {})
-        self._told: frozenset[str] = frozenset()
+        self._begin(Record(settings, design, {}), given)
 
     @property
     def n(self) -> int:
@@ -175,8 +107,8 @@ class Monitor:
         """Warn, and only then move on: a warning that is raised as an error changes nothing."""
         notices = checks.notices(record)
         more_blanks = checks.blank_rows(record) > checks.blank_rows(self._record)
-        told = self._told - {"blanks"} if more_blanks else self._told
-        self._told, self._record = announce(notices, told, messages), record
+        told = self._announced - {"blanks"} if more_blanks else self._announced
+        self._announced, self._record = announce(notices, told, messages), record
         return self
 
     @exclusive
@@ -266,29 +198,6 @@ class Monitor:
         from ewa_pp.monitor.page import page
 
         write_report(path, page(self._record, self.findings(contrasts, margin)))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the state file, all or nothing. It holds the cells of the columns that are used.
-
-        An existing file is changed only if this monitor continues it. It is an SQLite file, to
-        which later saves add only what is new.
-        """
-        STATE.write(path, self._record)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """The monitor in a state file. It goes on exactly as if it had never stopped."""
-        monitor = cls.__new__(cls)
-        monitor._record, monitor._told = STATE.read(path), frozenset()
-        return monitor
-
-    def resume(self, path: str | os.PathLike[str]) -> Self:
-        """The monitor in a state file, which must have these settings; or with no file, this."""
-        saved = self.load(path) if holds_state(path) else self
-        require_same(path, self._record.settings.changes_from(saved._record.settings))
-        if self._record.settings.cumulative is False:
-            saved._record = replace(saved._record, settings=self._record.settings)
-        return saved
 
     def __repr__(self) -> str:
         return f"Monitor({self._record.settings.formula!r}, n={self.n})"

@@ -1,46 +1,56 @@
 """What a monitor fixes before it sees an outcome."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
 
 from ewa_pp import families, priors
+from ewa_pp.analysis import settings
 from ewa_pp.core import InputError
 from ewa_pp.evidence import Estimator
+from ewa_pp.options import MonitorOptions
 from ewa_pp.sequences.arguments import ADAPTIVE
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets.focused import has_mixture
-from ewa_pp.storage.values import changes, encode_setting
+from ewa_pp.storage.values import Json, encode_setting
 from ewa_pp.tables.cells import label_of, listing
 from ewa_pp.tables.formula import spelling
-from ewa_pp.tables.totals import Cumulative
+from ewa_pp.tables.totals import Cumulative, as_cumulative
 
 
-@dataclass(frozen=True, eq=False)
-class Settings:
+class Settings(MonitorOptions, settings.Settings):
     """The arguments of `Monitor`."""
 
-    formula: str
+    noun = "monitor"
     family: families.Family
     prior: priors.Prior
-    delta: float
     focus: tuple[str, ...]
     method: Estimator
-    seed: int
-    trials: str | None
-    exposure: str | None
     success: str | None
-    norm_bound: float | None
-    oblivious: bool
-    bound: str = "exact"
-    effect_size: float | None = None
-    weights: str | None = None
-    unit: str | None = None
-    cumulative: Cumulative = None
-    reference: tuple[tuple[str, str], ...] = ()
+    cumulative: Cumulative
+    reference: tuple[tuple[str, str], ...]
 
     def __post_init__(self) -> None:
+        if np.ndim(self.effect_size):  # type: ignore[arg-type]
+            raise InputError("a monitor's effect_size is one number, for every focus")
+        focus = () if self.focus is None else tuple(settings.as_several(self.focus))
+        checked, levels = self.sequence(focus=(0,) if focus else ()), self.reference
+        if not isinstance(levels, tuple):
+            levels = levels.items() if isinstance(levels, Mapping) else [("", levels)]
+        if self.effect_size is not None and not focus:
+            raise InputError("effect_size tunes the focused intervals, so it needs a focus")
+        same = "family", "prior", "delta", "method", "seed", "norm_bound", "bound"
+        vars(self).update(
+            {name: getattr(checked, name) for name in same},
+            focus=focus,
+            success=None if self.success is None else label_of(self.success),
+            oblivious=bool(self.oblivious),
+            effect_size=None if self.effect_size is None else abs(float(self.effect_size)),
+            cumulative=as_cumulative(self.cumulative),
+            reference=tuple((str(k), label_of(v)) for k, v in levels if v is not None),
+        )
         name = self.family.name
-        vars(self).update(reference=tuple(map(tuple, self.reference)))
         if self.cumulative and (self.family.categorical or self.weights):
             raise InputError(
                 "running totals need the binomial family or a family of numbers, and no weights"
@@ -89,15 +99,14 @@ class Settings:
         options["effect_size"] = self.effect_size if focus else None
         return ConfidenceSequence(*common, focus, self.seed, **options)
 
-    def encoded(self) -> dict[str, Any]:
-        """As JSON values."""
-        return {key: encode_setting(key, value) for key, value in vars(self).items()}
+    def encoded(self) -> Json:
+        return {key: encode_setting(key, value) for key, value in self.values.items()}
 
-    def changes_from(self, saved: "Settings") -> str:
-        """Each difference, in words. Spaces in a formula do not count."""
-        before, after = saved.encoded(), self.encoded()
-        for each in before, after:  # whether they are looked for may change
-            each["cumulative"] = each["cumulative"] or None
-        if spelling(saved.formula) == spelling(self.formula):
-            del before["formula"]
-        return changes(before, after)
+    def compared(self) -> Json:
+        found = self.encoded()
+        formula = " ".join(spelling(self.formula))
+        return found | {"formula": formula, "cumulative": found["cumulative"] or None}
+
+    def overridden(self, given: Json) -> Self:
+        family = settings.completed(given.get("family"), [self.encoded()["family"]])
+        return super().overridden(given | {"family": family})

@@ -113,12 +113,3 @@ class Format(Generic[State]):
                 database.write(Path(path), head | {"algorithms": dict(self.algorithms)} | body)
             except (InputError, Damaged) as error:
                 raise InputError(f"nothing was saved, because {error}") from None
-
-
-def require_same(path: str | os.PathLike[str], changed: str) -> None:
-    """Refuse to go on from a file if any setting has `changed`."""
-    if changed:
-        raise InputError(
-            f"the settings differ from those saved in {os.fspath(path)!r}: {changed}. The "
-            "guarantee needs them fixed in advance, so repeat the original options"
-        )

@@ -74,16 +74,3 @@ def decode_design(found: Json) -> Design:
     columns = tuple(Column(c["name"], tuple(map(tuple, c["parts"]))) for c in found["columns"])
     frozen = dict(found["learnt"]), columns, tuple(found["prefixes"])
     return Design(found["outcome"], terms, constants, levels, *frozen)
-
-
-def _words(value: Any) -> str:
-    if not isinstance(value, dict):
-        return "not set" if value in (None, []) else repr(value)
-    given = ", ".join(f"{k}={v}" for k, v in value.items() if k != "name" and v is not None)
-    return value["name"] + (f"({given})" if given else "")
-
-
-def changes(before: Json, after: Json) -> str:
-    """In words, each setting of `before` that differs `after`."""
-    pairs = [(key, old, after[key]) for key, old in before.items() if old != after[key]]
-    return "; ".join(f"{k} was {_words(old)} and is now {_words(new)}" for k, old, new in pairs)

@@ -18,7 +18,8 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from ewa_pp.core import InputError
+from ewa_pp.core import InputError, check_integer
+from ewa_pp.options import ReadOptions, takes
 from ewa_pp.tables import numerals
 from ewa_pp.tables.cells import require_columns
 from ewa_pp.tables.dates import DATE
@@ -164,41 +165,21 @@ def _parquet(path: Any, wanted: Collection[str] | None, marks: set[str]) -> pd.D
     return frame if wanted is None else frame[list(wanted)]
 
 
-def read_table(
-    path: str | os.PathLike[str],
-    columns: Collection[str] | None = None,
-    sep: str = ",",
-    decimal: str = ".",
-    encoding: str = "utf-8-sig",
-    skip_rows: int = 0,
-    missing: Collection[str] = (),
-    *,
-    thousands: str | None = None,
-    strip: Collection[str] = (),
-    date_format: str | None = None,
-    skip_marked: Collection[str] = (),
-    format: str | None = None,
-    labels: Collection[str] | None = None,
-) -> pd.DataFrame:
-    """The named columns of a CSV or Parquet file, or all. Nothing is guessed.
-
-    The options are those of the command line, but for one.
-
-    Parameters
-    ----------
-    labels : collection of str, optional
-        The columns that must stay text, such as a monitor's `label_columns`. If it is given, the
-        others may come as floats, which for a long CSV file is many times faster.
-    """
-    sep, name = "\t" if sep in ("tab", "\\t") else sep, repr(os.fspath(path))
+@takes(ReadOptions)
+def read_table(given: dict[str, Any]) -> pd.DataFrame:
+    """The named columns of a CSV or Parquet file, or all. Nothing is guessed."""
+    o = ReadOptions(**given)
+    path, columns, missing, encoding = o.path, o.columns, o.missing, o.encoding
+    sep, name = "\t" if o.sep in ("tab", "\\t") else o.sep, repr(os.fspath(path))
+    skip_rows = check_integer("the rows to skip", o.skip_rows, 0)
     if len(sep) != 1 or sep in '"\r\n':
         raise InputError("--sep must be one character or 'tab'")
     marks, format = (
-        numerals.marks(decimal, thousands),
-        format or _SUFFIXES.get(Path(path).suffix.lower(), "csv"),
+        numerals.marks(o.decimal, o.thousands),
+        o.format or _SUFFIXES.get(Path(path).suffix.lower(), "csv"),
     )
     strip, skipped = (
-        {each} if isinstance(each, str) else set(each) for each in (strip, skip_marked)
+        {each} if isinstance(each, str) else set(each) for each in (o.strip, o.skip_marked)
     )
     if format not in (*_OPENERS, "parquet"):
         raise InputError(f"--format is one of {', '.join(_OPENERS)} and parquet, not {format!r}")
@@ -207,14 +188,14 @@ def read_table(
         and encoding in ("utf-8-sig", "utf-8")
         and not (skip_rows or skipped or sep == " ")
     )
-    rewritten = missing or strip or date_format or marks[0] != "." or marks[1]
+    rewritten = missing or strip or o.date_format or marks[0] != "." or marks[1]
     try:
         if format == "parquet":
             frame = _parquet(path, columns, skipped)
         elif (
-            labels is None
+            o.labels is None
             or not usual
-            or (frame := _long_csv(path, columns, sep, None if rewritten else labels)) is None
+            or (frame := _long_csv(path, columns, sep, None if rewritten else o.labels)) is None
         ):
             with _OPENERS[format](path, "rt", encoding=encoding, newline="") as file:
                 frame = _records(
@@ -244,7 +225,7 @@ def read_table(
             raise
         raise InputError(f"{name} cannot be read as {format}: {error}") from None
     order = sorted(strip, key=lambda affix: (-len(affix), affix))
-    return Spelling(set(missing), date_format, *marks, order).undone(frame)
+    return Spelling(set(missing), o.date_format, *marks, order).undone(frame)
 
 
 def as_frame(rows: Any) -> pd.DataFrame:

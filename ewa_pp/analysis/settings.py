@@ -1,0 +1,61 @@
+"""What an analysis fixes before it sees an outcome, and how two such settings are compared."""
+
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any, ClassVar, Self
+
+from ewa_pp.options import Options
+from ewa_pp.storage.values import Json
+
+
+def as_several(given: Any) -> list[Any]:
+    """One value or a collection of them, as a list. Text and a mapping are one value each."""
+    return (
+        [*given] if hasattr(given, "__iter__") and not isinstance(given, str | Mapping) else [given]
+    )
+
+
+def completed(given: Any, saved: list[Json]) -> Any:
+    """A family or a metric that is given by name, or by some of its arguments, with the rest."""
+    part = {"name": given} if isinstance(given, str) else given
+    if isinstance(part, Mapping):
+        return next(({**each, **part} for each in saved if each["name"] == part["name"]), given)
+    return given
+
+
+def _words(value: Any) -> str:
+    if not isinstance(value, dict):
+        return "not set" if value in (None, []) else repr(value)
+    given = ", ".join(f"{k}={v}" for k, v in value.items() if k != "name" and v is not None)
+    return value["name"] + (f"({given})" if given else "")
+
+
+class Settings(Options):
+    """Options that have been checked, and put in one form. To check them again changes nothing."""
+
+    noun: ClassVar[str]  # "monitor"
+    cumulative: Any
+
+    def encoded(self) -> Json:
+        """Every setting, defaults included, as JSON values."""
+        raise NotImplementedError
+
+    def compared(self) -> Json:
+        """The same, in a form in which every difference matters and reads well."""
+        raise NotImplementedError
+
+    @property
+    def values(self) -> Json:
+        return {part.name: getattr(self, part.name) for part in fields(self)}
+
+    def overridden(self, given: Json) -> Self:
+        """These settings, but for the options that were `given`. None stands for one left out."""
+        return replace(self, **{name: value for name, value in given.items() if value is not None})
+
+    def changes_from(self, saved: Self) -> str:
+        """Each difference, in words."""
+        after = self.compared()
+        pairs = [
+            (k, old, after[k]) for k, old in saved.compared().items() if old != after.get(k, old)
+        ]
+        return "; ".join(f"{k} was {_words(old)} and is now {_words(new)}" for k, old, new in pairs)
