@@ -7,7 +7,7 @@ BIN := $(VENV)/bin
 .PHONY: demo quick test lint docs notebooks bench experiments breaks floors
 
 demo: $(VENV)/.base
-	$(BIN)/ewa-pp demo --bound adaptive
+	$(BIN)/ewa-pp demo
 
 # TESTS goes to pytest, as in TESTS="tests/test_dask.py".
 test: $(VENV)/.test

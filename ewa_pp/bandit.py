@@ -13,7 +13,7 @@ from ewa_pp.evidence.posterior import Tracked
 from ewa_pp.families import Family
 from ewa_pp.optimize.elimination import TIE, undominated
 from ewa_pp.priors import Prior
-from ewa_pp.sequences.arguments import ADAPTIVE
+from ewa_pp.sequences.arguments import ADAPTIVE, as_bound
 from ewa_pp.sequences.bayes import ConfidenceSequence, set_from
 from ewa_pp.sets import ConfidenceSet, as_vectors, likelihood_set
 from ewa_pp.sets.base import default_names
@@ -58,8 +58,8 @@ class OptimisticPolicy(_Policy):
     family, prior, delta, norm_bound
         As for `ConfidenceSequence`.
     bound : {"exact", "adaptive", "logdet", "worst_case"} or callable
-        What sets the threshold. A function takes the sequence, once it has rows, and returns a
-        radius or a set, as those in `ewa_pp.baselines` do.
+        What sets the threshold; in a bandit the exact one does best. A function takes the sequence,
+        once it has rows, and returns a radius or a set, as those in `ewa_pp.baselines` do.
 
     Attributes
     ----------
@@ -85,6 +85,7 @@ class OptimisticPolicy(_Policy):
         *,
         bound: str | Bound = "exact",
     ) -> None:
+        bound = bound if callable(bound) else as_bound(bound)
         own = ADAPTIVE if bound == ADAPTIVE else "exact"
         super().__init__(ConfidenceSequence(family, prior, delta, norm_bound=norm_bound, bound=own))
         if not callable(bound) and bound != own:

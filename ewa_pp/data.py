@@ -1,7 +1,7 @@
 """Validated rows, held so that adding one does not copy the others."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,30 +18,31 @@ _FOLD = 256
 
 
 class _Store:
-    """Arrays with spare capacity. The first `used` rows never change."""
+    """Named arrays, perhaps with spare capacity. The first `used` rows never change."""
 
-    def __init__(self, capacity: int, d: int) -> None:
-        self.X = np.empty((capacity, d))
-        self.extras = np.empty((3, capacity))
-        self.used = 0
-        self.folded: tuple[int, Array] = (0, np.zeros((d + 1, d + 1)))
+    def __init__(self, columns: dict[str, Array], used: int) -> None:
+        self.columns, self.used = columns, used
+        self.folded: tuple[int, Array] = (0, np.zeros((columns["X"].shape[1] + 1,) * 2))
 
-    def write(self, *columns: Array) -> None:
-        rows = slice(self.used, self.used + len(columns[0]))
-        self.X[rows] = columns[0]
-        for extra, column in zip(self.extras, columns[1:], strict=True):
-            extra[rows] = column
+    @classmethod
+    def of(cls, columns: Mapping[str, Array], capacity: int) -> "_Store":
+        store = cls({k: np.empty((capacity, *v.shape[1:])) for k, v in columns.items()}, 0)
+        store.write(columns)
+        return store
+
+    def write(self, columns: Mapping[str, Array]) -> None:
+        rows = slice(self.used, self.used + len(columns["X"]))
+        for name, column in self.columns.items():
+            column[rows] = columns[name]
         self.used = rows.stop
-
-
-def _frozen(view: Array) -> Array:
-    view.flags.writeable = False
-    return view
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """An immutable run of n rows: `X` (n, d), and `y`, `offset` and `trials`, each (n,)."""
+    """An immutable run of n rows: `X` (n, d), and `y`, `offset` and `trials`, each (n,).
+
+    A family may have other columns too, which are read as in ``rows["duration"]``.
+    """
 
     _store: _Store
     n: int
@@ -50,50 +51,87 @@ class Rows:
     @classmethod
     def empty(cls, d: int) -> "Rows":
         """No rows, of d columns."""
-        return cls(_Store(0, d), 0)
+        return cls.of(np.empty((0, d)), *np.empty((3, 0)))
 
     @classmethod
-    def of(cls, X: Array, y: Array, offset: Array, trials: Array) -> "Rows":
+    def of(cls, X: Array, y: Array, offset: Array, trials: Array, **others: Array) -> "Rows":
         """A copy of arrays that are known to be valid."""
-        store = _Store(*X.shape)
-        store.write(X, y, offset, trials)
-        return cls(store, len(X))
+        columns = {"X": X, "y": y, "offset": offset, "trials": trials, **others}
+        return cls(_Store.of(columns, len(X)), len(X))
+
+    def __getitem__(self, name: str) -> Array:
+        view = self._store.columns[name][: self.n] if self.n or name == "X" else np.empty(0)
+        view.flags.writeable = False
+        return view
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        """All of them, by name."""
+        return {name: self[name] for name in self._store.columns}
 
     @property
     def d(self) -> int:
-        return self._store.X.shape[1]
+        return self._store.columns["X"].shape[1]
 
     @property
     def X(self) -> Array:
-        return _frozen(self._store.X[: self.n])
+        return self["X"]
 
     @property
     def y(self) -> Array:
-        return _frozen(self._store.extras[0, : self.n])
+        return self["y"]
 
     @property
     def offset(self) -> Array:
-        return _frozen(self._store.extras[1, : self.n])
+        return self["offset"]
 
     @property
     def trials(self) -> Array:
-        return _frozen(self._store.extras[2, : self.n])
+        return self["trials"]
+
+    @property
+    def leading(self) -> "Rows":
+        """As many of the first rows as are in this process's memory."""
+        return self
+
+    def each(self, work: Callable[["Rows"], Any]) -> Sequence[Any]:
+        """The results of `work` on each part of the rows, where it is held."""
+        return [work(self)]
+
+    def summed(self, loss: Callable[["Rows"], Any]) -> Any:
+        """The sum of the `loss` of each part."""
+        return loss(self)
 
     def head(self, n: int) -> "Rows":
         """The first n rows, without a copy."""
         return Rows(self._store, min(n, self.n))
 
+    def tail(self, start: int, shorter: "Rows | None" = None) -> "Rows":
+        """The rows from `start` on, without a copy. A `shorter` such tail only saves work."""
+        n = max(self.n - start, 0)
+        store = _Store({name: column[start:] for name, column in self.columns.items()}, n)
+        if shorter is not None:
+            store.folded = shorter._store.folded
+        return Rows(store, n)
+
+    def take(self, which: slice | np.ndarray) -> "Rows":
+        """A copy of some rows."""
+        return Rows.of(**{name: column[which] for name, column in self.columns.items()})
+
+    def changed(self, **columns: Array) -> "Rows":
+        """The same rows, but for some columns. Nothing is copied."""
+        return Rows(_Store(self.columns | columns, self.n), self.n)
+
     def extend(self, more: "Rows") -> "Rows":
         """These rows and then `more`, in amortised time proportional to ``more.n``."""
-        if self.n == 0:
-            return more
+        if self.n == 0 or more.n == 0:
+            return self if self.n else more
         store, n = self._store, self.n + more.n
         with APPENDING:
-            if store.used != self.n or n > len(store.X):
-                folded, store = store.folded, _Store(max(n, 2 * self.n), self.d)
-                store.write(self.X, self.y, self.offset, self.trials)
+            if store.used != self.n or n > len(store.columns["X"]):
+                folded, store = store.folded, _Store.of(self.columns, max(n, 2 * self.n))
                 store.folded = folded if folded[0] <= self.n else store.folded
-            store.write(more.X, more.y, more.offset, more.trials)
+            store.write(more.columns)
         return Rows(store, n)
 
     def augmented(self, rows: slice) -> Array:

@@ -165,8 +165,10 @@ class MonitorOptions(Options):
     ] = False
     bound: Annotated[
         str,
-        Option("adaptive, which is far tighter with many rows or coefficients, or exact.", "B"),
-    ] = "exact"
+        Option(
+            "auto, which is the adaptive bound; or the paper's exact, logdet or worst_case.", "B"
+        ),
+    ] = "auto"
     effect_size: Annotated[
         float | None,
         Option(

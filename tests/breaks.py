@@ -1,6 +1,6 @@
 """Deliberate breaks of each line that the guarantee rests on. `make breaks` shows each one caught.
 
-Each is applied to a copy of the package, and the tests named beside it must then fail. The pinned
+Each is applied to a copy of the package, and the tests named beside it must then fail. The stored
 numbers in tests/release are never asked: they show that something changed, not that it is wrong.
 """
 
@@ -129,7 +129,7 @@ BREAKS = {
         "head, growth = rows.head(start),", "head, growth = rows.head(start + 1),",
         "truth_centred has_seen"),
     "a focus gives two priors all the weight": ("sequences/snapshot.py",
-        "weight = -math.log(2) if", "weight = 0.0 if", "focused_tuning projection"),
+        "_learnt_scale, -math.log(2))", "_learnt_scale, 0.0)", "focused_tuning projection"),
     "the joint term stands in at full weight": ("sets/focused.py",
         "math.log(among / JOINT_WEIGHT)", "0.0", "focused_tuning left_open"),
     "a tangent is taken where rounding rules": ("evidence/learnt_scale.py",
@@ -213,6 +213,14 @@ BREAKS = {
         "TOLERANCE * (self._expansion is not None)", "0", "shortcuts pay_for"),
     "pooled rows steer a focus under any design": ("cli/pooled.py",
         "if ordered and not", "if False and not", "long_files is_named"),
+    "an epoch starts within a pooled block": ("sets/epochs.py",
+        "if starts is None or row", "if True or row", "long_files within_a_block"),
+    "a cut is used on rows that are out of order": ("sets/adaptive.py",
+        " and cut.agrees(outer.region)", "", "adaptive sorted_by_outcome"),
+    "a stored focus changes its martingale": ("storage/migrations.py",
+        "bool(gaussian and not narrowed)", "False", "state joint_set"),
+    "an epoch on Dask scores its own first rows": ("sequences/partitions.py",
+        "part.tail(k), n - k", "part.tail(0), n", "dask fetched"),
     "pooling hides a failed check": ("cli/pooled.py",
         "if found.guarantee_in_doubt:", "if False:", "long_files not_hidden"),
     "Dask pairs rows of different frames": ("sequences/partitions.py",

@@ -1,9 +1,13 @@
 """Simulated problems, and answers found without the library."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from scipy import optimize, special, stats
 from statsmodels.tools.numdiff import approx_hess
+
+import ewa_pp as ep
 
 
 def design(rng, n, d):
@@ -86,3 +90,6 @@ def trial_frame(n, seed, effect=0.8):
     )
     eta = -1 + effect * frame.treated + 0.4 * (frame.arm == "c") + 0.02 * (frame.age - 60)
     return frame.assign(y=rng.binomial(1, special.expit(eta)))
+
+
+exact = partial(ep.ConfidenceSequence, bound="exact")

@@ -161,12 +161,12 @@ def test_every_method_and_prior_takes_it(options):
 
 def test_it_is_chosen_in_advance():
     with pytest.raises(ep.AssumptionError, match="chosen in advance"):
-        ep.ConfidenceSequence("poisson").update([1.0], 2).confidence_set("adaptive")
+        oracles.exact("poisson").update([1.0], 2).confidence_set("adaptive")
     with pytest.raises(ep.InputError, match='"adaptive", "exact"'):
         ep.Monitor("y ~ x", bound="tight")
     with pytest.raises(ep.AssumptionError, match="no logdet"):
         ep.ConfidenceSequence("poisson", bound="logdet")
-    assert "adaptive" not in ep.ConfidenceSequence("poisson").update([1.0], 2).radii()
+    assert "adaptive" not in oracles.exact("poisson").update([1.0], 2).radii()
     assert ep.ConfidenceSequence("poisson", bound="adaptive").confidence_set().contains([9.0, 9.0])
 
 
@@ -244,3 +244,36 @@ def test_a_look_at_every_one_of_a_few_gaussian_rows_raises_no_doubt():
     for seed in range(15, 45):
         frame = pd.DataFrame(np.random.default_rng(seed).normal(size=(9, 2)), columns=["x", "y"])
         assert not ep.Monitor("y ~ x", "gaussian").catch_up(frame, 1).findings().guarantee_in_doubt
+
+
+def test_the_plain_call_has_the_adaptive_bound_and_a_stored_exact_one_stays(tmp_path):
+    X, y, extra, _ = oracles.problem("bernoulli", 5000, 8, seed=0)
+    plain = ep.ConfidenceSequence("bernoulli").update(X, y)
+    assert plain.confidence_set().radius == adaptive("bernoulli", X, y, extra).radii()["adaptive"]
+    assert plain.confidence_set().radius < 0.6 * plain.confidence_set("exact").radius
+    ep.Monitor("y ~ x", bound="exact").save(path := tmp_path / "state.db")
+    assert ep.Monitor("y ~ x").findings().bound == "adaptive"
+    for options in {}, {"bound": "auto"}:
+        assert ep.Monitor("y ~ x", **options).resume(path).findings().bound == "exact"
+
+
+@pytest.mark.parametrize("seed", [1, 2, 5, 6])
+def test_a_rare_class_in_a_small_arm_gives_a_set(seed):
+    rng = np.random.default_rng(seed)
+    X, y = np.c_[np.ones(100), rng.random(100) < 0.1], rng.choice(3, 100, p=[0.6, 0.3, 0.1])
+    cs = ep.ConfidenceSequence(ep.Multinomial(3), method="variational").update(X, y)
+    truth = np.log([0.5, 1, 1 / 6, 1])
+    assert all(truth in each.confidence_set() for each in cs.replay(range(20, 101, 20)))
+    assert max(np.abs(epoch.factor).max(initial=0) for epoch in cs.snapshot.epochs) < 100
+
+
+def test_rows_that_are_sorted_by_outcome_within_days_are_still_covered():
+    """The first rows then hold too few events, and an epoch that leaves them out is biased."""
+    theta, n = np.array([-1, 0.3, 0.5]), 3000
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        X = np.c_[np.ones(n), rng.random(n) < 0.5, rng.normal(size=n)]
+        y = oracles.outcomes(rng, "bernoulli", X @ theta)
+        order = np.lexsort((y, np.arange(n) // 600))
+        assert adaptive("bernoulli", X, y, {}, method="variational").confidence_set().cut
+        assert theta in adaptive("bernoulli", X[order], y[order], {}).confidence_set()

@@ -41,7 +41,7 @@ def unvetted(d):
 
 @pytest.mark.parametrize("prior", [ep.Normal(scale=8.0), ep.PyMCPrior(unvetted)], ids=type)
 def test_the_monte_carlo_bounds_at_n_take_their_term_of_a_series_that_sums_to_one(prior, spent):
-    cs = ep.ConfidenceSequence("bernoulli", prior, DELTA)
+    cs = oracles.exact("bernoulli", prior, DELTA)
     for n in range(1, 5):
         spent.clear()
         threshold = cs.update([1.0], 1).confidence_set().threshold
@@ -53,7 +53,7 @@ def test_the_monte_carlo_bounds_at_n_take_their_term_of_a_series_that_sums_to_on
 @pytest.mark.parametrize("focus", [[1], [0, 1, 2]])
 def test_focused_levels_leave_the_monte_carlo_share(method, share, focus):
     X, y, _, _ = oracles.problem("bernoulli", 60, 3, 0)
-    cs = ep.ConfidenceSequence("bernoulli", None, DELTA, method, focus=focus).update(X, y)
+    cs = oracles.exact("bernoulli", None, DELTA, method, focus=focus).update(X, y)
     levels = [cs._focused_on(j).whole.threshold for j in focus]
     assert np.exp(-np.array(levels)).sum() == pytest.approx(share * DELTA)
 
@@ -61,7 +61,7 @@ def test_focused_levels_leave_the_monte_carlo_share(method, share, focus):
 def test_oblivious_focus_terms_share_delta():
     X, y, _, _ = oracles.problem("gaussian", 60, 3, 0)
     both, one = (
-        ep.ConfidenceSequence("gaussian", delta=delta, focus=focus, oblivious=True).update(X, y)
+        oracles.exact("gaussian", delta=delta, focus=focus, oblivious=True).update(X, y)
         for delta, focus in ((DELTA, [1, 2]), (DELTA / 2, [1]))
     )
     assert both.focused_interval(1) == pytest.approx(one.focused_interval(1))
@@ -78,7 +78,7 @@ def test_the_negative_binomials_weight_does_not_choose_how_its_row_is_scored(
     monkeypatch.setattr(smc, "informative", lambda *a: chosen.append(informative(*a)) or chosen[-1])
     model = ep.NegativeBinomial(dispersion), ep.Normal(scale=0.6)
     scores = [
-        ep.ConfidenceSequence(*model, method=ep.SMC(particles)).update([1.0], y).path().iloc[0, -1]
+        oracles.exact(*model, method=ep.SMC(particles)).update([1.0], y).path().iloc[0, -1]
         for y in range(150)
     ]
     assert len(chosen) == 150 and len(np.unique(chosen)) == 1

@@ -3,6 +3,7 @@
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
+import oracles
 import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
@@ -43,11 +44,22 @@ def test_uneven_partitions_and_several_updates(name, n):
     assert_same(far, ep.ConfidenceSequence(family, seed=3).update(X, y, offset))
 
 
+def test_epochs_start_within_the_rows_that_are_fetched(monkeypatch):
+    X, y = skewed("bernoulli", 20_000, 6, 0)
+    monkeypatch.setattr("ewa_pp.sequences.partitions._LEADING_CELLS", 6 * 2500)
+    far = ep.DaskSequence("bernoulli").update(da.from_array(X, 1500), y)
+    assert_same(far, near := ep.ConfidenceSequence("bernoulli").update(X, y))
+    assert far.confidence_set().radius < 0.6 * near.confidence_set("exact").radius
+
+
 def test_separation_and_classes():
     X, y = skewed("bernoulli", 400, 3, 0)
     X[:, 2] = (X[:, 2] > 200) * (1 - y)
-    far = ep.DaskSequence("bernoulli").update(da.from_array(X, 150), y)
-    assert_same(far, ep.ConfidenceSequence("bernoulli").update(X, y), 1e-4)
+    far = ep.DaskSequence("bernoulli", bound="exact").update(da.from_array(X, 150), y)
+    assert_same(far, oracles.exact("bernoulli").update(X, y), 1e-4)
+    far, near = ep.DaskSequence("bernoulli"), ep.ConfidenceSequence("bernoulli").update(X, y)
+    found = far.update(da.from_array(X, 150), y).confidence_set()  # no row can be passed over
+    assert found.interval(1) == pytest.approx(near.confidence_set().outer.interval(1), 1e-4)
     assert far.confidence_set().interval(2)[0] == -np.inf
     family, y = ep.Multinomial(3), y + (np.arange(400) % 3 == 0)
     far = ep.DaskSequence(family).update(da.from_array(X[:, :2], 150), y)
@@ -73,11 +85,14 @@ def test_columns_of_a_shuffled_frame_keep_their_rows_and_others_are_refused():
     X, y = skewed("poisson", 4000, 2, 0)
     frame = pd.DataFrame({"one": X[:, 0], "x": X[:, 1], "y": y, "key": np.arange(4000) * 7 % 4000})
     table, prior = dd.from_pandas(frame, npartitions=8), ep.Normal(scale=2.0)
-    near = ep.ConfidenceSequence("poisson", prior).update(frame[["one", "x"]], y, 0.5)
+    near = oracles.exact("poisson", prior).update(frame[["one", "x"]], y, 0.5)
     joined = table.drop(columns="y").merge(table[["key", "y"]].shuffle("y"), on="key")
     for whole in joined, table.shuffle("key"), table[table.x > 0]:
         assert_same(
-            ep.DaskSequence("poisson", prior).update(whole[["one", "x"]], whole.y, 0.5), near
+            ep.DaskSequence("poisson", prior, bound="exact").update(
+                whole[["one", "x"]], whole.y, 0.5
+            ),
+            near,
         )
     for X, outcome in (table.set_index("key"), table.y), (table, y), (frame.to_numpy(), table.y):
         with pytest.raises(ep.InputError, match="not columns of one Dask data frame"):
@@ -89,5 +104,5 @@ def test_columns_of_a_shuffled_frame_keep_their_rows_and_others_are_refused():
     with pytest.raises(ep.InputError, match="merge or a shuffle"):
         ep.DaskSequence("poisson").update(joined[["one", "x"]].values, joined.y.values)
     kept = joined.persist()
-    far = ep.DaskSequence("poisson", prior, names=near.names)
+    far = ep.DaskSequence("poisson", prior, names=near.names, bound="exact")
     assert_same(far.update(kept[["one", "x"]].values, kept.y.values, 0.5), near)

@@ -35,7 +35,7 @@ class Steep(Family):
 @pytest.mark.parametrize("method", ["bridge", "smc", "variational"])
 def test_a_new_family_is_one_class_and_inherits_no_curvature_fact(method):
     X, y, _, _ = oracles.problem("bernoulli", 60, 2, 0)
-    cs = ep.ConfidenceSequence(Steep(), ep.Normal(scale=0.5), method=method, focus=[1]).update(X, y)
+    cs = oracles.exact(Steep(), ep.Normal(scale=0.5), method=method, focus=[1]).update(X, y)
     exact = oracles.log_evidence("bernoulli", 6 * X, y, 0.5)
     assert exact - 0.1 < cs.evidence.lower <= exact
     assert cs.focused_interval(1) == cs.confidence_set().interval(1)
@@ -56,7 +56,7 @@ def test_a_new_estimator_is_one_class():
 
     X, y, _, _ = oracles.problem("poisson", 40, 2, 0)
     own, plain = (
-        ep.ConfidenceSequence("poisson", method=m).update(X[:9], y[:9]).update(X[9:], y[9:])
+        oracles.exact("poisson", method=m).update(X[:9], y[:9]).update(X[9:], y[9:])
         for m in (Cautious(), "variational")
     )
     assert own.confidence_set().radius == pytest.approx(plain.confidence_set().radius + 2)
@@ -119,7 +119,7 @@ def test_chunks_of_rows_give_what_the_whole_gives(family, monkeypatch):
     X = np.column_stack([X, X[:, 2] > 2])
 
     def results():
-        cs = ep.ConfidenceSequence(family, method="variational").update(X, y, **extra)
+        cs = oracles.exact(family, method="variational").update(X, y, **extra)
         loss, found = cs.snapshot.problem.loss, cs.confidence_set()
         sparse = ep.log_evidence(X, y, family, ep.SpikeSlab(), "variational", **extra)
         batch = loss.batch(np.outer([0.5, 1.0], [*theta, 0.0]))
@@ -156,9 +156,7 @@ class Langevin:
 
 def test_tempering_takes_a_mover_that_uses_the_targets_gradient():
     X, y, _, theta = oracles.problem("poisson", 30, 2, 1)
-    posterior = (
-        ep.ConfidenceSequence("poisson", ep.Normal(scale=1.0)).update(X, y).snapshot.posterior
-    )
+    posterior = oracles.exact("poisson", ep.Normal(scale=1.0)).update(X, y).snapshot.posterior
     target, rng = posterior.target, np.random.default_rng(0)
     slope = optimize.approx_fprime(theta, lambda point: target(point[None])[0])
     np.testing.assert_allclose(target.gradient(theta[None])[0], slope, rtol=1e-4)

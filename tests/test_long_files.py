@@ -86,10 +86,34 @@ def test_a_pooled_model_has_the_intervals_of_its_rows(run, family, y):
     visits(30_000).to_parquet("a.parquet")
     job = "run", "a.parquet", "--family", family, "--formula", f"{y} ~ arm + C(land)", "--json"
     whole, pooled = (json.loads(run(*job, *more)[1]) for more in ((), ("--pool",)))
+    assert pooled["radius"]["adaptive"] < min(
+        1.1 * whole["radius"]["adaptive"], 0.6 * whole["radius"]["exact"]
+    )
+    job += "--bound", "exact"
+    whole, pooled = (json.loads(run(*job, *more)[1]) for more in ((), ("--pool",)))
     assert pooled["n"] < 1000
     for name, effect in whole["coefficients"].items():
         for key in "estimate", "lower", "upper":
             assert pooled["coefficients"][name][key] == pytest.approx(effect[key], abs=1e-6)
+
+
+def test_the_order_within_a_block_plays_no_part_in_a_pooled_model(tmp_path):
+    visits(9000).to_parquet(tmp_path / "a.parquet")
+    frame = ep.pool_table(tmp_path / "a.parquet", ["arm", "land"], events="y")
+    given = {
+        "trials": "(units)",
+        "cumulative": False,
+        "prior": ep.Normal(),
+        "method": "variational",
+    }
+    first, second = (
+        ep.Monitor("y ~ arm + C(land) - 1", "binomial", **given).update(rows).sequence
+        for rows in (frame, frame.sort_values(["(block)", "y"]))
+    )
+    starts = [epoch.start for epoch in first.snapshot.epochs]
+    assert starts and all(frame["(block)"].diff().iloc[starts] == 1)
+    ends = [cs.confidence_set().cut.inner.intervals() for cs in (first, second)]
+    np.testing.assert_allclose(*ends, atol=1e-4)
 
 
 def test_a_pooled_experiment_goes_on_as_its_file_grows(run):
@@ -115,7 +139,6 @@ def test_a_pooled_experiment_goes_on_as_its_file_grows(run):
     ("formula", "more", "message"),
     [
         ("y ~ arm", ["--focus", "arm"], "declare it with --oblivious"),
-        ("y ~ arm", ["--bound", "adaptive"], "declare it with --oblivious"),
         ("y ~ arm", ["--method", "smc"], "declare it with --oblivious"),
         ("y ~ arm", ["--look-every", "10"], "cannot be used with --look-every"),
         ("clicks ~ arm", [], "must be 0 or 1"),

@@ -22,7 +22,7 @@ def test_the_gain_matches_its_defining_integral(family, seed):
     best = optimize.minimize(objective, np.zeros(2), tol=1e-10)
     slope = optimize.approx_fprime(best.x, objective)
     volume = oracles.log_integral(lambda t: best.fun + (t - best.x) @ slope - objective(t), 2, 201)
-    report = ep.ConfidenceSequence(family, ep.Normal(scale=2.0)).update(X, y, **extra).regret()
+    report = oracles.exact(family, ep.Normal(scale=2.0)).update(X, y, **extra).regret()
     assert abs(report.gain - (math.log(8 * math.pi) - volume)) < 4 * report.se
     assert report.slack["exact"] == pytest.approx(0, abs=1e-9)
 
@@ -30,9 +30,9 @@ def test_the_gain_matches_its_defining_integral(family, seed):
 @pytest.mark.parametrize("method", ["bridge", "smc"])
 def test_the_path_is_the_report_at_each_size(method):
     X, y, _, theta = oracles.problem("bernoulli", 200, 3, 1)
-    cs = ep.ConfidenceSequence("bernoulli", ep.Normal(), method=method).update(X, y)
+    cs = oracles.exact("bernoulli", ep.Normal(), method=method).update(X, y)
     path = cs.regret_path(theta, at=[200, 10, 60])
-    early = ep.ConfidenceSequence("bernoulli", ep.Normal(), method=method).update(X[:60], y[:60])
+    early = oracles.exact("bernoulli", ep.Normal(), method=method).update(X[:60], y[:60])
     assert path.index.tolist() == [10, 60, 200] and path.holds.all()
     assert path.loc[60, "regret"] == pytest.approx(early.regret(theta).regret)
     paid = -early.evidence.estimate + oracles.log_likelihood("bernoulli", X[:60], y[:60], theta)
@@ -65,7 +65,7 @@ CASES = {
 def test_an_evidence_that_is_wrong_breaks_the_first_link(case, n):
     family, prior, method = CASES[case]
     X, y, extra, _ = oracles.problem(getattr(family, "name", family), n, 3, n)
-    cs = ep.ConfidenceSequence(family, prior, method=method).update(X, y, **extra)
+    cs = oracles.exact(family, prior, method=method).update(X, y, **extra)
     assert cs.regret().holds_by_bound["exact"]
     evidence = cs.snapshot.evidence
     vars(cs.snapshot)["evidence"] = replace(evidence, estimate=evidence.estimate + 1.0)
@@ -74,7 +74,7 @@ def test_an_evidence_that_is_wrong_breaks_the_first_link(case, n):
 
 def test_the_gaussian_ball_is_the_classical_ellipsoid():
     X, y, _, _ = oracles.problem("gaussian", 50, 3, 2)
-    cs = ep.ConfidenceSequence(ep.Gaussian(1.0), ep.Normal(scale=2.0), norm_bound=3.0).update(X, y)
+    cs = oracles.exact(ep.Gaussian(1.0), ep.Normal(scale=2.0), norm_bound=3.0).update(X, y)
     metric = X.T @ X + np.eye(3) / 4
     square = np.linalg.slogdet(4 * metric)[1] + 9 / 4 + 2 * math.log(20)
     centre, half = (
@@ -91,7 +91,7 @@ def test_the_gaussian_ball_is_the_classical_ellipsoid():
 @pytest.mark.parametrize("prior", [ep.Normal(), ep.Normal([1.0, -1.0], [0.5, 3.0])])
 def test_balls_nest_and_hold_the_bounded_likelihood_set(prior):
     X, y = np.column_stack([np.ones(40), np.repeat([0, 1], 20)]), np.arange(40) >= 35
-    cs = ep.ConfidenceSequence("bernoulli", prior, norm_bound=4.0).update(X, y)
+    cs = oracles.exact("bernoulli", prior, norm_bound=4.0).update(X, y)
     chain = [cs.confidence_set(), *map(cs.bregman_ball, ("exact", "logdet", "worst_case"))]
     reach = [found.support(np.random.default_rng(0).normal(size=(12, 2))) for found in chain]
     assert np.isfinite(reach).all() and (np.diff(reach, axis=0) > 0).all()
@@ -106,6 +106,6 @@ def test_balls_nest_and_hold_the_bounded_likelihood_set(prior):
     ],
 )
 def test_a_ball_is_refused_by_name(family, norm_bound, bound, message):
-    cs = ep.ConfidenceSequence(family, norm_bound=norm_bound).update([[1.0], [1.0]], [0, 1])
+    cs = oracles.exact(family, norm_bound=norm_bound).update([[1.0], [1.0]], [0, 1])
     with pytest.raises(ep.AssumptionError, match=message):
         cs.bregman_ball(bound)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import oracles
 import pytest
 import statsmodels.api as sm
 from hypothesis import given, strategies as st
@@ -33,7 +34,7 @@ def skewed(name, n, d, seed):
 @pytest.mark.parametrize("name", [*FAMILIES, "gaussian"])
 @pytest.mark.parametrize(("n", "bound"), [(60, "exact"), (600, "exact"), (3000, "adaptive")])
 def test_all_directions_together_equal_each_alone(name, n, bound):
-    cs = ep.ConfidenceSequence(FAMILIES.get(name, name), bound=bound)
+    cs = oracles.exact(FAMILIES.get(name, name), bound=bound)
     found = cs.update(*skewed(name, n, 9, n)).confidence_set()
     alone = np.array([found.interval(j) for j in range(9)])
     assert (np.abs(found.intervals() - alone) < 1e-6 * np.diff(alone)).all()
@@ -46,7 +47,7 @@ def test_ends_that_are_solved_together_meet_the_statsmodels_profile(seed, monkey
     monkeypatch.delattr("ewa_pp.optimize.region.Region.support")
     monkeypatch.delattr("ewa_pp.optimize.region.Region.profile")
     X, y = skewed("bernoulli", 2500, 8, seed)
-    found = ep.ConfidenceSequence("bernoulli").update(X, y).confidence_set()
+    found = oracles.exact("bernoulli").update(X, y).confidence_set()
     for j, (ends, excess) in enumerate(zip(found.intervals(), found.excesses(), strict=True)):
         rest, kind = np.delete(X, j, axis=1), sm.families.Binomial()
         *above, at_zero = (
@@ -61,7 +62,7 @@ def test_a_probe_never_overstates_the_curvature(name, monkeypatch):
     monkeypatch.setattr(of_family, "CHUNK_BLOCKS", 1)
     X, y = skewed(name, 2100, 3, 0)
     X[1024:, 1] *= 0.01
-    loss = ep.ConfidenceSequence(FAMILIES[name]).update(X, y).snapshot.problem.loss
+    loss = oracles.exact(FAMILIES[name]).update(X, y).snapshot.problem.loss
     anchor, *thetas = np.random.default_rng(0).normal(size=(20, 3)) * [0.1, 0.1, 0.001]
     for theta, *probed, share in zip(thetas, *loss.probe(np.array(thetas), anchor), strict=True):
         value, gradient, hessian = loss.derivatives(theta)
@@ -71,7 +72,7 @@ def test_a_probe_never_overstates_the_curvature(name, monkeypatch):
 
 
 def test_a_direction_that_does_not_settle_is_solved_alone(monkeypatch):
-    found = ep.ConfidenceSequence("poisson").update(*skewed("poisson", 200, 8, 0)).confidence_set()
+    found = oracles.exact("poisson").update(*skewed("poisson", 200, 8, 0)).confidence_set()
     monkeypatch.setattr(together, "_ROUNDS", 2)
     assert found.intervals().tolist() == [[*found.interval(j)] for j in range(8)]
     assert found.excesses().tolist() == [*map(found.excess, range(8))]
@@ -82,7 +83,7 @@ def test_a_direction_that_does_not_settle_is_solved_alone(monkeypatch):
 def test_the_expansion_keeps_within_its_remainder(name, n, d, monkeypatch):
     monkeypatch.setattr(expansion, "LEAST_TERMS", 0)
     monkeypatch.setattr(of_family, "CHUNK_BLOCKS", 8)
-    cs = ep.ConfidenceSequence(FAMILIES[name]).update(*skewed(name, n, d, 1))
+    cs = oracles.exact(FAMILIES[name]).update(*skewed(name, n, d, 1))
     loss, law = cs.snapshot.problem.loss, cs.snapshot.posterior.fit.law
     thetas = law.locate(
         np.random.default_rng(0).normal(size=(200, d)) * np.geomspace([0.1], 8, 200)
@@ -96,7 +97,7 @@ def test_the_expansion_keeps_within_its_remainder(name, n, d, monkeypatch):
 
 def test_long_data_give_the_same_evidence_and_pay_for_the_expansion(monkeypatch):
     X, y = skewed("bernoulli", 200_000, 2, 0)
-    quick, slow = (ep.ConfidenceSequence("bernoulli").update(X, y) for _ in range(2))
+    quick, slow = (oracles.exact("bernoulli").update(X, y) for _ in range(2))
     first = quick.evidence
     monkeypatch.setattr(expansion, "LEAST_TERMS", np.inf)
     assert first.estimate == pytest.approx(slow.evidence.estimate, abs=1e-6)
@@ -114,7 +115,7 @@ def test_an_unknown_shape_is_not_expanded(monkeypatch):
 @pytest.mark.parametrize("name", FAMILIES)
 @pytest.mark.parametrize("options", [{}, {"effect_size": 0.05}, {"norm_bound": 5.0}])
 def test_a_sketch_changes_no_focused_interval(name, options):
-    cs = ep.ConfidenceSequence(FAMILIES[name], focus=[1], **options)
+    cs = oracles.exact(FAMILIES[name], focus=[1], **options)
     whole = cs.update(*skewed(name, 6000, 3, 2))._focused_on(1).whole
     plain = replace(whole, region=replace(whole.region, sketch=None))
     assert whole.region.sketch is not None

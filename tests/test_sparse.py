@@ -59,17 +59,15 @@ def test_other_families_agree_with_enumeration(family):
 
 def test_particles_follow_a_sparse_posterior():
     X, y, _ = sparse_problem("gaussian", 40, 5, 1)
-    cs = ep.ConfidenceSequence(ep.Gaussian(1.0), ep.SpikeSlab(), method="smc").update(X, y)
+    cs = oracles.exact(ep.Gaussian(1.0), ep.SpikeSlab(), method="smc").update(X, y)
     assert cs.evidence.estimate == pytest.approx(gaussian_evidence(X, y), abs=0.1)
     assert cs.path().forecaster_loss.sum() == pytest.approx(-gaussian_evidence(X, y), abs=1.5)
 
 
 def test_sparsity_pays_at_a_hundred_columns():
     X, y, theta = sparse_problem("bernoulli", 2000, 100, 0, (1.0, -1.0, 0.8))
-    sparse = ep.ConfidenceSequence("bernoulli", ep.SpikeSlab()).update(X, y)
-    dense = ep.ConfidenceSequence("bernoulli", ep.Normal(scale=1.0), method="variational").update(
-        X, y
-    )
+    sparse = oracles.exact("bernoulli", ep.SpikeSlab()).update(X, y)
+    dense = oracles.exact("bernoulli", ep.Normal(scale=1.0), method="variational").update(X, y)
     at_truth = -oracles.log_likelihood("bernoulli", X, y, theta)
     room = [cs.confidence_set().threshold - at_truth for cs in (sparse, dense)]
     assert 0 < room[0] < room[1] / 5
@@ -83,7 +81,7 @@ def test_sparsity_pays_at_a_hundred_columns():
 
 
 def test_the_pymc_model_has_the_same_prior():
-    model = ep.ConfidenceSequence("poisson", ep.SpikeSlab(2.0), names=list("abc")).model
+    model = oracles.exact("poisson", ep.SpikeSlab(2.0), names=list("abc")).model
     logp = model.compile_logp(mode="FAST_COMPILE")({"included": [1, 0, 0], "slab": np.zeros(3)})
     assert logp == pytest.approx(math.log(0.5 / 3 / 1.875) + 3 * stats.norm.logpdf(0, scale=2))
 

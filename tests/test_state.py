@@ -283,3 +283,16 @@ def test_a_command_takes_what_it_leaves_out_from_the_state(run, first, same, oth
     wanted = json.loads(job(300, first, "--look-every 100")[1])
     assert found | {"rows": 0, "guarantee": 0} == wanted | {"rows": 0, "guarantee": 0}
     assert "settings differ" in job(400, other)[2]
+
+
+def test_a_stored_focus_that_was_read_from_the_joint_set_goes_on_so(tmp_path):
+    """Its running interval would otherwise combine two martingales, each at the whole of δ."""
+    old = FIXTURES.parent / "release" / "167bfc9" / "unknown_variance-auto.json"
+    ep.Monitor.load(old).save(tmp_path / "state.db")
+    found = ep.Monitor.load(tmp_path / "state.db")
+    rows = pd.DataFrame(found._record.table)[::-1]
+    (name,) = found.update(rows).options["focus"]
+    own, joint = (found.summary(joint).loc[name] for joint in (False, True))
+    assert own.interval == "joint" and own.upper == pytest.approx(joint.upper, abs=1e-5)
+    fresh = ep.Monitor(**found.options).update(rows).summary().loc[name]
+    assert fresh.interval == "focused"

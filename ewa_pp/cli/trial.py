@@ -12,13 +12,12 @@ from ewa_pp.report import estimate, interval, p_value, plain, table
 FORMULA = "recovered ~ treated + I((age - 60) / 10)"
 TRUTH = {"Intercept": -0.4, "treated": 0.5, "I((age - 60) / 10)": -0.3}
 BATCH, MOST_LOOKS = 250, 24
-PLANNED = 0.4  # the effect that the trial is tuned to, under the adaptive bound
+PLANNED = 0.4  # the effect that the trial is tuned to
 
 
-def simulate(seed: int = 0, bound: str = "exact") -> tuple[Monitor, list[float]]:
+def simulate(seed: int = 0, bound: str = "auto") -> tuple[Monitor, list[float]]:
     """Run the trial until it finds an effect. Also gives each batch's chance of treatment."""
-    planned = PLANNED if bound == "adaptive" else None
-    monitor = Monitor(FORMULA, focus="treated", seed=seed, bound=bound, effect_size=planned)
+    monitor = Monitor(FORMULA, focus="treated", seed=seed, bound=bound, effect_size=PLANNED)
     rng, shares = np.random.default_rng(seed), [0.5]
     while True:
         treated, age = rng.random(BATCH) < shares[-1], rng.normal(60, 10, BATCH).round()

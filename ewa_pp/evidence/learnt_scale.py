@@ -43,7 +43,7 @@ def _quadratic(problem: Problem, geometry: Geometry, matrix: Array) -> Array:
     else:
         found, moving = geometry.minimum, slice(geometry.rank)
         if geometry.separation is not None:
-            found = shrunk_fit(geometry.whitened, rows.trials.sum())
+            found = shrunk_fit(geometry.whitened, sum(rows.each(lambda part: part.trials.sum())))
         root = psd_root(found.hessian)[moving]
         model = np.column_stack([root @ geometry.inverse, root @ found.point])
         if family.free_scale:

@@ -115,7 +115,7 @@ class SparsePosterior(Posterior):
         if self.problem.family.predictors > 1:
             return None
         rows, k = self.problem.rows, int(np.count_nonzero(theta))
-        own = Rows.of(rows.X[:, theta != 0], rows.y, rows.offset, rows.trials)
+        own = rows.changed(X=rows.X[:, theta != 0])
         return MultivariateNormal(np.zeros(k), np.eye(k) / self._prior.scale), own
 
     @cached_property

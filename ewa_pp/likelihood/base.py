@@ -97,6 +97,14 @@ class Likelihood(ABC):
         """
         raise NotImplementedError
 
+    def curvature(self) -> Callable[[Any], Array]:
+        """The Hessian (p, p) at θ = 0, with each term multiplied by a given share (m,)."""
+        raise NotImplementedError
+
+    def moves(self, spread: Array) -> Array:
+        """The most (m,) by which a unit step along `spread` (p, k) changes its log curvature."""
+        raise NotImplementedError
+
     def coupling(self, theta: Array, span: Array) -> tuple[Array, ...]:
         """At θ (p,): the gradient, the Hessian's diagonal, and spanᵀ Hessian for `span` (p, k)."""
         _, gradient, hessian = self.derivatives(theta)
@@ -119,6 +127,7 @@ class Chunked(Likelihood):
             *self.each(attrgetter("size", "terms", "can_probe")), strict=True
         )
         self.size, self.terms, self.can_probe = sizes[0], sum(terms), all(probes)
+        self._lengths = terms
 
     def each(self, work: Callable[[Likelihood], Any]) -> Iterable[Any]:
         """The results of `work` on each chunk."""

@@ -99,12 +99,10 @@ class GLM(Likelihood):
         return float(self.total(psi, eta)), self.gradient(slope), hessian
 
     def curvature(self) -> Callable[[Array | float], Array]:
-        """The Hessian (d, d) at θ = 0, with each term multiplied by a given share (m,)."""
         each = self.weight * self.kernel.derivatives(self.shift)[2]
         return lambda share: gram(self.X, each * share)
 
     def moves(self, spread: Array) -> Array:
-        """The most (m,) by which a unit step along `spread` (d, k) changes log ψ''."""
         moved = self.X @ spread
         return self.kernel.psi.self_concordance * np.sqrt(np.einsum("ij,ij->i", moved, moved))
 

@@ -6,6 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 import dask
+import dask.array as da
 import numpy as np
 
 from ewa_pp.core import Array, qr_rows, qr_triangle
@@ -45,3 +46,12 @@ class Partitioned(Chunked):
 
         value, gradient, hessian = added(self.each(whole))
         return value, lambda: (gradient.copy(), hessian.copy())
+
+    def moves(self, spread: Array) -> Any:
+        """A Dask array, which stays with the chunks."""
+        parts = zip(mapped(lambda c: c.moves(spread), self.chunks), self._lengths, strict=True)
+        return da.concatenate([da.from_delayed(part, (m,), float) for part, m in parts])
+
+    def curvature(self) -> Callable[[Any], Any]:
+        task = dask.delayed(lambda chunk, share: chunk.curvature()(share))
+        return lambda share: sum(dask.compute(*map(task, self.chunks, share.to_delayed())))

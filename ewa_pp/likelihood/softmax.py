@@ -106,7 +106,6 @@ class Softmax(Likelihood):
         return self._total(logs, eta), self._gradient(chances), self._hessian(chances, self.weight)
 
     def curvature(self) -> Callable[[Array | float], Array]:
-        """The Hessian (p, p) at θ = 0, with each term multiplied by a given share (m,)."""
         chances = shares(self.predictor(np.zeros(self.size)))[1]
         return lambda share: self._hessian(chances, self.weight * share)
 

@@ -65,7 +65,9 @@ class Monitor(Analysis[Record]):
     def columns(self) -> list[str] | None:
         """The columns that are read; None while a `.` in the formula waits for the first table."""
         record = self._record
-        return None if record.undecided else list(roles(record.settings, record.design))
+        return (
+            None if record.undecided else list(roles(record.settings, record.design, record.table))
+        )
 
     @property
     def label_columns(self) -> list[str]:
@@ -95,7 +97,8 @@ class Monitor(Analysis[Record]):
         design = record.design
         if not record.table:
             design = design_of(record.settings, [str(name) for name in frame.columns])
-        table = cells.read_cells(frame, roles(record.settings, design), record.table)
+        wanted = roles(record.settings, design, record.table or frame.columns)
+        table = cells.read_cells(frame, wanted, record.table)
         categories = {
             str(name): list(dict.fromkeys(filter(None, map(cells.label_of, dtype.categories))))
             for name, dtype in frame.dtypes.items()

@@ -44,7 +44,7 @@ def _is_ratio(record: Record, direction: Array) -> bool:
 
 def effects(record: Record, name: str, joint: bool = False) -> list[Effect]:
     """A coefficient's current and running values at each look."""
-    kind = "focused" if name in record.focus and record.settings.narrows and not joint else "joint"
+    kind = "focused" if name in record.focus and record.narrows and not joint else "joint"
     return _effects(
         record, record.readings(name, joint), kind, _is_ratio(record, record.direction(name))
     )

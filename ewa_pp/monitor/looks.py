@@ -9,6 +9,7 @@ import numpy as np
 from ewa_pp.core import Array
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets import ConfidenceSet
+from ewa_pp.sets.base import as_direction
 
 READING = ("estimate", "lower", "upper", "log_e_value")
 NOTHING_KNOWN = (math.nan, -math.inf, math.inf, 0.0)
@@ -44,8 +45,11 @@ def read_contrast(joint: ConfidenceSet, direction: Array, delta: float) -> Readi
     return _reading(joint.estimate(direction), joint.interval(direction), log_e, delta)
 
 
-def take_look(sequence: ConfidenceSequence, rows: int, focus: Sequence[str]) -> Look:
-    """Every interval and e-value, from the sequence as it stands. `focus` names its focus."""
+def take_look(sequence: ConfidenceSequence, rows: int, focus: Sequence[str], narrows: bool) -> Look:
+    """Every interval and e-value, from the sequence as it stands. `focus` names its focus.
+
+    Unless that `narrows`, it is read from the joint set.
+    """
     whole, delta, names = sequence.confidence_set(), sequence.delta, sequence.names
     log_es = whole.excesses() - math.log(delta)
     joint = {
@@ -54,6 +58,9 @@ def take_look(sequence: ConfidenceSequence, rows: int, focus: Sequence[str]) -> 
     }
     focused = {}
     for name, j in zip(focus, sequence.focus, strict=True):
+        if not narrows:
+            focused[name] = read_contrast(whole, as_direction(j, names), delta)
+            continue
         log_e, estimate = sequence.log_e_value(j, focused=True), whole.estimate(j)
         focused[name] = _reading(estimate, sequence.focused_interval(j), log_e, delta)
     return Look(rows, sequence.n, sequence.radii(), joint, focused)

@@ -1,8 +1,8 @@
 """From the cells of a table to the rows of a GLM: outcomes, trials, exposure and blanks."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,7 @@ from ewa_pp.tables.design import Design, require, require_finite
 from ewa_pp.tables.expressions import expression
 from ewa_pp.tables.formula import parse, plain_names, uses_all_columns
 from ewa_pp.tables.overlap import overlap
+from ewa_pp.tables.pooling import BLOCK, UNITS
 from ewa_pp.tables.totals import Totals, increments, require_series, series_of
 
 _WHOLE = 1e-9
@@ -36,6 +37,10 @@ _WHOLE = 1e-9
 
 def _labelled_outcome(settings: Settings, design: Design) -> str | None:
     return expression(design.outcome).column if settings.family.categorical else None
+
+
+def _in_blocks(settings: Settings, header: Collection[str]) -> bool:
+    return BLOCK in header and UNITS in (settings.trials, settings.exposure)
 
 
 def design_of(settings: Settings, header: list[str]) -> Design:
@@ -62,8 +67,8 @@ def design_of(settings: Settings, header: list[str]) -> Design:
     return design
 
 
-def roles(settings: Settings, design: Design) -> dict[str, Role]:
-    """The columns that are read, and what each must hold."""
+def roles(settings: Settings, design: Design, header: Collection[str] = ()) -> dict[str, Role]:
+    """The columns that are read, and what each must hold. A pooled `header` adds its blocks."""
     outcome = expression(design.outcome)
     role: Role = "number"
     if _labelled_outcome(settings, design):
@@ -73,6 +78,8 @@ def roles(settings: Settings, design: Design) -> dict[str, Role]:
     uses += [use for factor in design.factors for use in factor.uses]
     uses += [(name, "number") for name in settings.sizes]
     uses += [(name, "label") for name in (*settings.series, settings.unit) if name is not None]
+    if _in_blocks(settings, header) and BLOCK not in dict(uses):
+        uses.append((BLOCK, "number"))
     return strictest(uses)
 
 
@@ -142,6 +149,7 @@ class Observations(NamedTuple):
     y: Array
     offset: Array | None
     trials: Array | None
+    blocks: np.ndarray | None  # of pooled rows: the row at which each begins
 
 
 def observe(
@@ -190,15 +198,21 @@ def observe(
         if rate or not outcome.column:
             wanted += f". For a rate with enough digits to fix the count, write round({product})"
     require(possible, outcome.name, y, wanted, where)
+
+    def observations(kept: Any, offset: Array | None) -> Observations:
+        own = select(cells, kept)
+        blocks = np.flatnonzero(own[BLOCK][1:] != own[BLOCK][:-1]) + 1 if pooled else None
+        return Observations(positions[kept], own, y[kept], offset, trials, blocks)
+
+    pooled = _in_blocks(settings, table)
     if settings.exposure is None:
-        return Observations(positions, cells, y, None, trials)
+        return observations(slice(None), None)
     exposure = cells[settings.exposure]
     usable = (exposure == 0) | (exposure >= math.exp(1 - MAX_LOG_EXPOSURE))
     require(usable, settings.exposure, exposure, "zero or a positive number", where)
     exposed = exposure > 0
     require(exposed | (y == 0), outcome.name, y, f"0 where {settings.exposure!r} is zero", where)
-    offset = np.log(exposure[exposed])
-    return Observations(positions[exposed], select(cells, exposed), y[exposed], offset, None)
+    return observations(exposed, np.log(exposure[exposed]))
 
 
 def totals_of(settings: Settings, design: Design, seen: Observations) -> Totals | None:

@@ -25,8 +25,7 @@ _MOST = 4  # outliers that may hide one another
 
 
 def _deviance(rows: Rows, kept: np.ndarray) -> float:
-    parts = (part[kept] for part in (rows.X, rows.y, rows.offset, rows.trials))
-    return Geometry(GLM.compact(Gamma(), Rows.of(*parts))).minimum.value
+    return Geometry(GLM.compact(Gamma(), rows.take(kept))).minimum.value
 
 
 def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Iterator[Notice]:

@@ -69,7 +69,7 @@ def _effects(record: Record) -> Iterator[dict[str, Any]]:
         own = None if name in levels else ratio
         yield {
             "name": name,
-            "kind": "focused" if record.focus and record.settings.narrows else "joint",
+            "kind": "focused" if record.focus and record.narrows else "joint",
             "chart": picture(partial(_interval_chart, history.assign(n=units), name, own, noun)),
             "looks": _looks(record, name, bool(own)),
         }

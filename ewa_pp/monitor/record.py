@@ -1,6 +1,5 @@
 """Everything that a monitor knows, as one immutable value."""
 
-import copy
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,6 +17,7 @@ from ewa_pp.report.notices import Notice
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets import Rules
 from ewa_pp.sets.base import as_direction
+from ewa_pp.sets.focused import has_mixture
 from ewa_pp.tables.cells import Place, Table, select, size
 from ewa_pp.tables.contrasts import direction_of, targets_of
 from ewa_pp.tables.design import Design
@@ -36,7 +36,7 @@ def _fed(
     rows = slice(sequence.n, stop)
     offset, trials = (None if part is None else part[rows] for part in (seen.offset, seen.trials))
     block = X[sequence.n - start : stop - start]
-    return copy.copy(sequence).update(block, seen.y[rows], offset, trials)
+    return sequence.in_blocks(seen.blocks).update(block, seen.y[rows], offset, trials)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,8 @@ class Record:
 
     `open_end` names the column whose last cell had no line end, and may have been cut off.
     `steering` is what a state file kept of each focus's rules, and only saves work. `notes` are
-    the faults of the rows that stay true whatever comes later.
+    the faults of the rows that stay true whatever comes later. With `joint_only`, a focus is read
+    from the joint set, as it was at the stored looks.
     """
 
     settings: Settings
@@ -55,6 +56,7 @@ class Record:
     open_end: str | None = None
     steering: tuple[Rules, ...] = ()
     notes: tuple[Notice, ...] = ()
+    joint_only: bool = False
     _contrasts: dict[bytes, list[Reading]] = field(default_factory=dict, init=False)
 
     @property
@@ -66,6 +68,11 @@ class Record:
     def undecided(self) -> bool:
         """Whether a `.` in the formula still waits for the first table."""
         return not self.table and uses_all_columns(self.settings.formula)
+
+    @property
+    def narrows(self) -> bool:
+        """Whether a focus gets an interval of its own, and not the joint set's."""
+        return has_mixture(self.settings.family) and not self.joint_only
 
     @property
     def n(self) -> int:
@@ -167,7 +174,7 @@ class Record:
         looks = self.looks[:-1]
         table = select(self.table, slice(looks[-1].rows)) if looks else {}
         design = self.design if looks and looks[-1].joint else design
-        return Record(self.settings, design, table, looks, notes=self.notes)
+        return replace(self, design=design, table=table, looks=looks, open_end=None, steering=())
 
     def extended(
         self,
@@ -205,7 +212,7 @@ class Record:
                 sequence = _fed(sequence, seen, X, start, n)
                 X = X if stop < stops[-1] else np.empty(0)  # its memory goes to the last look
                 with suppress(*[PrecisionError] * (stop < stops[-1])):  # later rows may settle it
-                    looks[-1] = take_look(sequence, stop, focus)
+                    looks[-1] = take_look(sequence, stop, focus, self.narrows)
         progress.report("looks", len(stops), len(stops))
         record = replace(self, design=design, table=table, looks=tuple(looks), open_end=open_end)
         vars(record).update(sequence=sequence, observations=seen, diverged=self.diverged)

@@ -10,9 +10,7 @@ from ewa_pp.analysis import settings
 from ewa_pp.core import InputError
 from ewa_pp.evidence import Estimator
 from ewa_pp.options import MonitorOptions
-from ewa_pp.sequences.arguments import ADAPTIVE
 from ewa_pp.sequences.bayes import ConfidenceSequence
-from ewa_pp.sets.focused import has_mixture
 from ewa_pp.storage.values import Json, encode_setting
 from ewa_pp.tables.cells import label_of, listing
 from ewa_pp.tables.formula import spelling
@@ -75,12 +73,6 @@ class Settings(MonitorOptions, settings.Settings):
             raise InputError(f"a success level belongs to the bernoulli family, not to {name}")
 
     @property
-    def narrows(self) -> bool:
-        """Whether a focus gets an interval of its own, and not the joint set's."""
-        closed_form = self.oblivious and self.family.least_squares
-        return closed_form or has_mixture(self.family, self.bound == ADAPTIVE)
-
-    @property
     def sizes(self) -> list[str]:
         """The columns that say how much a row holds."""
         return [name for name in (self.trials, self.exposure, self.weights) if name is not None]
@@ -109,4 +101,5 @@ class Settings(MonitorOptions, settings.Settings):
 
     def overridden(self, given: Json) -> Self:
         family = settings.completed(given.get("family"), [self.encoded()["family"]])
-        return super().overridden(given | {"family": family})
+        bound = None if given.get("bound") == "auto" else given.get("bound")
+        return super().overridden(given | {"family": family, "bound": bound})

@@ -46,6 +46,7 @@ def _encode(record: Record) -> Json:
             [[start, axis.tolist(), gain] for start, axis, gain in each] for each in known
         ],
         "notes": record.notes,
+        "joint_only": record.joint_only,
         "audited": True,
     }
 
@@ -59,8 +60,10 @@ def _decode(body: Json) -> Record:
         tuple(Rule(start, np.array(axis, dtype=float), gain) for start, axis, gain in rules)
         for rules in body["steering"]
     )
-    record = Record(settings, design, table, looks, body["open_end"], steering, notes)
-    wanted = roles(settings, design)
+    record = Record(
+        settings, design, table, looks, body["open_end"], steering, notes, body["joint_only"]
+    )
+    wanted = roles(settings, design, table)
     whole = (
         (not table or table.keys() == wanted.keys())
         and {column.shape for column in table.values()} <= {(looks[-1].rows if looks else 0,)}

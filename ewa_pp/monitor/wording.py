@@ -149,7 +149,9 @@ def guarantee(record: Record) -> list[str]:
             "The units of each table of frequencies are taken in a random order, which assumes "
             "that within it no covariate depended on earlier outcomes."
         )
-    if settings.focus:
+    if settings.focus and not record.narrows:
+        parts.append("The focus is read from the joint set.")
+    elif settings.focus:
         parts.append(
             f"{sequence.focused_guarantee} The focused intervals and the joint set are two "
             f"separate {level(settings.delta)} statements."

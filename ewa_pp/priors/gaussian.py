@@ -225,7 +225,7 @@ class DefaultPrior(GaussianPrior):
         return (
             "The default prior took the first row's leading 1 for an intercept, which it is not, "
             "and so expects the other coefficients to be small. The set is valid but wide. Next "
-            'time, add an intercept, give a prior, or use bound="adaptive".'
+            "time, add an intercept, give a prior, or leave the bound at its default."
         ) * bool(
             family.least_squares
             and not family.free_variance

@@ -14,20 +14,13 @@ from ewa_pp.sets.base import Contrast, Target, as_direction, as_index, default_n
 ADAPTIVE = "adaptive"
 
 
-class _Own(str):
-    """A default that reads "exact", and stands for whichever bound the sequence was given."""
-
-
-OWN = _Own("exact")
-
-
 def as_bound(bound: object) -> str:
-    """The name of a bound."""
-    if not isinstance(bound, str) or bound not in (ADAPTIVE, *BOUNDS):
+    """The name of a bound. "auto" is the adaptive one, which every family has."""
+    if not isinstance(bound, str) or bound not in ("auto", ADAPTIVE, *BOUNDS):
         raise InputError(
-            f'bound must be "adaptive", "exact", "logdet" or "worst_case", not {bound!r}'
+            f'bound must be "auto", "adaptive", "exact", "logdet" or "worst_case", not {bound!r}'
         )
-    return bound
+    return ADAPTIVE if bound == "auto" else bound
 
 
 def bounds_beside(bound: str) -> tuple[str, ...]:

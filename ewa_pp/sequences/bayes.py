@@ -29,7 +29,6 @@ from ewa_pp.regret.report import Regret, regret_at
 from ewa_pp.sampling.diagnostics import announced
 from ewa_pp.sequences.arguments import (
     ADAPTIVE,
-    OWN,
     as_bound,
     as_effects,
     as_focus,
@@ -53,8 +52,8 @@ from ewa_pp.sets.focused import (
     Focus,
     Focused,
     Projection,
-    check_tunable,
     focused_guarantee,
+    has_mixture,
 )
 
 if TYPE_CHECKING:
@@ -89,9 +88,9 @@ class ConfidenceSequence:
     oblivious : bool
         Declares that no covariate depends on earlier outcomes. Focused intervals for Gaussian
         outcomes then take a narrower closed form; nothing else changes.
-    bound : {"exact", "adaptive", "logdet", "worst_case"}
-        What sets the threshold. "adaptive" is at most 1.2 nats above "exact", and with many rows
-        or coefficients it is far below.
+    bound : {"auto", "adaptive", "exact", "logdet", "worst_case"}
+        What sets the threshold. "auto" is the adaptive bound, which is at most 1.2 nats above the
+        paper's "exact" one, and with many rows or coefficients is far below it.
     effect_size : float or sequence of float, optional
         The size of the focus coefficients that matters. Their intervals are then narrowest at about
         the time when such an effect can first be seen, and somewhat wider long before and after.
@@ -121,7 +120,7 @@ class ConfidenceSequence:
         *,
         names: Sequence[str] | None = None,
         oblivious: bool = False,
-        bound: str = "exact",
+        bound: str = "auto",
         effect_size: float | Sequence[float] | None = None,
     ) -> None:
         family = as_family(family)
@@ -133,19 +132,24 @@ class ConfidenceSequence:
         if self._named:
             positions_of(self._focus, names)
         self._bound, self._effects = as_bound(bound), as_effects(effect_size, len(self._focus))
-        if self._effects:
-            check_tunable(family, bound == ADAPTIVE, oblivious)
+        if self._effects and not has_mixture(family):
+            raise AssumptionError("this family's focus cannot be tuned: leave out effect_size")
+        if self._effects and oblivious and family.free_variance:
+            raise AssumptionError(
+                "with oblivious and an unknown variance, the interval is tuned by the prior's "
+                "scale, which counts in noise standard deviations: leave out effect_size, or "
+                "oblivious"
+            )
         self._focused: dict[Target, Focused] = {}
         self._steering: dict[Target, Rules] = {}
         settings = as_method(method), ErrorBudget(delta), check_integer("seed", seed, 0)
         problem = Problem(family, prior, Rows.empty(d or 1), *settings)
         self._snapshot = Snapshot(problem, names, limit)
-        if bound not in (ADAPTIVE, "exact"):
+        if self._bound not in (ADAPTIVE, "exact"):
             self.confidence_set()  # a bound that does not exist is refused now
 
     def __repr__(self) -> str:
-        settings = f"delta={self.delta:g}, method={self.method.name!r}"
-        settings += f", bound={self.bound!r}" * (self.bound != "exact")
+        settings = f"delta={self.delta:g}, method={self.method.name!r}, bound={self.bound!r}"
         return f"ConfidenceSequence({self.family.name!r}, {settings}, n={self.n})"
 
     @property
@@ -260,16 +264,16 @@ class ConfidenceSequence:
         }
         return pd.DataFrame(columns, index=pd.RangeIndex(1, self.n + 1, name="t"))
 
-    def confidence_set(self, bound: str = OWN) -> ConfidenceSet:
+    def confidence_set(self, bound: str = "auto") -> ConfidenceSet:
         """The set after the rows so far.
 
         Parameters
         ----------
-        bound : {"exact", "adaptive", "logdet", "worst_case"}, optional
-            By default, the sequence's own. The others are for comparison: to pick between the
+        bound : {"auto", "adaptive", "exact", "logdet", "worst_case"}
+            "auto" is the sequence's own. The others are for comparison: to pick between the
             adaptive set and another after seeing them is not valid.
         """
-        snapshot, bound = self._snapshot, self.bound if bound is OWN else as_bound(bound)
+        snapshot, bound = self._snapshot, self.bound if bound == "auto" else as_bound(bound)
         if bound != ADAPTIVE:
             seen, budget = snapshot.observed, snapshot.problem.budget
             found = likelihood_set(seen, snapshot.certificate(bound), budget)
@@ -279,7 +283,7 @@ class ConfidenceSequence:
             return found
         if self.bound != ADAPTIVE:
             raise AssumptionError(
-                'the adaptive bound is chosen in advance: make the sequence with bound="adaptive"'
+                f"the bound is chosen in advance, and this sequence was made with {self.bound!r}"
             )
         return snapshot.adaptive
 
@@ -335,12 +339,17 @@ class ConfidenceSequence:
         found._steering = dict(zip(self.focus, steering, strict=True))
         return found
 
+    def in_blocks(self, starts: np.ndarray | None) -> Self:
+        """A copy whose rows are in order only between blocks, with these `starts`. Internal."""
+        found = copy.copy(self)
+        if starts is not None:
+            found._snapshot = self._snapshot.in_blocks(starts)
+        return found
+
     @property
     def focused_guarantee(self) -> str:
         """In words, what the focused intervals promise and what they assume."""
-        return focused_guarantee(
-            self.family, self.delta, self.norm_bound, self._oblivious, self.bound == ADAPTIVE
-        )
+        return focused_guarantee(self.family, self.delta, self.norm_bound, self._oblivious)
 
     @exclusive
     def _focused_on(self, coefficient: Contrast) -> Focused:
@@ -350,11 +359,11 @@ class ConfidenceSequence:
                 f"coefficient {coefficient!r} is not in focus={list(self._focus)}; a focus has to "
                 "be chosen before the outcomes are seen"
             )
-        if self.n == 0:
+        if self.n == 0 or not has_mixture(self.family):  # the joint set serves, at the whole of δ
             return Projection(self.confidence_set(), j)
         if j not in self._focused:
             effect = self._effects[self.focus.index(j)] if self._effects else None
-            focus = Focus(j, len(self._focus), effect, self.bound == ADAPTIVE)
+            focus = Focus(j, len(self._focus), effect)
             earlier = self._steering.get(j, ())
             found, rules = self._snapshot.focused(focus, self.bound, self._oblivious, earlier)
             # New dictionaries, because a shallow copy of this sequence may share the old ones.

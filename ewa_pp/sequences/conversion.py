@@ -122,7 +122,7 @@ class ForecasterSequence:
             logs = loss.take(one).pointwise(atoms)[0]
             scores[t] = -logsumexp(logs, b=shares), shares @ (atoms @ new.X[t])
             # Each row is copied in as its turn comes, so later outcomes are not even in memory.
-            rows = rows.extend(Rows.of(new.X[one], new.y[one], new.offset[one], new.trials[one]))
+            rows = rows.extend(new.take(one))
             forecaster = forecaster.learn(rows)
             if not hasattr(forecaster, "predict"):
                 raise InputError("learn(rows) must return the forecaster for the next row")

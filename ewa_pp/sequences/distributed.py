@@ -9,23 +9,23 @@ from ewa_pp.evidence import SMC, Estimator, Evidence, posterior_of
 from ewa_pp.families import Family
 from ewa_pp.priors import GaussianPrior, Prior
 from ewa_pp.sampling.diagnostics import announced
-from ewa_pp.sequences.arguments import columns_of, named_columns
+from ewa_pp.sequences.arguments import ADAPTIVE, columns_of, named_columns
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sequences.snapshot import Snapshot
 from ewa_pp.sets import ConfidenceSet, likelihood_set
 
 
 class DaskSequence:
-    """The evidence and the exact set of a `ConfidenceSequence`, for rows that stay on Dask workers.
+    """The evidence and the set of a `ConfidenceSequence`, for rows that stay on Dask workers.
 
     Each sum over the rows runs on the partitions, by Dask's current scheduler. It needs the extra
     ``ewa_pp[dask]``.
 
     Parameters
     ----------
-    family, prior, delta, method, norm_bound, seed, names
+    family, prior, delta, method, norm_bound, seed, names, bound
         As in `ConfidenceSequence`. The prior must be Gaussian, a Gamma's shape must be known, and
-        the method cannot be "smc".
+        the method cannot be "smc". The bound is "auto", "adaptive" or "exact".
     """
 
     def __init__(
@@ -38,20 +38,24 @@ class DaskSequence:
         *,
         seed: int = 0,
         names: Sequence[str] | None = None,
+        bound: str = "auto",
     ) -> None:
         if find_spec("dask") is None:
             raise InputError("a DaskSequence needs Dask: install ewa_pp[dask]")
         from ewa_pp.sequences.partitions import DistantProblem
 
-        own = ConfidenceSequence(family, prior, delta, method, norm_bound, seed=seed, names=names)
+        common: Any = {"seed": seed, "names": names, "bound": bound}
+        own = ConfidenceSequence(family, prior, delta, method, norm_bound, **common)
         needs = {
             "a Gaussian prior": not isinstance(own.prior, GaussianPrior),
             "a known shape": own.family.free_scale and not own.family.least_squares,
             "a method other than smc, which goes row by row": isinstance(own.method, SMC),
+            "the adaptive or the exact bound": own.bound not in (ADAPTIVE, "exact"),
         }
         if missing := [need for need, lacking in needs.items() if lacking]:
             raise AssumptionError(f"on Dask partitions, a sequence needs {' and '.join(missing)}")
         given, self._named = own.snapshot.problem, names is not None
+        self._adaptive = own.bound == ADAPTIVE
         settings = given.rows, given.method, given.budget, given.seed
         self._problem = DistantProblem(given.family, given.prior, *settings)
         self._snapshot, self._columns = own.snapshot, columns_of(names, own.family, own.prior)
@@ -82,7 +86,7 @@ class DaskSequence:
             may be numbers.
         """
         d = len(self._columns) or None
-        problem = self._problem.extended(d, X, y=y, offset=offset, trials=trials)
+        problem = self._problem.extended(d, self._adaptive, X, y=y, offset=offset, trials=trials)
         if problem is not self._problem:
             columns, named = named_columns(X, problem.rows.d, self._columns, self._named)
             posterior_of(problem)  # a prior that does not fit these columns fails now
@@ -97,6 +101,8 @@ class DaskSequence:
         return announced(self._snapshot.evidence)
 
     def confidence_set(self) -> ConfidenceSet:
-        """The set after the rows so far, under the exact bound. Collinear columns are refused."""
+        """The set after the rows so far. Collinear columns are refused."""
         snapshot = self._snapshot
+        if self._adaptive:
+            return snapshot.adaptive
         return likelihood_set(snapshot.observed, snapshot.certificate(), snapshot.problem.budget)

@@ -1,8 +1,9 @@
 """Rows that stay where Dask holds them, and the little that is known of them here."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
 import dask
@@ -18,24 +19,27 @@ from ewa_pp.graphs import check_family
 from ewa_pp.likelihood import Likelihood, likelihood_of
 from ewa_pp.likelihood.partitioned import Partitioned, mapped
 
+_LEADING_CELLS = 2**22  # of X, in the first rows, which are fetched to start the epochs
+
 
 class _Part(NamedTuple):
     loss: Likelihood | None
     n: int
     first: Array
     squares: Array | None
+    rows: Rows | None
 
 
-def _part(family: Family, d: int | None, number: int, *columns: Any) -> _Part:
+def _part(family: Family, d: int | None, keep: bool, number: int, *columns: Any) -> _Part:
     X, y, offset, trials = columns
     try:
         rows = validate(family, X, y, offset, trials, d)
         check_family(family, rows.y)
     except InputError as error:
         raise InputError(f"in partition {number}: {error}") from None
-    if family.least_squares:
-        return _Part(None, rows.n, rows.X[:1].copy(), rows.least_squares())
-    return _Part(likelihood_of(family, rows) if rows.n else None, rows.n, rows.X[:1].copy(), None)
+    squares = rows.least_squares() if family.least_squares else None
+    loss = likelihood_of(family, rows) if rows.n and squares is None else None
+    return _Part(loss, rows.n, rows.X[:1].copy(), squares, rows if keep else None)
 
 
 def _array(values: Any) -> Any:
@@ -96,18 +100,45 @@ def _of_frames(X: Any, others: dict[str, Any]) -> list[tuple[Any, ...]]:
 
 @dataclass(frozen=True, eq=False)
 class DistantRows(Rows):
-    """n rows of which `X` has only the first, for the prior. There are no outcomes here."""
+    """n rows of which `X` has only the first, for the prior. There are no outcomes here.
+
+    If the workers keep them, they are in `parts`, of these `lengths`.
+    """
 
     squares: Array | None = None
+    parts: tuple[Any, ...] = ()
+    lengths: tuple[int, ...] = ()
     in_memory = False
 
-    def _absent(self) -> Array:
-        raise InputError("this needs the rows in memory: use a ConfidenceSequence")
+    def __getitem__(self, name: str) -> Array:
+        if name != "X":
+            raise InputError("this needs the rows in memory: use a ConfidenceSequence")
+        return super().__getitem__(name)
 
-    y = offset = trials = property(_absent)
+    def _from(self, row: int) -> list[int]:
+        """How many of each part's rows come before `row`."""
+        return np.clip(row - np.cumsum([0, *self.lengths[:-1]]), 0, self.lengths).tolist()
+
+    @cached_property
+    def leading(self) -> Rows:  # type: ignore[override]
+        pairs = zip(self.parts, self._from(_LEADING_CELLS // self.d), strict=True)
+        return reduce(Rows.extend, dask.compute(*(part.take(slice(k)) for part, k in pairs if k)))
+
+    def each(self, work: Callable[[Rows], Any]) -> Sequence[Any]:
+        return dask.compute(*mapped(work, self.parts))
+
+    def summed(self, loss: Callable[[Rows], Any]) -> Likelihood:
+        return Partitioned(dask.persist(*mapped(loss, self.parts)))
+
+    def tail(self, start: int, shorter: Rows | None = None) -> "DistantRows":
+        each = zip(self.parts, self._from(start), self.lengths, strict=True)
+        parts, lengths = zip(*((part.tail(k), n - k) for part, k, n in each if k < n), strict=True)
+        return DistantRows(self._store, self.n - start, None, parts, lengths)
 
     def least_squares(self) -> Array:
-        return self._absent() if self.squares is None else self.squares
+        if self.squares is None:
+            return triangle(np.vstack(self.each(Rows.least_squares)))
+        return self.squares
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,13 +151,13 @@ class DistantProblem(Problem):
     def loss(self) -> Likelihood:
         return Partitioned(self.chunks) if self.chunks else likelihood_of(self.family, self.rows)
 
-    def extended(self, d: int | None, X: Any, **others: Any) -> "DistantProblem":
-        """With more rows, of `d` columns if that is known. `others` are y, offset and trials."""
+    def extended(self, d: int | None, keep: bool, X: Any, **others: Any) -> "DistantProblem":
+        """With more rows, of `d` columns if that is known. The workers may `keep` them whole."""
         framed = any(hasattr(values, "to_dask_array") for values in (X, *others.values()))
         blocks = (_of_frames if framed else _of_arrays)(X, others)
-        task = dask.delayed(partial(_part, self.family, d))
+        task = dask.delayed(partial(_part, self.family, d, keep))
         held = dask.persist(*(task(k, *block) for k, block in enumerate(blocks)))
-        parts = dask.compute(*mapped(lambda part: part._replace(loss=None), held))
+        parts = dask.compute(*mapped(lambda part: part._replace(loss=None, rows=None), held))
         if not (used := [k for k, part in enumerate(parts) if part.n]):
             return self
         first, squares, chunks = self.rows.X if self.rows.n else parts[used[0]].first, None, ()
@@ -136,5 +167,8 @@ class DistantProblem(Problem):
         else:
             chunks = dask.persist(*mapped(lambda part: part.loss, tuple(held[k] for k in used)))
         store = Rows.of(first, *np.zeros((3, 1)))._store
-        rows = DistantRows(store, self.rows.n + sum(part.n for part in parts), squares)
+        whole = dask.persist(*(held[k].rows for k in used)) if keep else ()
+        before = self.rows if isinstance(self.rows, DistantRows) else DistantRows(store, 0)
+        lengths = before.lengths + tuple(parts[k].n for k in used)
+        rows = DistantRows(store, sum(lengths), squares, before.parts + whole, lengths)
         return replace(self, rows=rows, chunks=self.chunks + chunks)

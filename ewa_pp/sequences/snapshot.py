@@ -9,25 +9,27 @@ from typing import Any
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.core import THIRD, Array, Basis, Certificate, InputError, averaged, check_integer
+from ewa_pp.core import Array, Basis, Certificate, InputError, averaged, check_integer
 from ewa_pp.data import Rows
 from ewa_pp.evidence import SMC, Auto, Estimator, Posterior, Problem, posterior_of, smc
 from ewa_pp.evidence.learnt_scale import learnt_scale_certificate
 from ewa_pp.regret.report import bound_certificate
 from ewa_pp.sampling.results import Evidence
 from ewa_pp.sampling.weights import resample
+from ewa_pp.sequences.arguments import ADAPTIVE
 from ewa_pp.sets import ConfidenceSet, Observed, Rules
 from ewa_pp.sets.adaptive import adaptive_set
 from ewa_pp.sets.base import as_direction
 from ewa_pp.sets.epochs import Epoch, current
-from ewa_pp.sets.focused import Focus, Focused, focus_on, has_mixture, sequential_t
+from ewa_pp.sets.focused import Focus, Focused, focus_on, sequential_t
 
 
 @dataclass(frozen=True, eq=False)
 class Snapshot:
     """A problem, the estimator's `state` after its rows, and what the sets need besides.
 
-    `_earlier` holds the epochs of an earlier snapshot, which only save work.
+    `_earlier` holds the epochs of an earlier snapshot, which only save work. If the rows' order
+    is known only between blocks, `blocks` has the row at which each begins.
     """
 
     problem: Problem
@@ -35,6 +37,7 @@ class Snapshot:
     norm_bound: float | None
     state: Any = None
     _earlier: tuple[Epoch, ...] = ()
+    blocks: np.ndarray | None = None
 
     @property
     def _estimator(self) -> Estimator:
@@ -45,7 +48,11 @@ class Snapshot:
         problem = replace(self.problem, rows=rows)
         state = self._estimator.step(self.state, problem) if rows.n else None
         earlier = vars(self).get("epochs", self._earlier) if rows.n >= self.problem.rows.n else ()
-        return Snapshot(problem, names, self.norm_bound, state, earlier)
+        return Snapshot(problem, names, self.norm_bound, state, earlier, self.blocks)
+
+    def in_blocks(self, starts: np.ndarray) -> "Snapshot":
+        """The same, with the `blocks` of its rows and of those to come."""
+        return replace(self, _earlier=vars(self).get("epochs", self._earlier), blocks=starts)
 
     def replay(self, at: Sequence[int] | None = None) -> Iterator["Snapshot"]:
         """The snapshots at the sizes `at`, in order; by default about 30, spread geometrically."""
@@ -90,7 +97,7 @@ class Snapshot:
 
     @cached_property
     def epochs(self) -> tuple[Epoch, ...]:
-        return current(self.problem.family, self.problem.rows, self._earlier)
+        return current(self.problem.family, self.problem.rows, self._earlier, self.blocks)
 
     def adaptive_beside(self, own: Certificate) -> ConfidenceSet:
         """The set of the adaptive bound, given a certificate for the prior's `own` forecaster."""
@@ -112,9 +119,8 @@ class Snapshot:
             precision = (family.unit / focus.effect) ** 2 if focus.effect else precision
             level = problem.budget.level(Basis.BOUND, focus.among)
             return sequential_t(seen, axis, precision, level), rules
-        if focus.adaptive:  # no epoch takes part, so each of the other two has a half
-            weight = -math.log(2) if has_mixture(family, True) else THIRD  # or it is the joint set
-            certificate = averaged(self.certificate(), self._learnt_scale, weight)
+        if bound == ADAPTIVE:  # no epoch takes part, so each of the other two has a half
+            certificate = averaged(self.certificate(), self._learnt_scale, -math.log(2))
         else:
             certificate = self.certificate(bound)
         return focus_on(seen, certificate, problem.budget, focus, rules)

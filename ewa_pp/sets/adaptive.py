@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +20,7 @@ from ewa_pp.core import (
     qr_triangle,
     serial_blas,
 )
-from ewa_pp.likelihood import GLM, kind_of
+from ewa_pp.likelihood import kind_of
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets import truth_centred
 from ewa_pp.sets.base import EXACT_FIT, ConfidenceSet, Contrast, Observed
@@ -29,6 +29,7 @@ from ewa_pp.sets.likelihood import likelihood_set
 
 _WORTH = 0.98  # of the radius; a cut that leaves more is not worth its solver's time
 _RAYS = 512
+_SLIGHT, _RARE, _UNSEEN = 1 / 16, 5.0, 1e-6  # of a radius; nats of chance; of the information
 _SPARE = 1.0  # nats, for a minimum that may not be attained
 
 
@@ -59,15 +60,30 @@ class Cut:
     def excesses(self) -> Array:
         return np.array([*map(self._grown, self.inner.excesses().tolist())])
 
+    def _kept(self, outer: Region) -> Array:
+        """On each of some axes (rank,), the share of all rows' information that these rows have."""
+        rank, inner = outer.geometry.rank, self.inner.region
+        spread = invert_triangle(psd_root(outer.minimum.hessian[:rank, :rank]))
+        axes = inner.geometry.inverse @ outer.geometry.basis[:, :rank] @ spread
+        return np.linalg.eigvalsh(axes.T @ inner.minimum.hessian @ axes).clip(0)
+
+    def agrees(self, outer: Region) -> bool:
+        """Whether the fit of all rows is as near to that of these as chance, or its size, allows.
+
+        Under the model, twice its excess is about Σ (1 − kept) χ²₁ (Laurent and Massart, 2000).
+        """
+        inner, kept = self.inner.region, self._kept(outer)
+        left = (1 - kept[kept > _UNSEEN]).clip(0)
+        chance = left.sum() / 2 + math.sqrt(_RARE * left @ left) + _RARE * left.max(initial=0)
+        excess = inner.geometry.loss.value(outer.center) - inner.minimum.value
+        return bool(excess <= max(chance, _SLIGHT * self.inner.radius))
+
     def share(self, outer: Region) -> float:
         """The share of its radius at which `outer` has the volume of what this cut leaves of it.
 
         Both are taken as ellipsoids about one centre. It picks among valid cuts, and sets no level.
         """
-        rank, inner = outer.geometry.rank, self.inner.region
-        spread = invert_triangle(psd_root(outer.minimum.hessian[:rank, :rank]))
-        axes = inner.geometry.inverse @ outer.geometry.basis[:, :rank] @ spread
-        tighter = np.linalg.eigvalsh(axes.T @ inner.minimum.hessian @ axes).clip(0)
+        rank, tighter = outer.geometry.rank, self._kept(outer)
         tighter *= (outer.level - outer.minimum.value) / self.inner.radius
         # Scaled to the shorter of the two on each axis, the intersection is nearly a ball.
         scale = np.maximum(tighter, 1.0)
@@ -81,10 +97,9 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
     family, rows, weight = seen.family, epoch.scored, epoch_weight(epoch.number)
     if rows.n <= rows.d:
         return None
-    loss, variance = kind_of(family).compact(family, rows), None
-    if family.free_variance and isinstance(
-        loss, GLM
-    ):  # RSS is rescaled, so that the outcome's units do not matter
+    compact, variance = partial(kind_of(family).compact, family), None
+    loss = compact(rows) if family.least_squares else rows.summed(compact)
+    if family.free_variance:  # RSS is rescaled, so that the outcome's units do not matter
         variance = loss.shift[-1] ** 2 / rows.n
         if not variance > EXACT_FIT * (loss.shift @ loss.shift) / rows.n:
             return None
@@ -100,7 +115,7 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
     prior = qr_triangle((geometry.inverse[:rank] @ epoch.factor).T).T
     growth: truth_centred.Growth
     if not family.least_squares:
-        rest = Geometry(kind_of(family).compact(family, epoch.passed))
+        rest = Geometry(compact(epoch.passed))
         floor = rest.minimum.value - rest.minimum.gap - rest.slack - _SPARE
         centred = loss.rebased(geometry.basis[:, :rank] @ prior, geometry.moving_basis @ fit.point)
         known = outer.threshold - level - floor - fit.value
@@ -167,14 +182,14 @@ def _best_cut(
 ) -> tuple[Cut | None, float]:
     """The cut that leaves least, if any is worth it, and its `share`.
 
-    One that misses the fit of all rows is not used. The data then drift, and a sliver between two
-    sets that disagree would only look precise.
+    One that disagrees with the fit of all rows is not used. The rows then drift or are out of
+    order, and a sliver between two sets that disagree would only look precise.
     """
     best, least = None, _WORTH
     if epochs and not outer.is_empty and 0 < outer.radius < math.inf:
         for epoch in epochs:
             cut = cut_by(epoch, seen, outer, level)
-            if cut and cut.inner.contains(outer.center):
+            if cut and cut.inner.contains(outer.center) and cut.agrees(outer.region):
                 share = cut.share(outer.region)
                 best, least = (cut, share) if share < least else (best, least)
     return best, least

@@ -13,7 +13,6 @@ import numpy as np
 from ewa_pp.core import Array, invert_triangle, psd_root
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
-from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood import GLM, Softmax
 from ewa_pp.optimize import Geometry, shrunk_fit
 
@@ -27,27 +26,39 @@ _ROUNDING = 1e-7
 _TRIED = 2  # epochs at each look
 
 
+def _events(family: Family, rows: Rows) -> Array:
+    """Each row's events of each kind (k, n); or with nothing to count, its weight."""
+    if family.least_squares:
+        return np.ones((1, rows.n))
+    if family.predictors > 1:
+        return 1.0 * (rows.y == np.arange(len(family.labels))[:, None])
+    loss = GLM.of(family, rows)
+    ends = [end for end in loss.kernel.mean_range if math.isfinite(end)]
+    return np.array([np.abs(loss.target - end * loss.weight) for end in ends] or [loss.weight])
+
+
 def sizes(family: Family, rows: Rows) -> Array:
     """About how much the first 1 … n rows tell, (n,): their rarer events, or else their number."""
-    if family.least_squares:
-        return np.arange(1.0, rows.n + 1)
-    if family.predictors > 1:
-        return np.min([(rows.y == k).cumsum() for k in range(len(family.labels))], axis=0) * 1.0
-    _, weight, target, _ = family.terms(rows.y, rows.trials)
-    low, high = kernel_of(family.psi).mean_range
-    ends = [np.abs(target - end * weight).cumsum() for end in (low, high) if math.isfinite(end)]
-    return np.min(ends or [weight.cumsum()], axis=0)
+    return _events(family, rows).cumsum(axis=1).min(axis=0)
 
 
-def schedule(size: Array, d: int) -> list[tuple[int, float]]:
-    """For each epoch that has begun: the rows before it, and the size at which it is best."""
-    first = max(int(np.searchsorted(size, _FIRST * d)), _FIRST * d - 1)
+def schedule(size: Array, d: int, blocks: np.ndarray | None = None) -> list[tuple[int, float]]:
+    """For each epoch that has begun: the rows before it, and the size at which it is best.
+
+    If the rows' order is known only between `blocks`, which begin at those rows, so do the epochs.
+    """
+    starts = None if blocks is None else np.append(blocks[blocks < len(size)], len(size))
+
+    def start_from(least: int, wanted: float) -> int:
+        row = max(int(np.searchsorted(size, wanted)) + 1, least)
+        return row if starts is None or row > len(size) else int(starts[starts >= row][0])
+
+    first = start_from(_FIRST * d, _FIRST * d)
     found: list[tuple[int, float]] = []
     for j in count() if first < len(size) else ():
-        start = max(int(np.searchsorted(size, size[first] * _LATER**j)), first) + 1
-        if start >= len(size):
+        if (start := start_from(first, size[first - 1] * _LATER**j)) >= len(size):
             break
-        found.append((start, size[first] * _FIRST_AIM * _NEXT_AIM**j))
+        found.append((start, size[first - 1] * _FIRST_AIM * _NEXT_AIM**j))
     return found
 
 
@@ -68,12 +79,14 @@ def _axes(family: Family, head: Rows) -> tuple[Array, Array]:
             loss = replace(loss, weight=_cautious_curvature(loss))
         geometry = Geometry(loss)
         return geometry.basis[:, : geometry.rank], geometry.basis[:, geometry.rank :]
-    classes = Softmax.compact(family, head)
+    classes = Softmax.of(family, head)
     basis = Geometry(classes).moving_basis
     fit = shrunk_fit(classes.rebased(basis), head.n)
     errors = classes.moves(basis @ invert_triangle(psd_root(fit.hessian)))
     trust = np.exp(-_CAUTION * errors) * (errors <= _DOUBT)
-    geometry = Geometry(classes := replace(classes, counts=classes.counts * trust))
+    # A row with no trust must go, or rounding makes its columns look as if they were still seen.
+    classes = Softmax.of(family, head.take(trust > 0))
+    geometry = Geometry(classes := replace(classes, counts=classes.counts * trust[trust > 0]))
     seen, unseen = np.hsplit(geometry.basis, [geometry.rank])
     if geometry.rank:
         hessian = classes.rebased(seen, basis @ fit.point).curvature()(1.0)
@@ -109,11 +122,12 @@ class Epoch:
 
     def advanced(self, rows: Rows) -> "Epoch":
         """The epoch as of `rows`, which begin with those that it has read."""
-        new = slice(self.scored.n + self.passed.n, rows.n)
-        kept = np.linalg.norm(rows.X[new] @ self.unseen, axis=1) <= _ROUNDING
-        parts = rows.X[new], rows.y[new], rows.offset[new], rows.trials[new]
-        scored, passed = (Rows.of(*(part[which] for part in parts)) for which in (kept, ~kept))
-        return replace(self, scored=self.scored.extend(scored), passed=self.passed.extend(passed))
+        if not self.unseen.size:
+            return replace(self, scored=rows.tail(self.start, self.scored))
+        new = rows.tail(self.scored.n + self.passed.n)
+        kept = np.linalg.norm(new.X @ self.unseen, axis=1) <= _ROUNDING
+        scored, passed = self.scored.extend(new.take(kept)), self.passed.extend(new.take(~kept))
+        return replace(self, scored=scored, passed=passed)
 
 
 def begin(family: Family, rows: Rows, j: int, plan: tuple[int, float], size: Array) -> Epoch:
@@ -125,14 +139,19 @@ def begin(family: Family, rows: Rows, j: int, plan: tuple[int, float], size: Arr
     return Epoch(j, start, factor, unseen, planned, Rows.empty(rows.d), head)
 
 
-def current(family: Family, rows: Rows, earlier: tuple[Epoch, ...]) -> tuple[Epoch, ...]:
-    """The epochs that suit the size of `rows`. Those of `earlier` rows only save work."""
+def current(
+    family: Family, rows: Rows, earlier: tuple[Epoch, ...], blocks: np.ndarray | None = None
+) -> tuple[Epoch, ...]:
+    """The epochs that suit the size of `rows`. Those of `earlier` rows only save work.
+
+    Of rows that are held elsewhere, none can be passed over, and only the leading ones start one.
+    """
     if math.isinf(family.psi.self_concordance) or family.free_scale != family.free_variance:
         return ()
-    size, known = sizes(family, rows), {epoch.number: epoch for epoch in earlier}
-    plan = schedule(size, rows.d)
-    misfit = [abs(math.log(aim / size[-1])) for _, aim in plan]
-    found = []
-    for j in sorted(np.argsort(misfit)[:_TRIED].tolist()):
-        found.append((known.get(j) or begin(family, rows, j, plan[j], size)).advanced(rows))
-    return tuple(found)
+    size, known = sizes(family, rows.leading), {epoch.number: epoch for epoch in earlier}
+    plan, total = schedule(size, rows.d, blocks), size[-1:].sum()
+    if len(size) < rows.n:
+        total = np.sum(rows.each(lambda part: _events(family, part).sum(axis=1)), axis=0).min()
+    tried = sorted(np.argsort([abs(math.log(aim / total)) for _, aim in plan])[:_TRIED].tolist())
+    begun = (known.get(j) or begin(family, rows.leading, j, plan[j], size) for j in tried)
+    return tuple(each.advanced(rows) for each in begun if rows.in_memory or not each.unseen.size)

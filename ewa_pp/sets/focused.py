@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core import Array, AssumptionError, Certificate, ErrorBudget
+from ewa_pp.core import Array, Certificate, ErrorBudget
 from ewa_pp.families import Family
 from ewa_pp.optimize import Region
 from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, Target, as_direction
@@ -94,22 +94,10 @@ def sequential_t(seen: Observed, axis: Array, precision: float, level: float) ->
     return SequentialT(geometry.estimate(axis), se, freedom, scaled / (1 + scaled), level, bound)
 
 
-def has_mixture(family: Family, adaptive: bool) -> bool:
-    """Whether one predictor has |ψ'''| ≤ c ψ'', with a known scale or an `adaptive` variance."""
-    scaled = not family.free_scale or (adaptive and family.free_variance)
+def has_mixture(family: Family) -> bool:
+    """Whether one predictor has |ψ'''| ≤ c ψ'', and any unknown scale is a variance."""
+    scaled = family.free_scale == family.free_variance
     return math.isfinite(family.psi.self_concordance) and family.predictors == 1 and scaled
-
-
-def check_tunable(family: Family, adaptive: bool, oblivious: bool) -> None:
-    """Refuse an effect size that would change nothing."""
-    if oblivious and family.free_variance:
-        raise AssumptionError(
-            "with oblivious and an unknown variance, the interval is tuned by the prior's scale, "
-            "which counts in noise standard deviations: leave out effect_size, or oblivious"
-        )
-    if not has_mixture(family, adaptive):
-        advice = 'use bound="adaptive"' if family.free_variance else "leave out effect_size"
-        raise AssumptionError(f"this family's focused interval cannot be tuned here: {advice}")
 
 
 class Focus(NamedTuple):
@@ -118,7 +106,6 @@ class Focus(NamedTuple):
     j: Target
     among: int
     effect: float | None
-    adaptive: bool
 
 
 Focused = Projection | SequentialT | UnknownScale
@@ -129,9 +116,7 @@ def focus_on(
 ) -> tuple[Focused, Rules]:
     """The interval of a `focus`, and its steering `rules` brought up to date."""
     family, rows, geometry = seen.family, seen.rows, seen.geometry
-    j, among, effect, adaptive = focus
-    if not has_mixture(family, adaptive):  # one joint set serves every focus, at the whole of δ
-        return Projection(likelihood_set(seen, certificate, budget), j), rules
+    j, among, effect = focus
     steered, column = (rows, j) if isinstance(j, int) else with_column_for(np.array(j), rows)
     rules, level = (
         extend_rules(family, steered, column, rules),
@@ -153,7 +138,7 @@ def focus_on(
 
 
 def focused_guarantee(
-    family: Family, delta: float, norm_bound: float | None, oblivious: bool, adaptive: bool
+    family: Family, delta: float, norm_bound: float | None, oblivious: bool
 ) -> str:
     """The promise of the focused intervals, in words."""
     closed_form = oblivious and family.least_squares
@@ -167,6 +152,6 @@ def focused_guarantee(
         f"true coefficient at every sample size at once, under {design}. "
         f"{assumptions(family, norm_bound)} So was the choice of focus."
     )
-    if not closed_form and not has_mixture(family, adaptive):
-        text += " For this family and design, the focused interval is that of the joint set."
+    if not has_mixture(family):
+        text += " For this family, the focused interval is that of the joint set."
     return text

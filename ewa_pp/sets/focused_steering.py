@@ -99,7 +99,7 @@ def with_column_for(contrast: Array, rows: Rows) -> tuple[Rows, int]:
     column = rows.X[:, j] / contrast[j]
     X = rows.X - np.outer(column, contrast)
     X[:, j] = column
-    return Rows.of(X, rows.y, rows.offset, rows.trials), j
+    return rows.changed(X=X), j
 
 
 def extend_rules(family: Family, rows: Rows, j: int, rules: Rules) -> Rules:

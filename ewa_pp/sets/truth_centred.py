@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from ewa_pp.core import Array, invert_triangle, psd_root
-from ewa_pp.likelihood import GLM, Softmax
+from ewa_pp.likelihood import Likelihood
 
 _RUNGS, _SETTLED = 12, 0.01  # the most steps of the absorption, and a change that ends it
 _HEADROOM = 4.0  # nats past the level, up to which the e-value is an epoch's too
@@ -63,7 +63,7 @@ def _omega(u: Array) -> Array:
     return np.where(u > 1e-3, 2 * (np.expm1(-far) + far) / far**2, 1 - u / 3)
 
 
-def absorbed(loss: GLM | Softmax, weight: float, level: float, known: float) -> Ladder:
+def absorbed(loss: Likelihood, weight: float, level: float, known: float) -> Ladder:
     """The bound for a self-concordant `loss`, in coordinates in which m = 0 and Q = I.
 
     Some martingale is `known` to be at least exp(x − known). Donsker-Varadhan gives
@@ -87,7 +87,7 @@ def absorbed(loss: GLM | Softmax, weight: float, level: float, known: float) -> 
     rungs, top = [(math.inf, 1.0, known)], level + known + _HEADROOM
     moves, tilt, share = measured(hessian)
     # At a distance r from m, x ≥ r²/(2 + r max(moves)) − tilt r.
-    bend, lead = top * moves.max() + 2 * tilt, 1 - tilt * moves.max()
+    bend, lead = top * (most := float(moves.max())) + 2 * tilt, 1 - tilt * most
     if top > 0 and share < 1 and lead > 0:
         steps, last = moves * (bend + math.sqrt(bend**2 + 8 * top * lead)) / (2 * lead), math.inf
         for _ in range(_RUNGS):

@@ -70,6 +70,7 @@ class Replication:
 
     def sequence(self, bounded: bool = False, **options: Any) -> ConfidenceSequence:
         """The EWA sequence at this look; if `bounded`, with a norm bound: by default ‖θ‖ + 1."""
+        options = {"bound": "exact", "effect_size": None} | options
         if (key := (bounded, repr(options))) not in self._sequences:
             limit = self.norm_bound or (float(np.linalg.norm(self.theta)) + 1 if bounded else None)
             settings = (

@@ -161,7 +161,7 @@ def study(
     ConfidenceSequence("bernoulli", None, delta, method, norm_bound, [0], **own)  # refused at once
     if norm_bound is not None and np.linalg.norm(truth) > norm_bound:
         raise InputError(f"theta has the norm {np.linalg.norm(truth):g}, which is over norm_bound")
-    options = norm_bound, {} if own == {"bound": "exact", "effect_size": None} else own
+    options = norm_bound, own
     total = check_integer("replications", replications, 1)
     n, looks = check_integer("n", n, 1), check_integer("looks", looks, 1)
     sizes = sorted({-(-n * k // looks) for k in range(1, looks + 1)})

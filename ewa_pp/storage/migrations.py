@@ -52,8 +52,13 @@ def _to_3(body: Json, kind: str) -> Json:
             "before": body["before"] and _to_3(body["before"], kind),
         }
     unset = dict.fromkeys(["effect_size", "weights", "unit", "cumulative"])
+    settings = unset | {"bound": "exact", "reference": []} | body["settings"]
+    # Such a focus was read from the joint set. Another martingale would not share its looks' δ.
+    gaussian = settings["family"] == {"name": "gaussian", "sigma": None} and settings["focus"]
+    narrowed = settings["bound"] == "adaptive" or settings["oblivious"]
     return body | {
-        "settings": unset | {"bound": "exact", "reference": []} | body["settings"],
+        "settings": settings,
+        "joint_only": bool(gaussian and not narrowed),
         "design": {"prefixes": [""]} | body["design"],
         "open_end": body.get("open_end"),
         "notes": [],
