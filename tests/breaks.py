@@ -168,7 +168,7 @@ BREAKS = {
         "_log_e(path).max(axis=0)", "_log_e(path)[-1]", "experiment mismatch"),
     "a table of frequencies keeps its order": ("monitor/weights.py",
         "np.random.default_rng([seed, start]).permutation(", "np.sort(", "exports frequencies"),
-    "a running total is taken whole": ("tables/totals.py",
+    "a running total is taken whole": ("analysis/totals.py",
         "    return steps\n", "    return values\n", "exports day_by_day"),
     "a contrast is steered as a coefficient": ("sets/focused_steering.py",
         "X = rows.X - np.outer(column, contrast)", "X = rows.X.copy()", "monitor recoded"),

@@ -17,8 +17,8 @@ from scipy import sparse
 
 import ewa_pp as ep
 from ewa_pp import cli
-from ewa_pp.tables.overlap import doubt, overlap
-from ewa_pp.tables.totals import Totals
+from ewa_pp.analysis.overlap import doubt, overlap
+from ewa_pp.analysis.totals import Totals
 
 pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
 RUN = "run --method variational --family"

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ewa_pp.analysis.notices import Notice
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.totals import doubts
 from ewa_pp.experiment.units import names_in
 from ewa_pp.report import counted, joined, p_value
-from ewa_pp.report.notices import Notice
 from ewa_pp.tables.cells import listing
 
 _SUSPECT_RATE, _SUSPECT = 0.7, 0.98

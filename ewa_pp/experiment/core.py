@@ -7,13 +7,13 @@ from typing import Any, Self
 import pandas as pd
 
 from ewa_pp.analysis.core import Analysis
+from ewa_pp.analysis.notices import announce
 from ewa_pp.core import exclusive
 from ewa_pp.experiment import checks, findings, intake, state, wording
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.results import Scorecard
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.options import ExperimentOptions, method_takes
-from ewa_pp.report.notices import announce
 from ewa_pp.storage.states import write_report
 from ewa_pp.tables.cells import label_columns
 from ewa_pp.tables.reader import as_frame

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from ewa_pp.analysis.memory import changed_row, digest, table_digest
+from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import InputError
 from ewa_pp.experiment import order, units
-from ewa_pp.experiment.memory import changed_row, digest, table_digest
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.totals import own_units
 from ewa_pp.experiment.units import names_in
-from ewa_pp.report.notices import Notice
 from ewa_pp.tables import cells
 from ewa_pp.tables.cells import Place, Table, select, size
 from ewa_pp.tables.reader import OPEN_END

@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pandas as pd
 
+from ewa_pp.analysis.memory import run_hashes, table_digest
 from ewa_pp.core import InputError
 from ewa_pp.experiment import units
-from ewa_pp.experiment.memory import run_hashes, table_digest
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.experiment.units import names_in

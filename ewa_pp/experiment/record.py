@@ -8,14 +8,14 @@ from hashlib import sha256
 import numpy as np
 
 from ewa_pp import progress
+from ewa_pp.analysis.memory import EMPTY, Digest, Names, digest, table_digest
+from ewa_pp.analysis.notices import Notice
 from ewa_pp.experiment.allocation import ALARM, Allocation
 from ewa_pp.experiment.batches import Window, ends_of
 from ewa_pp.experiment.ledger import Ledger
 from ewa_pp.experiment.looks import Look, take_look
-from ewa_pp.experiment.memory import EMPTY, Digest, Names, digest, table_digest
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.experiment.units import names_in, units_of
-from ewa_pp.report.notices import Notice
 from ewa_pp.tables.cells import Place, Table, examples, joined, select, size
 
 

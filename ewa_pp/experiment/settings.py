@@ -10,6 +10,7 @@ import numpy as np
 
 from ewa_pp.analysis import settings
 from ewa_pp.analysis.settings import as_several
+from ewa_pp.analysis.totals import Cumulative, as_cumulative
 from ewa_pp.core import Array, ErrorBudget, InputError, check_integer
 from ewa_pp.experiment.bets import Stakes, stakes_for
 from ewa_pp.experiment.metric import Metric
@@ -18,7 +19,6 @@ from ewa_pp.options import ExperimentOptions
 from ewa_pp.tables.cells import Role, listing, strictest
 from ewa_pp.tables.expressions import Expression, expression
 from ewa_pp.tables.formula import Term, parse, spelling, uses_all_columns
-from ewa_pp.tables.totals import Cumulative, as_cumulative
 
 MAX_COMPARISONS = 500
 

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ewa_pp.analysis.memory import Names
+from ewa_pp.analysis.notices import Notice
 from ewa_pp.experiment.features import Feature
 from ewa_pp.experiment.looks import Look
-from ewa_pp.experiment.memory import Names
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.settings import Settings
-from ewa_pp.report.notices import Notice
 from ewa_pp.storage.states import Format
 from ewa_pp.storage.values import Json, Log
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from ewa_pp.analysis.overlap import doubt, frequencies, overlap
+from ewa_pp.analysis.totals import HEAD, Totals, increments, require_series, series_of
 from ewa_pp.core import InputError
 from ewa_pp.experiment.metric import Metric
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.tables.cells import Place, Table, joined, select, size
-from ewa_pp.tables.overlap import doubt, frequencies, overlap
-from ewa_pp.tables.totals import HEAD, Totals, increments, require_series, series_of
 
 
 def _totals(settings: Settings, metric: Metric, table: Table) -> tuple[Totals, np.ndarray]:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from itertools import groupby
 
+from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import PrecisionError
 from ewa_pp.monitor.observations import double_counting
 from ewa_pp.monitor.record import Record, stored_row
-from ewa_pp.report.notices import Notice
 
 PRECISION = "precision"
 

@@ -6,19 +6,19 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from ewa_pp.analysis.notices import Notice
+from ewa_pp.analysis.overlap import doubt, frequencies
+from ewa_pp.analysis.totals import Totals
 from ewa_pp.families.gamma import SHAPE_RANGE, Gamma
 from ewa_pp.monitor import drift, outliers, spread
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.observations import blanks, totals_of
 from ewa_pp.monitor.record import Record
 from ewa_pp.priors import GaussianPrior
-from ewa_pp.report.notices import Notice
 from ewa_pp.sequences.arguments import ADAPTIVE
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.tables.cells import as_labels, is_blank, is_labels, listing
 from ewa_pp.tables.expressions import expression
-from ewa_pp.tables.overlap import doubt, frequencies
-from ewa_pp.tables.totals import Totals
 
 _MANY_REPEATS = 1.05  # rows of its own unit, for the average row
 _PRIOR_WIDENING = 1.3

@@ -8,15 +8,15 @@ from typing import Any, Self
 import pandas as pd
 
 from ewa_pp.analysis.core import Analysis
+from ewa_pp.analysis.notices import announce
 from ewa_pp.core import InputError, exclusive
-from ewa_pp.monitor import checks, findings, repeats, wording
+from ewa_pp.monitor import checks, findings, intake as repeats, wording
 from ewa_pp.monitor.observations import design_of, roles
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Findings
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.monitor.state import STATE
 from ewa_pp.options import MonitorOptions, method_takes
-from ewa_pp.report.notices import announce
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.storage.states import write_report
 from ewa_pp.tables import cells

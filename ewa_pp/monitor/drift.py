@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, stdtr
 
+from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import Array
 from ewa_pp.monitor.fit import Fit
 from ewa_pp.report import joined
-from ewa_pp.report.notices import Notice
 
 _SHARES = expit(np.linspace(-3.9, 3.9, 79))  # of the rows, after which a step is tried
 _LEVEL, _DOUBT = 1e-5, 0.02  # at 1,000 rows, for any step; for one that would undo a finding

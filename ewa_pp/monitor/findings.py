@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 
 import ewa_pp
+from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import Array, check_positive
 from ewa_pp.monitor import arms, checks, wording
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Reading, track
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Effect, Findings
 from ewa_pp.monitor.spread import dispersion
-from ewa_pp.report.notices import Notice
 from ewa_pp.sequences.arguments import bounds_beside
 from ewa_pp.sets.adaptive import AdaptiveSet
 from ewa_pp.tables.contrasts import Weights, direction_of

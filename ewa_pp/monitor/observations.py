@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from ewa_pp.analysis.overlap import overlap
+from ewa_pp.analysis.totals import Totals, increments, require_series, series_of
 from ewa_pp.core import Array, InputError
 from ewa_pp.data import MAX_LOG_EXPOSURE
 from ewa_pp.families.base import COUNT, is_count
@@ -28,9 +30,7 @@ from ewa_pp.tables.cells import (
 from ewa_pp.tables.design import Design, require, require_finite
 from ewa_pp.tables.expressions import expression
 from ewa_pp.tables.formula import parse, plain_names, uses_all_columns
-from ewa_pp.tables.overlap import overlap
 from ewa_pp.tables.pooling import BLOCK, UNITS
-from ewa_pp.tables.totals import Totals, increments, require_series, series_of
 
 _WHOLE = 1e-9
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from scipy.special import fdtrc
 
+from ewa_pp.analysis.notices import Notice
 from ewa_pp.data import Rows
 from ewa_pp.families import Gamma
 from ewa_pp.likelihood import GLM
@@ -17,7 +18,6 @@ from ewa_pp.monitor.drift import Reported, level
 from ewa_pp.monitor.fit import Fit
 from ewa_pp.optimize import Geometry
 from ewa_pp.report import joined
-from ewa_pp.report.notices import Notice
 
 _LEVEL = 1e-4  # at 1,000 rows
 _MOVED = 0.5  # standard errors

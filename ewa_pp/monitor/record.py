@@ -8,12 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from ewa_pp import progress
+from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import Array, InputError, PrecisionError
 from ewa_pp.monitor.fit import Fit, fits_of
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, read_contrast, take_look
 from ewa_pp.monitor.observations import Observations, double_counting, observe, success_level
 from ewa_pp.monitor.settings import Settings
-from ewa_pp.report.notices import Notice
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets import Rules
 from ewa_pp.sets.base import as_direction

@@ -7,6 +7,7 @@ import numpy as np
 
 from ewa_pp import families, priors
 from ewa_pp.analysis import settings
+from ewa_pp.analysis.totals import Cumulative, as_cumulative
 from ewa_pp.core import InputError
 from ewa_pp.evidence import Estimator
 from ewa_pp.options import MonitorOptions
@@ -14,7 +15,6 @@ from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.storage.values import Json, encode_setting
 from ewa_pp.tables.cells import label_of, listing
 from ewa_pp.tables.formula import spelling
-from ewa_pp.tables.totals import Cumulative, as_cumulative
 
 
 class Settings(MonitorOptions, settings.Settings):

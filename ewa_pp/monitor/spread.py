@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtr, chdtrc, fdtrc
 
+from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import Array
 from ewa_pp.monitor import drift
 from ewa_pp.monitor.drift import CAVEAT, CLEAR, REMEDY, Reported, level
 from ewa_pp.monitor.fit import Fit
 from ewa_pp.report import joined
-from ewa_pp.report.notices import Notice
 
 _TOO_MUCH, _TOO_LITTLE, _FAR_TOO_LITTLE = 1.25, 0.5, 0.25  # times the model's variance
 _LEVEL = 1e-4  # at 1,000 rows

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from ewa_pp.analysis.notices import Notice
 from ewa_pp.monitor.audit import audited
+from ewa_pp.monitor.intake import was_cut
 from ewa_pp.monitor.looks import READING, Look
 from ewa_pp.monitor.observations import roles
 from ewa_pp.monitor.record import Record
-from ewa_pp.monitor.repeats import was_cut
 from ewa_pp.monitor.settings import Settings
-from ewa_pp.report.notices import Notice
 from ewa_pp.sequences.arguments import bounds_beside
 from ewa_pp.sets.focused_steering import Rule
 from ewa_pp.storage import values

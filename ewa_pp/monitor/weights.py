@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ewa_pp.analysis.totals import series_of
 from ewa_pp.core import InputError
 from ewa_pp.families.base import COUNT, is_count
 from ewa_pp.tables.cells import Place, Table, size
 from ewa_pp.tables.design import require
-from ewa_pp.tables.totals import series_of
 
 MAX_UNITS = 5_000_000
 

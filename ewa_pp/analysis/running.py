@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from ewa_pp.analysis.totals import HEAD, Totals, groupings, previous_in, steps_of
 from ewa_pp.core import Array
 from ewa_pp.tables.cells import Table, select
-from ewa_pp.tables.totals import HEAD, Totals, groupings, previous_in, steps_of
 
 _FEWEST_STEPS, _RISING, _STEADY = 4, 0.95, 0.25
 _LONGEST_ROUND = 64  # rows in a day

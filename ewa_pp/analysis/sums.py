@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ewa_pp.analysis.totals import HEAD, Totals, groupings
 from ewa_pp.core import Array
 from ewa_pp.tables.cells import select
-from ewa_pp.tables.totals import HEAD, Totals, groupings
 
 _IMPLAUSIBLE = 8.0  # nats
 _LEAST_TOTAL = 30  # smaller whole numbers add up by chance

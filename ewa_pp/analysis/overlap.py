@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from ewa_pp.analysis.running import PLAINLY, POSSIBLY, option_for
+from ewa_pp.analysis.sums import summing_rows
+from ewa_pp.analysis.totals import Totals, series_of
 from ewa_pp.tables.cells import Place
-from ewa_pp.tables.running import PLAINLY, POSSIBLY, option_for
-from ewa_pp.tables.sums import summing_rows
-from ewa_pp.tables.totals import Totals, series_of
 
 _OTHERWISE = "(--help tells how to say that each row does hold units of its own)"
 
