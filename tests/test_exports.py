@@ -421,7 +421,7 @@ def test_the_terminal_says_what_is_so(run):
     assert "page[T.A]" in run(f"{TOTALS[0]} --reference page=B")["coefficients"]
     assert "there are 'A', 'B'" in run(f"{TOTALS[0]} --reference b")
     buyers().to_csv("a.csv", index=False)
-    assert "(focused)" not in run(f"{UNITS[0]} --focus page", text=True)
+    assert "(focused)" in run(f"{UNITS[0]} --focus page --bound exact", text=True)
     text = " ".join(run(f"{UNITS[0]} --focus page --oblivious", text=True).split())
     assert "(focused)" in text and "no covariate may depend on earlier outcomes" in text
 

@@ -207,7 +207,7 @@ def test_every_arm_is_shown_against_the_reference(tmp_path):
 
 @pytest.mark.parametrize(
     ("family", "more"),
-    [("bernoulli", {}), ("gaussian", {"oblivious": True}), ("gaussian", {"bound": "adaptive"})],
+    [("bernoulli", {"bound": "exact"}), ("gaussian", {"oblivious": True}), ("gaussian", {})],
 )
 def test_a_contrast_in_focus_is_a_coefficient_of_the_recoded_model(tmp_path, family, more):
     """The prior is carried over too, so that the two are one martingale."""
@@ -221,7 +221,7 @@ def test_a_contrast_in_focus_is_a_coefficient_of_the_recoded_model(tmp_path, fam
     recoded.update(np.column_stack([np.ones(900), -b / 2, c + b / 2]), frame.y)
     row, close = (
         ep.Monitor.load(tmp_path / "s.json").summary().loc[name],
-        0.01 if "bound" in more else 1e-5,
+        1e-5 if more else 0.01,
     )
     assert (row["lower"], row["upper"]) == pytest.approx(recoded.focused_interval(1), close)
     assert row["interval"] == "focused" and row["upper"] < monitor.contrast(name)["upper"]

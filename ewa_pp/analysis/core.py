@@ -1,23 +1,75 @@
 """What users hold: an analysis whose record moves on one look at a time, and can be saved."""
 
 import os
-from abc import ABC
+import warnings
+from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self
 
-from ewa_pp.core import InputError
+import pandas as pd
+
+from ewa_pp.analysis.intake import Delivery, Intake, Record
+from ewa_pp.analysis.notices import Notice
+from ewa_pp.core import InputError, MonitorWarning, exclusive
 from ewa_pp.storage.states import Format, holds_state
+from ewa_pp.tables.reader import as_frame
 
-Held = TypeVar("Held", bound=Any)
 
-
-class Analysis(ABC, Generic[Held]):
+class Analysis(ABC, Generic[Record]):
     """An immutable record, the options that its caller gave, and the warnings already issued."""
 
     _format: ClassVar[Format[Any]]
+    _intake: ClassVar[Intake[Any]]
 
-    def _begin(self, record: Held, given: dict[str, Any]) -> None:
+    def _begin(self, record: Record, given: dict[str, Any]) -> None:
         self._record, self._given, self._announced = record, given, frozenset[str]()
+
+    @abstractmethod
+    def _notices(self, record: Record) -> list[Notice]:
+        """Every check that fails, the serious ones first."""
+
+    @abstractmethod
+    def findings(self) -> Any:
+        """Everything that is shown about the last look."""
+
+    def _following(self, record: Record) -> Record:
+        """A `record` as it is kept, when it takes the place of this one's."""
+        return record
+
+    def _commit(self, record: Record) -> Self:
+        """Warn, and only then move on: a warning that is raised as an error changes nothing."""
+        notices = self._notices(record := self._following(record))
+        for notice in notices:
+            if notice.kind not in self._announced:
+                warnings.warn(notice.text, MonitorWarning, stacklevel=4)
+        self._record, self._announced = record, frozenset(notice.kind for notice in notices)
+        return self
+
+    @exclusive
+    def update(self, frame: pd.DataFrame, *, allow_repeat: bool = False) -> Self:
+        """Add new rows, in the order in which they arrived, and take one look.
+
+        If this fails, nothing has changed. A check that starts to fail issues a `MonitorWarning`.
+        A batch that repeats earlier rows beyond coincidence is refused, unless `allow_repeat`.
+        """
+        rows = Delivery(as_frame(frame), whole=False, allow_repeat=allow_repeat)
+        return self._commit(self._intake.take(self._record, rows))
+
+    @exclusive
+    def catch_up(self, frame: pd.DataFrame, look_every: int | None = None) -> Self:
+        """Take the whole table so far, and add what is new. A change to what was used is refused.
+
+        There is a look at every multiple of `look_every` rows, and one at the end. In an
+        experiment, a unit's rows count as one, and a look waits for the end of its batch. If this
+        fails, nothing has changed.
+        """
+        rows = Delivery(as_frame(frame), whole=True, look_every=look_every)
+        return self._commit(self._intake.take(self._record, rows))
+
+    @property
+    def rows_read(self) -> int:
+        """The number of rows given so far, used or not."""
+        return self._record.read
 
     @property
     def options(self) -> dict[str, Any]:
@@ -53,3 +105,11 @@ class Analysis(ABC, Generic[Held]):
         An option that was left out is the file's. One that was given must agree with the file's.
         """
         return self.load(path, **self._given) if holds_state(path) else self
+
+    def __str__(self) -> str:
+        return str(self.findings().summary)
+
+    def _repr_html_(self) -> str:
+        from ewa_pp.report.html import render
+
+        return render("ewa_pp.report", "fragment.html", self.findings().summary)

@@ -1,4 +1,4 @@
-"""What an experiment remembers of rows that it no longer holds, at a cost that follows new rows."""
+"""What an analysis remembers of rows that it no longer holds, at a cost that follows new rows."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -39,16 +39,6 @@ def table_digest(table: Table, start: int = 0, before: Digest = EMPTY) -> Digest
     for column in table.values():
         hashes = hash_array(hashes + _hashes(column, start))
     return _digest(hashes, start, before)
-
-
-def run_hashes(table: Table, length: int) -> np.ndarray:
-    """A hash of each run of rows of this `length`, a power of 2, wherever it starts."""
-    hashes, span = np.zeros(size(table), dtype=np.uint64), 1
-    for column in table.values():
-        hashes = hash_array(hashes + hash_array(column))
-    while span < length:
-        hashes, span = hash_array(hashes[:-span]) + hashes[span:], 2 * span
-    return hashes
 
 
 def changed_row(then: Digest, now: Digest, rows: int) -> int | None:

@@ -1,10 +1,9 @@
-"""Failed checks, and telling the user of each one once."""
+"""Failed checks, and what any analysis says of them."""
 
-import warnings
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
-from ewa_pp.core import MonitorWarning
+import ewa_pp
 
 
 class Notice(NamedTuple):
@@ -15,10 +14,16 @@ class Notice(NamedTuple):
     serious: bool = False
 
 
-def announce(
-    notices: Sequence[Notice], told: frozenset[str], messages: Sequence[str] = ()
-) -> frozenset[str]:
-    """Warn of `messages`, and of notices whose kind is not yet `told`. Returns those now told."""
-    for text in (*messages, *(notice.text for notice in notices if notice.kind not in told)):
-        warnings.warn(text, MonitorWarning, stacklevel=5)
-    return frozenset(notice.kind for notice in notices)
+def ranked(notices: Iterable[Notice]) -> list[Notice]:
+    """The serious ones first."""
+    return sorted(notices, key=lambda notice: not notice.serious)
+
+
+def standing(notices: Sequence[Notice], guarantee: Sequence[str]) -> dict[str, Any]:
+    """The fields that all findings share."""
+    return {
+        "version": ewa_pp.__version__,
+        "guarantee": " ".join(guarantee),
+        "guarantee_in_doubt": any(notice.serious for notice in notices),
+        "warnings": [notice.text for notice in notices],
+    }

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ewa_pp.analysis.notices import Notice
+from ewa_pp.analysis.notices import Notice, ranked
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.totals import doubts
 from ewa_pp.experiment.units import names_in
@@ -117,4 +117,4 @@ def notices(record: Record) -> list[Notice]:
     found = [notice for check in checks for notice in check(record)]
     found += record.notes
     found += [Notice(text, text) for text in doubts(record.settings, record.earlier)]
-    return sorted(found, key=lambda notice: not notice.serious)
+    return ranked(found)

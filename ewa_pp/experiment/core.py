@@ -7,7 +7,7 @@ from typing import Any, Self
 import pandas as pd
 
 from ewa_pp.analysis.core import Analysis
-from ewa_pp.analysis.notices import announce
+from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import exclusive
 from ewa_pp.experiment import checks, findings, intake, state, wording
 from ewa_pp.experiment.record import Record
@@ -36,7 +36,7 @@ class Experiment(Analysis[Record]):
     +100% better
     """
 
-    _format = state.STATE
+    _format, _intake = state.STATE, intake.INTAKE
 
     @method_takes(ExperimentOptions)
     def __init__(self, given: dict[str, Any]) -> None:
@@ -46,11 +46,6 @@ class Experiment(Analysis[Record]):
     def n(self) -> int:
         """The number of units so far, with those whose outcomes are pending."""
         return self._record.assigned
-
-    @property
-    def rows_read(self) -> int:
-        """The number of rows given so far."""
-        return self._record.read
 
     @property
     def columns(self) -> list[str]:
@@ -72,29 +67,11 @@ class Experiment(Analysis[Record]):
         """Every check that fails, the most serious first."""
         return tuple(notice.text for notice in checks.notices(self._record))
 
-    def _commit(self, record: Record) -> Self:
-        """Warn, and only then move on: a warning that is raised as an error changes nothing."""
-        record = replace(record, ancestors=self._record.ancestors.added([self._record.mark]))
-        self._announced, self._record = announce(checks.notices(record), self._announced), record
-        return self
+    def _notices(self, record: Record) -> list[Notice]:
+        return checks.notices(record)
 
-    @exclusive
-    def update(self, frame: pd.DataFrame, *, allow_repeat: bool = False) -> Self:
-        """Add new rows, in the order in which they were assigned, and take one look.
-
-        If this fails, nothing has changed. A check that starts to fail issues a `MonitorWarning`.
-        A batch that repeats earlier rows beyond coincidence is refused, unless `allow_repeat`.
-        """
-        return self._commit(intake.update(self._record, as_frame(frame), allow_repeat))
-
-    @exclusive
-    def catch_up(self, frame: pd.DataFrame, look_every: int | None = None) -> Self:
-        """Take the whole table so far: its new rows, and outcomes that were pending.
-
-        There is a look at every multiple of `look_every` rows, or where that row's batch ends, and
-        one at the end. A unit's rows count as one. Changes to what was analysed are refused.
-        """
-        return self._commit(intake.catch_up(self._record, as_frame(frame), look_every))
+    def _following(self, record: Record) -> Record:
+        return replace(record, ancestors=self._record.ancestors.added([self._record.mark]))
 
     @exclusive
     def fill(self, frame: pd.DataFrame) -> Self:
@@ -121,6 +98,7 @@ class Experiment(Analysis[Record]):
         """Everything that is shown about the last look."""
         return findings.scorecard(self._record)
 
+    @exclusive
     def report(self, path: str | os.PathLike[str]) -> None:
         """Write one self-contained HTML page."""
         from ewa_pp.experiment.page import page
@@ -129,11 +107,3 @@ class Experiment(Analysis[Record]):
 
     def __repr__(self) -> str:
         return f"Experiment({self._record.settings.arm!r}, n={self.n})"
-
-    def __str__(self) -> str:
-        return str(self.findings().summary)
-
-    def _repr_html_(self) -> str:
-        from ewa_pp.report.html import render
-
-        return render("ewa_pp.experiment", "fragment.html", self.findings().summary)

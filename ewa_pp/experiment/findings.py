@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-import ewa_pp
+from ewa_pp.analysis.looks import history_of
+from ewa_pp.analysis.notices import standing
 from ewa_pp.experiment import checks, decisions, wording
 from ewa_pp.experiment.ledger import DIFFERENCE
 from ewa_pp.experiment.looks import Look, Reading
@@ -43,12 +44,16 @@ def scores(record: Record, look: Look, project: bool = False) -> Iterator[Score]
 
 def history(record: Record) -> pd.DataFrame:
     """Every score at every look, as one long table."""
-    rows = [
-        (k, int(analysed), *score[:-1])
-        for k, look in enumerate(record.looks, start=1)
-        for analysed, score in zip(look.readings[..., 0].ravel(), scores(record, look), strict=True)
-    ]
-    return pd.DataFrame(rows, columns=["look", "units", *Score._fields[:-1]])
+    looks = (
+        [
+            {"units": int(analysed), **score._asdict()}
+            for analysed, score in zip(
+                look.readings[..., 0].ravel(), scores(record, look), strict=True
+            )
+        ]
+        for look in record.looks
+    )
+    return history_of(looks, ["units", *Score._fields[:-1]])
 
 
 def _metrics(record: Record) -> dict[str, dict[str, Any]]:
@@ -73,7 +78,7 @@ def scorecard(record: Record) -> Scorecard:
     by_arm = [found[j :: len(pairs)] for j in range(len(arms) - 1)]
     counts = zip(arms, *record.allocation.counts[:, 0].tolist(), strict=True)
     return Scorecard(
-        version=ewa_pp.__version__,
+        **standing(checks.notices(record), wording.guarantee(settings)),
         settings=settings.encoded(),
         n=record.assigned,
         rows={"read": record.read},
@@ -85,7 +90,4 @@ def scorecard(record: Record) -> Scorecard:
         sample_ratio_p_value=float(record.allocation.p_values.min()),
         verdicts={each[0].arm: wording.verdict(settings.metrics, each) for each in by_arm},
         conclusion=wording.conclusion(settings, record.assigned, waiting, by_arm),
-        guarantee=" ".join(wording.guarantee(settings)),
-        guarantee_in_doubt=record.withheld,
-        warnings=[notice.text for notice in checks.notices(record)],
     )

@@ -1,12 +1,14 @@
-"""Three ways to give an experiment rows. Each refuses what would count a unit twice."""
+"""What is particular to an experiment's intake. It keeps digests of rows, and not the rows."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from ewa_pp.analysis.intake import Delivery, Intake, changed
 from ewa_pp.analysis.memory import changed_row, digest, table_digest
 from ewa_pp.analysis.notices import Notice
+from ewa_pp.analysis.repeats import Chance, Copy
 from ewa_pp.core import InputError
 from ewa_pp.experiment import order, units
 from ewa_pp.experiment.record import Record
@@ -14,48 +16,53 @@ from ewa_pp.experiment.totals import own_units
 from ewa_pp.experiment.units import names_in
 from ewa_pp.tables import cells
 from ewa_pp.tables.cells import Place, Table, select, size
-from ewa_pp.tables.reader import OPEN_END
 
-_REPEAT = (
-    "For a table that holds all the rows so far, use catch_up(); if the rows really are new, pass "
-    "allow_repeat=True."
-)
-_APPEND = "Earlier rows must stay as they were, and new ones go at the end"
 _WHOLE_UNITS = (
     "All of a unit's rows must be in before it is analysed: give units only once their window has "
     "closed, or leave their outcomes blank until then"
 )
 
 
-def _noted(texts: list[str]) -> list[Notice]:
-    return [Notice(text, text) for text in texts]
+def _key_of(batch: Table) -> str:
+    """What a batch is remembered by."""
+    return f"{table_digest(batch)[0]:x}"
 
 
-def _taken(
-    record: Record, batch: Table, new: Table, stops: list[int], place: Place, advice: str | None
-) -> Record:
-    """With a `batch` of rows, which is `new` once it is summed. No `advice` allows a repeat."""
-    order.require_order(record, new, place, allow_repeat=advice is None)
-    notes = order.sorted_by_outcome(record.settings, new)
-    found = record.extended(new, () if notes else stops, place)
-    notes += order.periods_by_outcome(record.settings, new)
-    if advice and record.settings.unit is None:
-        notes += order.repeats(record, batch, place, advice)
-    batches = record.batches.added([order.key_of(batch)] * bool(size(batch)))
-    return replace(
-        found,
-        read=record.read + size(batch),
-        batches=batches,
-        notes=(*record.notes, *_noted(notes)),
-    )
+def _chance(record: Record) -> Chance | None:
+    """A named unit is known by its name."""
+    settings, outcomes = record.settings, [metric.name for metric in record.settings.metrics]
+    found = Chance(outcomes, [settings.arm], settings.trials, settings.weights)
+    return found if settings.unit is None else None
 
 
-def update(record: Record, frame: pd.DataFrame, allow_repeat: bool) -> Record:
-    """With new rows."""
-    settings, place = record.settings, cells.places_in(frame)
-    batch, earlier = own_units(
-        settings, record.earlier, units.read(settings, frame, record.kinds), place
-    )
+def _copy_in(record: Record, batch: Table) -> Copy | None:
+    """It may begin with all the rows so far, or equal the latest, or an earlier batch."""
+    held, count, which = size(record.table), size(batch), "rows that were given before"
+    if 0 < record.read <= count and table_digest(select(batch, slice(record.read))) == record.given:
+        return Copy(record.read, which, 1)
+    if count <= held and not cells.first_difference(
+        select(record.table, slice(-count, None)), batch
+    ):
+        return Copy(count, which, 1 + len(record.batches))
+    known = _key_of(batch) in record.batches
+    return Copy(count, which, (1 + len(record.batches)) ** 2) if known else None
+
+
+def _taken(record: Record, rows: Delivery, batch: Table, new: Table, place: Place) -> Record:
+    """With a `batch` of rows, which is `new` once it is summed."""
+    order.require_order(record, new, place, rows.allow_repeat)
+    texts = order.sorted_by_outcome(record.settings, new)
+    stops = [] if texts else rows.stops(record.rows, record.rows + size(new))
+    texts += order.periods_by_outcome(record.settings, new)
+    notes = (*rows.notes, *(Notice(text, text) for text in texts))
+    batches = record.batches.added([_key_of(batch)] if size(batch) else [])
+    found = replace(record, notes=notes).extended(new, stops, place)
+    return replace(found, read=record.read + size(batch), batches=batches)
+
+
+def _updated(record: Record, rows: Delivery) -> Record:
+    settings, place = record.settings, rows.place
+    batch, earlier = own_units(settings, record.earlier, rows.table, place)
     if settings.unit is not None:
         names = names_in(batch, settings.unit)
         if (row := record.units.first_among(names)) is not None:
@@ -64,18 +71,8 @@ def update(record: Record, frame: pd.DataFrame, allow_repeat: bool) -> Record:
                 f"analysed already. {_WHOLE_UNITS}; fill() takes late outcomes"
             )
     new, first, _ = units.summed(settings, batch, place)
-    found = _taken(
-        record, batch, new, [], lambda k: place(first[k]), None if allow_repeat else _REPEAT
-    )
-    notes = (*found.notes, *_noted(order.copied_run(record, batch, 0, place)))
-    return replace(
-        found,
-        given=table_digest(batch, record.read, record.given),
-        notes=notes,
-        earlier=earlier,
-        tail={},
-        before=None,
-    )
+    found = _taken(record, rows, batch, new, lambda k: place(first[k]))
+    return replace(found, given=table_digest(batch, record.read, record.given), earlier=earlier)
 
 
 def _require_prefix(record: Record, table: Table, place: Place) -> None:
@@ -83,49 +80,19 @@ def _require_prefix(record: Record, table: Table, place: Place) -> None:
         if (now := digest(table[name][:rows])) != record.digests[name]:
             row = changed_row(record.digests[name], now, rows)
             where = "in several rows" if row is None else f"at {place(row)}"
-            raise InputError(
-                f"an earlier row has changed: column {name!r}, {where}. {_APPEND}; only an outcome "
-                "that is not yet analysed may change. To correct one, start afresh"
+            remedy = (
+                "only an outcome that is not yet analysed may change. To correct one, start afresh"
             )
+            raise changed(f"column {name!r}, {where}", remedy)
 
 
-def catch_up(record: Record, frame: pd.DataFrame, look_every: int | None) -> Record:
-    """With the whole table so far. Outcomes that are not yet analysed are read again.
-
-    If the last row taken had no line end, and has grown since, the call that took it is undone.
-    """
-    place, cut = cells.places_in(frame), frame.attrs.get(OPEN_END)
-    read = units.read(record.settings, frame, record.kinds)
-    last = select(read, slice(record.read - 1, record.read))
-    if record.before and size(last) and cells.first_difference(record.tail, last):
-        then = {
-            name: np.append(column[: record.read - 1], record.tail[name])
-            if name in record.tail
-            else column[: record.read]
-            for name, column in read.items()
-        }
-        _caught_up(record, then, None, place)  # nothing else may have changed
-        record = record.before
-    found = _caught_up(record, read, look_every, place)
-    if cut not in read:
-        return replace(found, tail={}, before=None)
-    if found.read == record.read:
-        return found
-    tail = select({cut: read[cut]}, slice(-1, None))
-    return replace(found, tail=tail, before=replace(record, tail={}, before=None))
-
-
-def _caught_up(record: Record, read: Table, look_every: int | None, place: Place) -> Record:
-    settings = record.settings
-    given, earlier = own_units(settings, {}, read, place)
+def _caught_up(record: Record, rows: Delivery) -> Record:
+    """Outcomes that are not yet analysed are read again."""
+    settings, place = record.settings, rows.place
+    given, earlier = own_units(settings, {}, rows.table, place)
     table, first, owners = units.summed(settings, given, place)
-    if size(given) < record.read or size(table) < record.rows:
-        raise InputError(
-            f"the table has {size(given):,} rows, but the experiment has already taken "
-            f"{record.read:,}"
-            + f", of {record.rows:,} units" * bool(settings.unit)
-            + f". {_APPEND}"
-        )
+    if size(table) < record.rows:
+        raise changed(f"there are {size(table):,} units, not {record.rows:,}", "or start afresh")
     if (late := owners[record.read :] < max(each.done for each in record.ledgers)).any():
         row = record.read + int(late.argmax())
         raise InputError(
@@ -136,10 +103,39 @@ def _caught_up(record: Record, read: Table, look_every: int | None, place: Place
     held = replace(record, table=select(table, slice(record.base, record.rows)))
     units.units_of(settings, held.table, lambda k: place(first[record.base + k]))
     batch, new = select(given, slice(record.read, None)), select(table, slice(record.rows, None))
-    stops, advice = cells.look_stops(record.rows, size(table), look_every), "Remove a second copy."
-    found = _taken(held, batch, new, stops, lambda k: place(first[record.rows + k]), advice)
-    notes = (*found.notes, *_noted(order.copied_run(record, given, record.read, place)))
-    return replace(found, given=table_digest(given), notes=notes, earlier=earlier)
+    found = _taken(held, rows, batch, new, lambda k: place(first[record.rows + k]))
+    return replace(found, given=table_digest(given), earlier=earlier)
+
+
+def _before_cut(record: Record, rows: Delivery) -> Record | None:
+    last = select(rows.table, slice(record.read - 1, record.read))
+    if not (record.before and size(last) and cells.first_difference(record.tail, last)):
+        return None
+    then = {
+        name: np.append(column[: record.read - 1], record.tail[name])
+        if name in record.tail
+        else column[: record.read]
+        for name, column in rows.table.items()
+    }
+    _caught_up(record, replace(rows, table=then))  # nothing else may have changed
+    return record.before
+
+
+def _extended(record: Record, rows: Delivery) -> Record:
+    found, cut = (_caught_up if rows.whole else _updated)(record, rows), rows.open_end
+    if cut is None or cut not in rows.table:
+        return replace(found, tail={}, before=None)
+    if found.read == record.read:
+        return found
+    tail = select({cut: rows.table[cut]}, slice(-1, None))
+    return replace(found, tail=tail, before=replace(record, tail={}, before=None))
+
+
+def _cells(record: Record, frame: pd.DataFrame) -> Table:
+    return units.read(record.settings, frame, record.kinds)
+
+
+INTAKE = Intake(_cells, _before_cut, _chance, _copy_in, _extended)
 
 
 def fill(record: Record, frame: pd.DataFrame) -> Record:

@@ -104,7 +104,8 @@ class Record:
     @property
     def withheld(self) -> bool:
         spoilt = any(each.leaks(self.settings) or each.flattened for each in self.ledgers)
-        return bool(self.allocation.failed.any() or self.imbalanced or spoilt)
+        copied = any(note.serious for note in self.notes)
+        return bool(self.allocation.failed.any() or self.imbalanced or spoilt or copied)
 
     @property
     def last(self) -> Look:

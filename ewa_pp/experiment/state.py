@@ -74,28 +74,17 @@ def _decode(body: Json) -> Record:
     )
 
 
-def _conflict(saved: Record, record: Record) -> str | None:
-    if changed := record.settings.changes_from(saved.settings):
-        return f"belongs to another experiment: {changed}. Choose another file, or remove this one"
+def _continues(saved: Record, record: Record) -> bool:
     if saved.mark == record.mark or saved.mark in record.ancestors:
-        return None
+        return True
     # Of rows that are not yet analysed, the looks show nothing.
     analysed = all(ledger.done == saved.rows for ledger in saved.ledgers)
     pairs = (saved.units, record.units), (saved.periods, record.periods)
     named = all(name in new for old, new in pairs for part in old.parts for name in part)
     longer = saved.read < record.read or saved.given == record.given
-    if (
-        analysed
-        and named
-        and longer
-        and _plain(saved.looks) == _plain(record.looks[: len(saved.looks)])
-    ):
-        return None
-    return (
-        "holds rows or looks that this experiment lacks, as when another writer saved first. Load "
-        "it again and add your rows to that, or choose another file"
-    )
+    looked = _plain(saved.looks) == _plain(record.looks[: len(saved.looks)])
+    return analysed and named and longer and looked
 
 
 _ALGORITHMS = {"stakes": 1, "allocation": 1, "digests": 1}
-STATE = Format("ewa_pp.experiment", _encode, _decode, _conflict, _ALGORITHMS)
+STATE = Format("ewa_pp.experiment", _encode, _decode, _continues, _ALGORITHMS)

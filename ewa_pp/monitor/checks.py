@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from ewa_pp.analysis.notices import Notice
+from ewa_pp.analysis.notices import Notice, ranked
 from ewa_pp.analysis.overlap import doubt, frequencies
 from ewa_pp.analysis.totals import Totals
 from ewa_pp.families.gamma import SHAPE_RANGE, Gamma
@@ -187,12 +187,12 @@ def _table_notices(record: Record) -> Iterator[Notice]:
     if dropped := blank_rows(record):
         counts = {name: int(b.sum()) for name, b in blanks(record.settings, design, table).items()}
         text = (
-            f"Dropped {dropped:,} of {record.rows:,} rows for blank cells ("
+            f"Dropped {dropped:,} of {record.read:,} rows for blank cells ("
             + ", ".join(f"{count:,} in {name!r}" for name, count in counts.items() if count)
             + "). The guarantee assumes that, given the covariates, being blank does not depend on "
             "the outcome."
         )
-        yield Notice("blanks", text)
+        yield Notice(f"blanks {dropped}", text)
     if not record.n:
         return
     labels = {
@@ -241,5 +241,4 @@ def notices(record: Record) -> list[Notice]:
     found += [*_residuals(record), *_repeats(record), *_contradictions(record), *_no_spread(record)]
     found += [*_frequencies(record), *_table_notices(record)]
     found += [*_distant_prior(sequence), *[_DIVERGED] * record.diverged]
-    failed = (notice for notice in found if notice.kind != drift.CAVEAT)
-    return sorted(failed, key=lambda notice: not notice.serious)
+    return ranked(notice for notice in found if notice.kind != drift.CAVEAT)

@@ -3,14 +3,15 @@
 import copy
 import os
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import pandas as pd
 
 from ewa_pp.analysis.core import Analysis
-from ewa_pp.analysis.notices import announce
-from ewa_pp.core import InputError, exclusive
-from ewa_pp.monitor import checks, findings, intake as repeats, wording
+from ewa_pp.analysis.notices import Notice
+from ewa_pp.core import exclusive
+from ewa_pp.monitor import checks, findings, wording
+from ewa_pp.monitor.intake import INTAKE
 from ewa_pp.monitor.observations import design_of, roles
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Findings
@@ -21,9 +22,7 @@ from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.storage.states import write_report
 from ewa_pp.tables import cells
 from ewa_pp.tables.contrasts import Weights, targets_of
-from ewa_pp.tables.design import Design
 from ewa_pp.tables.formula import plain_names, uses_all_columns
-from ewa_pp.tables.reader import OPEN_END, as_frame
 
 
 class Monitor(Analysis[Record]):
@@ -41,7 +40,7 @@ class Monitor(Analysis[Record]):
     3.86
     """
 
-    _format = STATE
+    _format, _intake = STATE, INTAKE
 
     @method_takes(MonitorOptions)
     def __init__(self, given: dict[str, Any]) -> None:
@@ -55,11 +54,6 @@ class Monitor(Analysis[Record]):
     def n(self) -> int:
         """The number of rows used so far. One with a weight counts so many times."""
         return self._record.n
-
-    @property
-    def rows_read(self) -> int:
-        """The number of rows given so far, used or not."""
-        return self._record.rows
 
     @property
     def columns(self) -> list[str] | None:
@@ -92,73 +86,8 @@ class Monitor(Analysis[Record]):
         """Every check that fails at the last look, the most serious first."""
         return tuple(notice.text for notice in findings.all_notices(self._record))
 
-    @staticmethod
-    def _read(record: Record, frame: pd.DataFrame) -> tuple[Design, cells.Table]:
-        design = record.design
-        if not record.table:
-            design = design_of(record.settings, [str(name) for name in frame.columns])
-        wanted = roles(record.settings, design, record.table or frame.columns)
-        table = cells.read_cells(frame, wanted, record.table)
-        categories = {
-            str(name): list(dict.fromkeys(filter(None, map(cells.label_of, dtype.categories))))
-            for name, dtype in frame.dtypes.items()
-            if isinstance(dtype, pd.CategoricalDtype)
-        }
-        return design.declared(categories), table
-
-    def _commit(self, record: Record, *messages: str) -> Self:
-        """Warn, and only then move on: a warning that is raised as an error changes nothing."""
-        notices = checks.notices(record)
-        more_blanks = checks.blank_rows(record) > checks.blank_rows(self._record)
-        told = self._announced - {"blanks"} if more_blanks else self._announced
-        self._announced, self._record = announce(notices, told, messages), record
-        return self
-
-    @exclusive
-    def update(self, frame: pd.DataFrame, *, allow_repeat: bool = False) -> Self:
-        """Add new rows, in the order in which they arrived, and take one look.
-
-        If this fails, nothing has changed. A check that starts to fail issues a `MonitorWarning`.
-        A batch that repeats earlier rows beyond coincidence is refused, unless `allow_repeat`.
-        """
-        frame = as_frame(frame)
-        record, (design, batch), messages = self._record, self._read(self._record, frame), []
-        if not allow_repeat and (found := repeats.repeated(record, batch)):
-            advice = (
-                "For a table that holds all the rows so far, use catch_up(); if the rows really "
-                "are new, pass allow_repeat=True."
-            )
-            if found[1]:
-                raise InputError(f"this batch repeats {found[0]}. {advice}")
-            messages.append(f"This batch repeats {found[0]}, and is counted again. {advice}")
-        stops = [record.rows + len(frame)] if len(frame) else []
-        table = cells.joined(record.table, batch)
-        return self._commit(
-            record.extended(design, table, stops, cells.places_in(frame)), *messages
-        )
-
-    @exclusive
-    def catch_up(self, frame: pd.DataFrame, look_every: int | None = None) -> Self:
-        """Take the whole table so far, and add only its new rows. Changed earlier rows are refused.
-
-        There is a look at every multiple of `look_every` rows, and one at the end. If this fails,
-        nothing has changed.
-        """
-        frame = as_frame(frame)
-        record, (design, table) = self._record, self._read(self._record, frame)
-        if look_every is not None and record.settings.weights is not None:
-            raise InputError(
-                "a table of frequencies is ordered by outcome, so it has no looks within"
-            )
-        if repeats.was_cut(record, table):
-            record = record.undone(design_of(record.settings, [*record.table]))
-            design, table = self._read(record, frame)
-        repeats.require_prefix(record, table, cells.places_in(frame))
-        stops = cells.look_stops(record.rows, len(frame), look_every)
-        place, open_end = cells.places_in(frame), frame.attrs.get(OPEN_END)
-        return self._commit(
-            record.extended(design, table, stops, lambda k: place(record.rows + k), open_end)
-        )
+    def _notices(self, record: Record) -> list[Notice]:
+        return checks.notices(record)
 
     def summary(self, joint: bool = False, margin: float | None = None) -> pd.DataFrame:
         """The last look, with a row for each coefficient.
@@ -204,11 +133,3 @@ class Monitor(Analysis[Record]):
 
     def __repr__(self) -> str:
         return f"Monitor({self._record.settings.formula!r}, n={self.n})"
-
-    def __str__(self) -> str:
-        return str(self.findings().summary)
-
-    def _repr_html_(self) -> str:
-        from ewa_pp.report.html import render
-
-        return render("ewa_pp.monitor", "fragment.html", self.findings().summary)

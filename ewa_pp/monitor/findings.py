@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-import ewa_pp
-from ewa_pp.analysis.notices import Notice
+from ewa_pp.analysis.looks import history_of
+from ewa_pp.analysis.notices import Notice, standing
 from ewa_pp.core import Array, check_positive
 from ewa_pp.monitor import arms, checks, wording
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Reading, track
@@ -54,13 +54,11 @@ def history(record: Record, joint: bool = False) -> pd.DataFrame:
     """Every coefficient at every look, as one long table."""
     names = record.design.names if joint else record.names
     tracks = {name: effects(record, name, joint) for name in names}
-    rows = [
-        {"look": k + 1, "n": look.n, "coefficient": name, **track[k].as_dict()}
+    looks = (
+        [{"n": look.n, "coefficient": name, **track[k].as_dict()} for name, track in tracks.items()]
         for k, look in enumerate(record.looks)
-        for name, track in tracks.items()
-    ]
-    columns = ["look", "n", "coefficient", *_effects(record, (), "", True)[0].as_dict()]
-    return pd.DataFrame(rows, columns=columns)
+    )
+    return history_of(looks, ["n", "coefficient", *_effects(record, (), "", True)[0].as_dict()])
 
 
 def contrast(record: Record, weights: Weights) -> Effect:
@@ -123,7 +121,7 @@ def findings(
     conclusion = wording.conclusion(record, coefficients, in_doubt, margin)
     in_focus = [name for name in record.focus if name in record.design.names]
     return Findings(
-        version=ewa_pp.__version__,
+        **standing(notices, wording.guarantee(record)),
         formula=settings.formula,
         family=settings.family.name,
         outcome=expression(record.design.outcome).name,
@@ -133,9 +131,9 @@ def findings(
         seed=settings.seed,
         n=n,
         rows={
-            "read": record.rows,
+            "read": record.read,
             "dropped": dropped,
-            "zero_exposure": record.rows - used - dropped,
+            "zero_exposure": record.read - used - dropped,
         },
         looks=[look.n for look in record.looks],
         log_evidence=evidence,
@@ -147,9 +145,6 @@ def findings(
         contrasts={text: contrast(record, text) for text in contrasts},
         diagnostics=diagnostics,
         conclusion=" ".join([conclusion, *([] if in_doubt else checks.caveats(record))]),
-        guarantee=" ".join(wording.guarantee(record)),
-        guarantee_in_doubt=in_doubt,
-        warnings=[notice.text for notice in notices],
         joint={name: effects(record, name, joint=True)[-1] for name in in_focus},
         units=arms.units_by_look(record)[-1] if record.looks else 0,
         size_of=settings.exposure or ("units" if settings.sizes else "rows"),

@@ -1,64 +1,96 @@
-"""Telling rows that were given before from rows that are new."""
+"""What is particular to a monitor's intake. It keeps every row, so it compares cells."""
 
-import numpy as np
+import pandas as pd
 
+from ewa_pp.analysis.intake import Delivery, Intake, changed
+from ewa_pp.analysis.repeats import Chance, Copy
 from ewa_pp.core import InputError
+from ewa_pp.monitor.observations import design_of, roles
 from ewa_pp.monitor.record import Record
-from ewa_pp.tables.cells import Place, Table, first_difference, is_blank, label_of, select, size
+from ewa_pp.tables.cells import (
+    Table,
+    first_difference,
+    is_blank,
+    joined,
+    label_of,
+    read_cells,
+    select,
+    size,
+)
+from ewa_pp.tables.design import Design
+from ewa_pp.tables.expressions import expression
 
-_IMPLAUSIBLE = 20.0  # nats of entropy in the outcomes, beyond which a repeat is no coincidence
+
+def _design(record: Record, frame: pd.DataFrame) -> Design:
+    return record.design if record.table else design_of(record.settings, [*map(str, frame.columns)])
+
+
+def _cells(record: Record, frame: pd.DataFrame) -> Table:
+    wanted = roles(record.settings, _design(record, frame), record.table or frame.columns)
+    return read_cells(frame, wanted, record.table)
 
 
 def was_cut(record: Record, table: Table) -> bool:
     """Whether a table departs from the rows taken in just the last cell, which had no line end."""
-    if record.open_end is None or size(table) < record.rows or table.keys() != record.table.keys():
+    if record.open_end is None or size(table) < record.read or table.keys() != record.table.keys():
         return False
     others = {name: column for name, column in record.table.items() if name != record.open_end}
-    where = record.rows - 1, record.open_end
+    where = record.read - 1, record.open_end
     return first_difference(record.table, table) == where and not first_difference(others, table)
 
 
-def require_prefix(record: Record, table: Table, place: Place) -> None:
-    """Refuse a table that does not begin with the rows already taken."""
-    rule = "Earlier rows must stay as they were, and new ones go at the end"
-    if size(table) < record.rows:
-        raise InputError(
-            f"the table has {size(table):,} rows, but the monitor has already taken "
-            f"{record.rows:,}. {rule}"
-        )
-    if (found := first_difference(record.table, table)) is not None:
+def _before_cut(record: Record, rows: Delivery) -> Record | None:
+    if not was_cut(record, rows.table):
+        return None
+    return record.undone(design_of(record.settings, [*record.table]))
+
+
+def _chance(record: Record) -> Chance:
+    settings, outcomes = record.settings, dict(expression(record.design.outcome).uses)
+    return Chance([*outcomes], (), settings.trials or settings.exposure, settings.weights)
+
+
+def _copy_in(record: Record, batch: Table) -> Copy | None:
+    """It may begin with all the rows so far, or equal the latest, or those between two looks."""
+    read, count, stops = record.read, size(batch), {0, *record.stops}
+    spans = {(stop - count, stop): len(stops) ** 2 for stop in stops if stop - count in stops}
+    spans |= {(max(read - count, 0), read): len(stops) if count < read else 1}
+    for (start, stop), chances in reversed(spans.items()):
+        if start < stop and not first_difference(select(record.table, slice(start, stop)), batch):
+            return Copy(stop - start, f"rows {start + 1:,} to {stop:,}, which were taken", chances)
+    return None
+
+
+def _require_prefix(record: Record, rows: Delivery) -> None:
+    if found := first_difference(record.table, rows.table):
         row, name = found
         before, now = (
             "blank" if is_blank(cells[name])[row] else repr(label_of(cells[name][row]))
-            for cells in (record.table, table)
+            for cells in (record.table, rows.table)
         )
-        raise InputError(
-            f"an earlier row has changed: column {name!r} at {place(row)} was {before} and is now "
-            f"{now}. {rule}; to correct one, replay the table into a new monitor"
-        )
+        how = f"column {name!r} at {rows.place(row)} was {before} and is now {now}"
+        raise changed(how, "to correct one, replay the table into a new monitor")
 
 
-def _entropy(record: Record, start: int, stop: int) -> float:
-    seen = record.observations
-    outcomes = seen.y[(start <= seen.positions) & (seen.positions < stop)]
-    counts = np.unique_counts(outcomes).counts
-    return float(counts @ np.log(counts.sum() / counts))
+def _extended(record: Record, rows: Delivery) -> Record:
+    if rows.look_every is not None and record.settings.weights is not None:
+        raise InputError("a table of frequencies is ordered by outcome, so it has no looks within")
+    if rows.whole:
+        _require_prefix(record, rows)
+    categories = {
+        str(name): list(dict.fromkeys(filter(None, map(label_of, dtype.categories))))
+        for name, dtype in rows.frame.dtypes.items()
+        if isinstance(dtype, pd.CategoricalDtype)
+    }
+    table = rows.table if rows.whole else joined(record.table, rows.table)
+    return record.extended(
+        _design(record, rows.frame).declared(categories),
+        table,
+        rows.stops(record.read, size(table)),
+        lambda k: rows.place(rows.start + k),
+        open_end=rows.open_end,
+        notes=rows.notes,
+    )
 
 
-def repeated(record: Record, batch: Table) -> tuple[str, bool] | None:
-    """In words, which earlier rows a batch repeats, and whether that is beyond coincidence.
-
-    A few rows of a discrete outcome do repeat by chance. They are mentioned only if they repeat
-    everything so far.
-    """
-    stops = [0, *(look.rows for look in record.looks)]
-    spans = [(0, record.rows)] * (2 <= record.rows <= size(batch))
-    if size(batch) >= 8:  # fewer rows cannot have the entropy
-        ends = set(stops)
-        spans += [(start, start + size(batch)) for start in stops if start + size(batch) in ends]
-    for start, stop in spans:
-        if first_difference(select(record.table, slice(start, stop)), batch) is None:
-            certain = _entropy(record, start, stop) > _IMPLAUSIBLE
-            if certain or stop - start == record.rows:
-                return f"rows {start + 1:,} to {stop:,}, which the monitor has taken", certain
-    return None
+INTAKE = Intake(_cells, _before_cut, _chance, _copy_in, _extended)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +61,7 @@ class Record:
     _contrasts: dict[bytes, list[Reading]] = field(default_factory=dict, init=False)
 
     @property
-    def rows(self) -> int:
+    def read(self) -> int:
         """The number of rows given, used or not."""
         return size(self.table)
 
@@ -182,18 +183,19 @@ class Record:
         table: Table,
         stops: Sequence[int],
         new: Place,
-        open_end: str | None = None,
+        **changes: Any,
     ) -> "Record":
         """The record for `table`, which begins with the rows so far, with a look at each stop.
 
-        Every row is checked before the first look is computed. `new` names the rows that are new.
+        Every row is checked before the first look is computed. `new` names the rows that are new,
+        and `changes` are those of other fields.
         """
 
         def place(position: int) -> str:
-            return stored_row(position) if position < self.rows else new(position - self.rows)
+            return stored_row(position) if position < self.read else new(position - self.read)
 
         seen = observe(self.settings, design, table, place, [*self.stops, *stops])
-        if twice := double_counting(self.settings, design, seen, self.rows, place):
+        if twice := double_counting(self.settings, design, seen, self.read, place):
             raise InputError(twice)
         counts = [int(n) for n in np.searchsorted(seen.positions, stops)]
         if first := next((n for n in counts if n), 0):
@@ -214,7 +216,7 @@ class Record:
                 with suppress(*[PrecisionError] * (stop < stops[-1])):  # later rows may settle it
                     looks[-1] = take_look(sequence, stop, focus, self.narrows)
         progress.report("looks", len(stops), len(stops))
-        record = replace(self, design=design, table=table, looks=tuple(looks), open_end=open_end)
+        record = replace(self, design=design, table=table, looks=tuple(looks), **changes)
         vars(record).update(sequence=sequence, observations=seen, diverged=self.diverged)
         if stops:  # the last look has just been taken, or it would have raised
             vars(record).update(has_set=bool(sequence.n))

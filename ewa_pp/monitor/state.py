@@ -80,20 +80,15 @@ def _decode(body: Json) -> Record:
     return record if body["audited"] else audited(record)
 
 
-def _conflict(saved: Record, record: Record) -> str | None:
-    if changed := record.settings.changes_from(saved.settings):
-        return f"belongs to another monitor: {changed}. Choose another file, or remove this one"
+def _continues(saved: Record, record: Record) -> bool:
     if was_cut(saved, record.table):
         saved = saved.undone(saved.design)
     before, after = ([look.rows for look in each.looks] for each in (saved, record))
     kept = saved.table.keys() <= record.table.keys() and size(saved.table) <= size(record.table)
-    if before == after[: len(before)] and kept and not first_difference(saved.table, record.table):
-        return None
     return (
-        "holds rows or looks that this monitor lacks, as when another writer saved first. Load it "
-        "again and add your rows to that, or choose another file"
+        before == after[: len(before)] and kept and not first_difference(saved.table, record.table)
     )
 
 
 _ALGORITHMS = {"certificate": 1, "particles": 1, "steering": 1, "epochs": 1, "shuffle": 1}
-STATE = Format("ewa_pp.monitor", _encode, _decode, _conflict, _ALGORITHMS)
+STATE = Format("ewa_pp.monitor", _encode, _decode, _continues, _ALGORITHMS)

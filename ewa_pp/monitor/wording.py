@@ -119,9 +119,10 @@ def _shown(record: Record, rows: Mapping[str, Effect], in_doubt: bool) -> str:
         return f"Nothing can be concluded yet, after {sized(record)}."
     after = f"After {sized(record)}, "
     if in_doubt:
-        blurred = any(note.kind == PRECISION for note in record.notes)
-        cause = "rounding hides part of" if blurred else "the data contradict"
-        return f"{after}no conclusion is safe: {cause} the model (see the warnings)."
+        kinds = {note.kind for note in record.notes if note.serious}
+        cause = "some rows are counted twice" if kinds else "the data contradict the model"
+        cause = "rounding hides part of the model" if PRECISION in kinds else cause
+        return f"{after}no conclusion is safe: {cause} (see the warnings)."
     if record.focus:
         return after + " Also, ".join(_about(record, j, rows[j]) for j in record.focus)
     levels = record.design.intercepts

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import ewa_pp
 from ewa_pp.core import InputError
@@ -13,7 +13,7 @@ from ewa_pp.storage.database import VERSION, is_database
 from ewa_pp.storage.files import opening, replace_file
 from ewa_pp.storage.values import Damaged, Json
 
-State = TypeVar("State")
+State = TypeVar("State", bound=Any)
 _LOCK_SECONDS = 60
 
 
@@ -41,8 +41,8 @@ class Format(Generic[State]):
     ----------
     encode, decode
         To and from JSON values. Among those, what grows is a column, a `Log` or a frozenset.
-    conflict
-        Given the saved state and a new one, why the second does not continue the first.
+    continues
+        Given the saved state and a new one with the same `settings`, whether it leads up to that.
     algorithms
         The version of each algorithm by which a state goes on.
     """
@@ -50,7 +50,7 @@ class Format(Generic[State]):
     name: str
     encode: Callable[[State], Json]
     decode: Callable[[Json], State]
-    conflict: Callable[[State, State], str | None]
+    continues: Callable[[State, State], bool]
     algorithms: Mapping[str, int]
 
     def _state(self, body: Json, name: str) -> State:
@@ -96,6 +96,19 @@ class Format(Generic[State]):
         except (LookupError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"the state file {name} cannot be used: {error}") from None
 
+    def _require_continued(self, saved: State, state: State, name: str) -> None:
+        noun = state.settings.noun
+        if changed := state.settings.changes_from(saved.settings):
+            raise InputError(
+                f"{name} belongs to another {noun}: {changed}. Choose another file, or remove "
+                "this one"
+            )
+        if not self.continues(saved, state):
+            raise InputError(
+                f"{name} holds rows or looks that this {noun} lacks, as when another writer saved "
+                "first. Load it again and add your rows to that, or choose another file"
+            )
+
     def write(self, path: str | os.PathLike[str], state: State) -> None:
         """Continue a file in today's format, under a lock. A failure leaves it intact."""
         from filelock import FileLock
@@ -108,8 +121,8 @@ class Format(Generic[State]):
         head = {"format": self.name, "version": VERSION, "written_by": ewa_pp.__version__}
         with FileLock(target.with_name(f".{target.name}.lock"), timeout=_LOCK_SECONDS):
             try:
-                if holds_state(path) and (cause := self.conflict(self.read(path), state)):
-                    raise InputError(f"{name} {cause}")
+                if holds_state(path):
+                    self._require_continued(self.read(path), state, name)
                 database.write(Path(path), head | {"algorithms": dict(self.algorithms)} | body)
             except (InputError, Damaged) as error:
                 raise InputError(f"nothing was saved, because {error}") from None

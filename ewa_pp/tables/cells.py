@@ -14,7 +14,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ewa_pp.core import InputError, check_integer
+from ewa_pp.core import InputError
 from ewa_pp.data import MAX_MAGNITUDE
 from ewa_pp.tables import dates, numerals
 
@@ -22,7 +22,6 @@ Table = dict[str, np.ndarray]
 Role = Literal["number", "label", "either", "code"]  # codes are labels among which NA is a blank
 Place = Callable[[int], str]
 
-MAX_LOOKS = 10_000  # in one call
 OBVIOUS = {"1": "0", "true": "false", "yes": "no", "y": "n", "success": "failure"}
 _FEW_LEVELS = 10
 _WORDS = {"true": 1.0, "false": 0.0, "": np.nan}
@@ -115,18 +114,6 @@ def first_difference(old: Table, new: Table) -> tuple[int, str] | None:
         if differs.any():
             found.append((int(differs.argmax()), name))
     return min(found, default=None)
-
-
-def look_stops(done: int, rows: int, every: int | None) -> list[int]:
-    """The looks of a replay from row `done`: at each multiple of `every`, and at the end."""
-    step = rows + 1 if every is None else check_integer("look_every", every, 1)
-    between = range((done // step + 1) * step, rows, step)
-    if len(between) >= MAX_LOOKS:
-        raise InputError(
-            f"a look every {step:,} row{'s' * (step > 1)} makes {len(between) + 1:,} looks; "
-            f"the limit for one replay is {MAX_LOOKS:,}"
-        )
-    return [*between, rows] if rows > done else []
 
 
 def strictest(uses: Iterable[tuple[str, Role]]) -> dict[str, Role]:

@@ -1,0 +1,112 @@
+"""Rows that come a second time: a batch that was given before, or a run that was pasted twice."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from pandas.util import hash_array
+
+from ewa_pp.analysis.notices import Notice
+from ewa_pp.analysis.totals import series_of
+from ewa_pp.core import Array, InputError
+from ewa_pp.tables.cells import Place, Table, select, size
+
+IMPLAUSIBLE = 20.0  # nats, beyond which a pattern is no coincidence
+ODD = 6.0  # beyond which it is mentioned
+_SAMPLE, _LONGEST_RUN = 4096, 1024  # rows
+
+
+def _entropy(codes: np.ndarray) -> float:
+    """About the nats in codes (n,), with few for codes that are sorted, or take turns."""
+
+    def nats(values: np.ndarray) -> tuple[float, int]:
+        counts = np.unique_counts(values).counts
+        return float(counts @ np.log(len(values) / counts)), len(counts)
+
+    (alone, kinds), before = nats(codes), nats(codes[:-1])[0]
+    paired, pairs = nats(codes[:-1] * len(codes) + codes[1:])
+    return min(alone, paired - before + pairs * math.log(max(kinds, 1)))
+
+
+def _spread(variances: Array) -> float:
+    return float(np.log1p(2 * math.pi * math.e * np.nan_to_num(np.abs(variances))).sum() / 2)
+
+
+class Chance(NamedTuple):
+    """The columns that are left to chance: the `outcomes`, and any randomised `arm`.
+
+    A row may hold totals over so many `trials`, or stand for so many `weights`.
+    """
+
+    outcomes: Sequence[str]
+    arm: Sequence[str]
+    trials: str | None
+    weights: str | None
+
+    def surprise(self, rows: Table) -> tuple[float, float]:
+        """About how many nats rows would cost to come again: their outcomes, and all else."""
+        own, arms = (_entropy(series_of(rows, k, size(rows))) for k in (self.outcomes, self.arm))
+        if (name := self.trials or self.weights) is None:
+            return own, arms
+        summed = self.outcomes if self.trials else ()
+        # Days that are all alike are a pattern, and not a copy.
+        *totals, counts = np.unique([rows[k] for k in (*summed, name)], axis=1)
+        sizes = _spread(counts) if np.ptp(counts) else 0.0
+        if self.weights:
+            return sizes, 0.0
+        spread = sum(_spread(y * np.where(y > counts, 1, 1 - y / counts.clip(1))) for y in totals)
+        return max(own, spread), sizes
+
+
+class Copy(NamedTuple):
+    """The first `rows` of a batch equal earlier ones, `which` in words, among so many `chances`."""
+
+    rows: int
+    which: str
+    chances: float
+
+
+def judged(copy: Copy, batch: Table, chance: Chance, where: str, advice: str) -> list[Notice]:
+    """Refuse a batch, from the row `where`, that was given before. If it may be chance, a note."""
+    surprise = sum(chance.surprise(select(batch, slice(copy.rows)))) - math.log(copy.chances)
+    if surprise > IMPLAUSIBLE:
+        raise InputError(f"the batch from {where} repeats {copy.which}. {advice}")
+    text = f"The batch from {where} equals {copy.which}, and is counted again. Is it a copy?"
+    return [Notice(text, text)] if surprise > ODD else []
+
+
+def _commonest_lag(hashes: np.ndarray, start: int) -> int:
+    """How far back the rows from `start` most often have a twin, in runs that are rare; or 0."""
+    n, length, sample = len(hashes), 1, pd.factorize(hashes[-_SAMPLE:])[0]
+    wanted = (2 * math.log(n) + 4) * len(sample) / (_entropy(sample) + 1e-9)
+    while length < min(wanted, _LONGEST_RUN) and 4 * length <= n:
+        hashes, length = hash_array(hashes[:-length]) + hashes[length:], 2 * length
+    codes = pd.factorize(hashes)[0]
+    first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))[codes]
+    lags = (np.arange(len(codes)) - first)[max(start - length + 1, 0) :]
+    return int(np.bincount(lags[lags >= length], minlength=1).argmax())
+
+
+def copied_run(table: Table, start: int, chance: Chance, place: Place) -> list[Notice]:
+    """A note if a run of rows that ends after row `start` is a copy of an earlier one."""
+    if (n := size(table)) < max(4, start + 1):
+        return []
+    hashes = np.zeros(n, dtype=np.uint64)
+    for column in table.values():
+        hashes = hash_array(hashes + hash_array(column))
+    if not (lag := _commonest_lag(hashes, start)):
+        return []
+    edges = np.flatnonzero(np.diff(hashes[lag:] == hashes[:-lag], prepend=False, append=False))
+    begins, ends = edges[::2] + lag, edges[1::2] + lag
+    longest = ((ends - begins) * (ends > start)).argmax()
+    row, count = int(begins[longest]), min(int(ends[longest] - begins[longest]), lag)
+    outcomes, others = chance.surprise(select(table, slice(row, row + count)))
+    limit = IMPLAUSIBLE + 2 * math.log(n)
+    text = (
+        f"{count:,} rows from {place(row)} equal those from {place(row - lag)}. If they are a "
+        "copy, the intervals are too narrow: remove it, and start afresh. If they are not, start "
+        "afresh with --no-overlap, or cumulative=False."
+    )
+    return [Notice(text, text, outcomes > limit)] if outcomes + others > limit else []
