@@ -8,8 +8,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import Row, logistic, warm
 from ewa_pp.core import threads
-from ewa_pp.families.partitions import EXP, SOFTPLUS
 from ewa_pp.graphs import kernel_of
+from ewa_pp.graphs.log_partition import EXP, SOFTPLUS
 
 
 def run(_):

@@ -14,7 +14,6 @@ from .core.errors import (
     SearchWarning as SearchWarning,
 )
 from .evidence import SMC as SMC, Bridge as Bridge, Evidence as Evidence, Variational as Variational
-from .evidence.any_model import model_evidence as model_evidence
 from .experiment import (
     Experiment as Experiment,
     Metric as Metric,
@@ -42,9 +41,12 @@ from .priors import (
     DefaultPrior as DefaultPrior,
     Normal as Normal,
     NormalInverseGamma as NormalInverseGamma,
-    PyMCPrior as PyMCPrior,
     SpikeSlab as SpikeSlab,
 )
+from .pymc_models.evidence import model_evidence as model_evidence
+from .pymc_models.model_set import ModelSet as ModelSet
+from .pymc_models.prior import PyMCPrior as PyMCPrior
+from .pymc_models.sequence import ModelSequence as ModelSequence
 from .regret.report import Regret as Regret
 from .sequences.bayes import ConfidenceSequence as ConfidenceSequence, log_evidence as log_evidence
 from .sequences.conversion import ForecasterSequence as ForecasterSequence
@@ -54,10 +56,8 @@ from .sequences.forecasters import (
     Forecaster as Forecaster,
     PlugInForecaster as PlugInForecaster,
 )
-from .sequences.model import ModelSequence as ModelSequence
 from .sets import ConfidenceSet as ConfidenceSet, MembershipSet as MembershipSet
 from .sets.fixed_design import fixed_design_set as fixed_design_set
-from .sets.model_set import ModelSet as ModelSet
 from .tables.pooling import pool_table as pool_table
 from .tables.reader import read_table as read_table
 

@@ -10,7 +10,7 @@ from scipy import special
 
 import ewa_pp as ep
 from ewa_pp.core import compat
-from ewa_pp.evidence.prior_mass import Mass
+from ewa_pp.pymc_models.prior_mass import Mass
 from ewa_pp.sampling import certify
 
 DELTA = 0.1

@@ -46,7 +46,7 @@ def test_uneven_partitions_and_several_updates(name, n):
 
 def test_epochs_start_within_the_rows_that_are_fetched(monkeypatch):
     X, y = skewed("bernoulli", 20_000, 6, 0)
-    monkeypatch.setattr("ewa_pp.sequences.partitions._LEADING_CELLS", 6 * 2500)
+    monkeypatch.setattr("ewa_pp.sequences.dask_rows._LEADING_CELLS", 6 * 2500)
     far = ep.DaskSequence("bernoulli").update(da.from_array(X, 1500), y)
     assert_same(far, near := ep.ConfidenceSequence("bernoulli").update(X, y))
     assert far.confidence_set().radius < 0.6 * near.confidence_set("exact").radius

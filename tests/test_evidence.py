@@ -8,8 +8,8 @@ from scipy import integrate, special, stats
 
 import ewa_pp as ep
 from ewa_pp.core.budget import ErrorBudget
-from ewa_pp.families.partitions import SOFTPLUS
 from ewa_pp.graphs import kernel_of
+from ewa_pp.graphs.log_partition import SOFTPLUS
 from ewa_pp.likelihood.expectation import expected
 from ewa_pp.likelihood.scoring import smooth_log_score
 from ewa_pp.sampling import certify

@@ -13,7 +13,7 @@ from ewa_pp.data import validate
 from ewa_pp.evidence import Estimator
 from ewa_pp.families import Family
 from ewa_pp.families.base import Terms
-from ewa_pp.families.partitions import LogPartition
+from ewa_pp.graphs.log_partition import LogPartition
 from ewa_pp.likelihood import GLM, Likelihood, of_family
 from ewa_pp.optimize import Geometry, Region, variational
 from ewa_pp.sampling.tempering import Path, temper

@@ -10,8 +10,8 @@ from scipy import integrate, stats
 
 import ewa_pp as ep
 from ewa_pp.core import compat
-from ewa_pp.evidence.prior_mass import Mass
-from ewa_pp.graphs.vetting import is_normalised
+from ewa_pp.pymc_models.prior_mass import Mass
+from ewa_pp.pymc_models.vetting import is_normalised
 
 pm = compat.pymc()
 pytestmark = pytest.mark.filterwarnings("ignore:Numba will use object mode")

@@ -16,9 +16,9 @@ from ewa_pp.core import LOG_2PI, Array, MultivariateNormal
 from ewa_pp.evidence.gaussian_prior import GaussianPosterior
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.families.gamma import LOG_SHAPE_PRIOR, SHAPE_RANGE, normaliser
+from ewa_pp.families.gamma_shape import ShapeProfile
 from ewa_pp.likelihood import Likelihood, likelihood_of
 from ewa_pp.likelihood.scoring import under_chords
-from ewa_pp.likelihood.shape import ShapeProfile
 from ewa_pp.optimize import variational
 from ewa_pp.sampling import Path, Sampler, Target, annealing
 

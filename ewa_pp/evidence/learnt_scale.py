@@ -20,7 +20,7 @@ from ewa_pp.core import (
 from ewa_pp.evidence.conjugate import ConjugatePosterior
 from ewa_pp.evidence.free_shape import ShapePosterior
 from ewa_pp.evidence.problem import Problem
-from ewa_pp.likelihood.shape import ShapeProfile
+from ewa_pp.families.gamma_shape import ShapeProfile
 from ewa_pp.optimize import Geometry, shrunk_fit, variational
 from ewa_pp.priors import DefaultPrior, GaussianPrior
 from ewa_pp.priors.gaussian import level_frame

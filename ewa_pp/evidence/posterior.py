@@ -10,7 +10,6 @@ import numpy as np
 from ewa_pp.core import Array, AssumptionError, Certificate, MultivariateNormal
 from ewa_pp.data import Rows
 from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.priors import PyMCPrior
 from ewa_pp.sampling import MIN_ESS, Draws, Evidence, Population, Sampler
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 
@@ -162,13 +161,6 @@ class Posterior(ABC):
 def posterior_under(prior: object, problem: Problem) -> Posterior:
     """The posterior of `problem`. Each kind of prior registers its own."""
     raise AssumptionError(f"no evidence computation is known for a {type(prior).__name__} prior")
-
-
-@posterior_under.register
-def _(prior: PyMCPrior, problem: Problem) -> Posterior:
-    from ewa_pp.evidence.pymc_prior import ExploredPosterior  # which imports PyTensor
-
-    return ExploredPosterior(problem, prior)
 
 
 def posterior_of(problem: Problem) -> Posterior:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import ClassVar, Protocol
 
 import numpy as np
 
@@ -12,9 +12,7 @@ from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.likelihood import Likelihood, likelihood_of
 from ewa_pp.priors import Prior
-
-if TYPE_CHECKING:
-    from ewa_pp.evidence.estimators import Estimator
+from ewa_pp.sampling import Effort
 
 
 class Stream(IntEnum):
@@ -38,6 +36,17 @@ def keyed(seed: int, n: int, stream: Stream) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(n, int(stream))))
 
 
+class Method(Protocol):
+    """What a posterior needs to know of the estimator that will ask it."""
+
+    closed_form: ClassVar[bool]
+
+    @property
+    def effort(self) -> Effort: ...
+
+    def explorers(self) -> int: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A model, its first n rows, and the settings chosen in advance."""
@@ -45,7 +54,7 @@ class Problem:
     family: Family
     prior: Prior
     rows: Rows
-    method: "Estimator"
+    method: Method
     budget: ErrorBudget
     seed: int
 

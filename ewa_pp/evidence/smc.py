@@ -16,8 +16,8 @@ from ewa_pp import progress
 from ewa_pp.core import APPENDING, Array, Basis, Certificate, qr_triangle, serial_blas
 from ewa_pp.evidence.posterior import posterior_of
 from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.families.partitions import EXP
 from ewa_pp.graphs import kernel_of
+from ewa_pp.graphs.log_partition import EXP
 from ewa_pp.likelihood import GLM, informative, pointwise, smooth_log_score
 from ewa_pp.sampling import LEAST_BATCH, Evidence, Population, diagnosed, weight_diagnostics
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise

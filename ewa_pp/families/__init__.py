@@ -12,7 +12,7 @@ from ewa_pp.families.custom import ExponentialFamily
 from ewa_pp.families.gamma import Gamma
 from ewa_pp.families.gaussian import Gaussian
 from ewa_pp.families.multinomial import Multinomial
-from ewa_pp.families.partitions import LogPartition
+from ewa_pp.graphs.log_partition import LogPartition
 
 # The families that a state file or a command line can name.
 _NEEDED = "dispersion", "classes"  # a name alone does not settle these

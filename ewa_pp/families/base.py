@@ -11,7 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from ewa_pp.core import Array, AssumptionError, InputError
-from ewa_pp.families.partitions import LogPartition
+from ewa_pp.graphs.log_partition import LogPartition
 
 MAX_COUNT = 1e10  # beyond it, rounding in the loss is no longer small against one nat
 COUNT = f"a whole number from 0 to {MAX_COUNT:.0e}"

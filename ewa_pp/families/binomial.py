@@ -8,7 +8,7 @@ from scipy.special import betaln, expit
 
 from ewa_pp.core import Array, compat
 from ewa_pp.families.base import Family, Terms, Variance, is_count
-from ewa_pp.families.partitions import SOFTPLUS
+from ewa_pp.graphs.log_partition import SOFTPLUS
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from scipy.special import betaln, gammaln
 
 from ewa_pp.core import Array, InputError, check_positive, compat
 from ewa_pp.families.base import COUNT, Family, Terms, Variance, is_count
-from ewa_pp.families.partitions import DEEP_SOFTPLUS, EXP, SOFTPLUS, LogPartition
+from ewa_pp.graphs.log_partition import DEEP_SOFTPLUS, EXP, SOFTPLUS, LogPartition
 
 MAX_DISPERSION = 1e100
 _SHALLOW = 1e6  # the dispersion multiplies ψ; up to here, SOFTPLUS's floor of e^−40 stays unseen

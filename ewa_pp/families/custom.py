@@ -9,7 +9,7 @@ import numpy as np
 
 from ewa_pp.core import Array, InputError, check_positive, compat
 from ewa_pp.families.base import Family, Terms
-from ewa_pp.families.partitions import LogPartition
+from ewa_pp.graphs.log_partition import LogPartition
 
 
 @dataclass(frozen=True)

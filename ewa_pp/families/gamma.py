@@ -12,7 +12,7 @@ from scipy.special import digamma, gammaln
 
 from ewa_pp.core import LOG_2PI, Array, InputError, check_positive, compat
 from ewa_pp.families.base import Family, Terms, Variance
-from ewa_pp.families.partitions import DEVIANCE
+from ewa_pp.graphs.log_partition import DEVIANCE
 
 SHAPE_RANGE = 1e-6, 1e8
 LOG_SHAPE_PRIOR = 1.0, 3.0  # the mean and SD of the logarithm of an unknown shape

@@ -8,7 +8,7 @@ import numpy as np
 
 from ewa_pp.core import LOG_2PI, Array, check_positive, compat
 from ewa_pp.families.base import Family, Terms, Variance
-from ewa_pp.families.partitions import HALF_SQUARE
+from ewa_pp.graphs.log_partition import HALF_SQUARE
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 
 from ewa_pp.core import Array, InputError, check_integer, compat
 from ewa_pp.families.base import Family, Terms, is_count
-from ewa_pp.families.partitions import SOFTPLUS
+from ewa_pp.graphs.log_partition import SOFTPLUS
 
 MAX_CLASSES = 30
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ewa_pp.core import Array, compat
-from ewa_pp.families.polynomials import decay, positive_part
 from ewa_pp.graphs.compile import Compiled, compile_graph
+from ewa_pp.graphs.polynomials import decay, positive_part
 
 
 @cache

@@ -12,8 +12,8 @@ from scipy.special import logsumexp, softmax
 from ewa_pp.core import Array, gram, qr_triangle, run_tasks, tiles, triangle
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
-from ewa_pp.families.partitions import SOFTPLUS
 from ewa_pp.graphs import kernel_of
+from ewa_pp.graphs.log_partition import SOFTPLUS
 from ewa_pp.graphs.softmax import log_total, shares
 from ewa_pp.likelihood.base import Likelihood, Slopes
 from ewa_pp.likelihood.glm import GLM, RESIDUAL

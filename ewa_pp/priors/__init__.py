@@ -3,7 +3,6 @@
 from ewa_pp.core import InputError
 from ewa_pp.families import Family
 from ewa_pp.priors.base import Prior
-from ewa_pp.priors.from_pymc import PyMCPrior
 from ewa_pp.priors.gaussian import DefaultPrior, GaussianPrior, Normal, NormalInverseGamma
 from ewa_pp.priors.sparse import SpikeSlab
 

@@ -23,7 +23,6 @@ from ewa_pp.data import Rows, validate
 from ewa_pp.evidence import Estimator, Evidence, Problem, Stream, as_method, posterior_of
 from ewa_pp.families import Family, as_family
 from ewa_pp.graphs import check_family
-from ewa_pp.graphs.model import build_model
 from ewa_pp.priors import Prior, as_prior
 from ewa_pp.regret.report import Regret, regret_at
 from ewa_pp.sampling.diagnostics import announced
@@ -39,6 +38,7 @@ from ewa_pp.sequences.arguments import (
     target_of,
 )
 from ewa_pp.sequences.export import to_arviz
+from ewa_pp.sequences.posterior_model import build_model
 from ewa_pp.sequences.snapshot import Snapshot
 from ewa_pp.sets import Rules, bregman_ball, likelihood_set, set_at
 from ewa_pp.sets.base import (
@@ -171,7 +171,7 @@ class ConfidenceSequence:
 
     @property
     def method(self) -> Estimator:
-        return self._snapshot.problem.method
+        return self._snapshot.method
 
     @property
     def seed(self) -> int:

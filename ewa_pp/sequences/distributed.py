@@ -42,7 +42,7 @@ class DaskSequence:
     ) -> None:
         if find_spec("dask") is None:
             raise InputError("a DaskSequence needs Dask: install ewa_pp[dask]")
-        from ewa_pp.sequences.partitions import DistantProblem
+        from ewa_pp.sequences.dask_rows import DistantProblem
 
         common: Any = {"seed": seed, "names": names, "bound": bound}
         own = ConfidenceSequence(family, prior, delta, method, norm_bound, **common)

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -40,8 +40,12 @@ class Snapshot:
     blocks: np.ndarray | None = None
 
     @property
+    def method(self) -> Estimator:
+        return cast(Estimator, self.problem.method)
+
+    @property
     def _estimator(self) -> Estimator:
-        return Auto() if self.problem.family.free_variance else self.problem.method
+        return Auto() if self.problem.family.free_variance else self.method
 
     def advanced(self, rows: Rows, names: tuple[str, ...]) -> "Snapshot":
         """The snapshot of `rows`, which begin with this one's. This one stays as it is."""

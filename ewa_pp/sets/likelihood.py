@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from ewa_pp.core import LOG_2PI, Array, Basis, Certificate, ErrorBudget, as_floats
 from ewa_pp.families import Family
+from ewa_pp.families.gamma_shape import ShapeProfile
 from ewa_pp.likelihood import GLM
-from ewa_pp.likelihood.shape import ShapeProfile
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, as_vectors
 from ewa_pp.sets.resolution import too_close

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 from ewa_pp.core import ErrorBudget, compat, exclusive
 from ewa_pp.core.errors import AssumptionError, InputError, check_integer
 from ewa_pp.evidence import Evidence
-from ewa_pp.evidence.model_problem import CompiledModel, ModelProblem
-from ewa_pp.graphs.from_bambi import is_bambi
+from ewa_pp.pymc_models import export as model_export
+from ewa_pp.pymc_models.from_bambi import is_bambi
+from ewa_pp.pymc_models.model_set import ModelSet
+from ewa_pp.pymc_models.problem import CompiledModel, ModelProblem
+from ewa_pp.pymc_models.rows import as_table, checked_terms
 from ewa_pp.sampling.diagnostics import announced
-from ewa_pp.sequences import model_export
-from ewa_pp.sequences.model_rows import as_table, checked_terms
-from ewa_pp.sets.model_set import ModelSet
 
 
 def _check(model: Any) -> None:

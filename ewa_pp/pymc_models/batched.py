@@ -16,8 +16,15 @@ from pytensor.graph import clone_replace
 
 from ewa_pp.core import Array, AssumptionError, InputError, compat, run_tasks, tiles
 from ewa_pp.graphs.compile import Compiled, compile_graph, interpret_graph
-from ewa_pp.graphs.rewrites import batched, detached, guarded, in_float64, shared_inputs, simplified
-from ewa_pp.graphs.vetting import check_model, has_own_logp, is_normalised, steps
+from ewa_pp.pymc_models.rewrites import (
+    batched,
+    detached,
+    guarded,
+    in_float64,
+    shared_inputs,
+    simplified,
+)
+from ewa_pp.pymc_models.vetting import check_model, has_own_logp, is_normalised, steps
 
 MAX_LATENTS = 1000
 _TILE = 65536  # observations × particles in one call

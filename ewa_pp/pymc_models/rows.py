@@ -8,8 +8,8 @@ import numpy as np
 
 from ewa_pp.core import Array, AssumptionError, InputError, as_floats, tiles
 from ewa_pp.data import require, require_aligned, require_finite
-from ewa_pp.evidence.model_problem import CompiledModel
-from ewa_pp.graphs.row_likelihood import TILE_ROWS, Table
+from ewa_pp.pymc_models.problem import CompiledModel
+from ewa_pp.pymc_models.row_likelihood import TILE_ROWS, Table
 
 _SHRINK = np.array([1.0, 1.0, 0.3, 0.1, 0.01, 1e-4])  # so that some probe is finite in any units
 

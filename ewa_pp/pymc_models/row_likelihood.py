@@ -16,8 +16,8 @@ from pytensor.graph.traversal import ancestors
 
 from ewa_pp.core import Array, compat, serial_blas, tiles
 from ewa_pp.graphs.compile import Compiled, compile_graph, interpret_graph
-from ewa_pp.graphs.rewrites import batched, detached, guarded, in_float64, simplified
-from ewa_pp.graphs.rowwise import lengths_of
+from ewa_pp.pymc_models.rewrites import batched, detached, guarded, in_float64, simplified
+from ewa_pp.pymc_models.rowwise import lengths_of
 
 Table = tuple[Array, ...]
 TILE_ROWS, _TILE = 1024, 65536  # the second counts rows × points

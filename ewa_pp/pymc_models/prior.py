@@ -7,6 +7,8 @@ from typing import Any
 
 from ewa_pp.core import AssumptionError, InputError, compat
 from ewa_pp.data import Rows
+from ewa_pp.evidence.posterior import Posterior, posterior_under
+from ewa_pp.evidence.problem import Problem
 from ewa_pp.families import Family
 from ewa_pp.priors.base import Prior
 
@@ -80,3 +82,10 @@ class PyMCPrior(Prior):
             return pm.Deterministic("theta", theta, dims="coefficient"), None
         pm.modelcontext(None).named_vars_to_dims["theta"] = ("coefficient",)
         return theta, None
+
+
+@posterior_under.register
+def _(prior: PyMCPrior, problem: Problem) -> Posterior:
+    from ewa_pp.pymc_models.prior_posterior import ExploredPosterior  # which imports PyTensor
+
+    return ExploredPosterior(problem)

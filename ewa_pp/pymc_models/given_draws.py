@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ewa_pp.core import Array, InputError
-from ewa_pp.graphs.batched import BatchedModel
+from ewa_pp.pymc_models.batched import BatchedModel
 from ewa_pp.sampling import Annealer, Draws, Sample, StudentMixture, Target
 
 _TESTED, _MOVES = 256, 40  # draws that are moved, to see whether they stay where they were

@@ -6,7 +6,7 @@ import numpy as np
 
 from ewa_pp.core import InputError, compat
 from ewa_pp.evidence import Stream
-from ewa_pp.evidence.model_problem import ModelProblem
+from ewa_pp.pymc_models.problem import ModelProblem
 from ewa_pp.sequences.export import MAX_POINTWISE, assembled
 
 _DRAW, _PRIOR_DRAWS = ("chain", "draw"), 1000

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ewa_pp.core import Array
-from ewa_pp.families import polynomials
+from ewa_pp.graphs import polynomials
 
 
 @dataclass(frozen=True)

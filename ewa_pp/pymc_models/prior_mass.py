@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ewa_pp.core import Array, AssumptionError
-from ewa_pp.graphs.batched import BatchedModel
+from ewa_pp.pymc_models.batched import BatchedModel
 from ewa_pp.sampling import Annealer, LogDensity, Path, Sampler, Target, explore
 from ewa_pp.sampling.weights import log_mean_exp, standard_error
 

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from ewa_pp.core import Array, Basis, Certificate, ErrorBudget, compat
-from ewa_pp.evidence.prior_mass import check_constants, measure
 from ewa_pp.evidence.problem import Stream, keyed
-from ewa_pp.graphs import rowwise
-from ewa_pp.graphs.batched import BatchedModel
 from ewa_pp.graphs.compile import compiles
-from ewa_pp.graphs.row_likelihood import RowLikelihood, Table
-from ewa_pp.graphs.vetting import check_model
+from ewa_pp.pymc_models import rowwise
+from ewa_pp.pymc_models.batched import BatchedModel
+from ewa_pp.pymc_models.prior_mass import check_constants, measure
+from ewa_pp.pymc_models.row_likelihood import RowLikelihood, Table
+from ewa_pp.pymc_models.vetting import check_model
 from ewa_pp.sampling import PARTICLES, Annealer, Draws, Effort, Evidence, Path, Target, annealing
 from ewa_pp.sampling.gradients import GradientAnnealer, explore_with_gradients
 

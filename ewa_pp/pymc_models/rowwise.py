@@ -12,7 +12,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors, walk
 
 from ewa_pp.core import AssumptionError, InputError
-from ewa_pp.graphs.vetting import uncast, unvetted_outcome
+from ewa_pp.pymc_models.vetting import uncast, unvetted_outcome
 
 
 def _listed(variables: Iterable[Any]) -> str:

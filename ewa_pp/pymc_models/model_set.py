@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike
 
 from ewa_pp.core import Array, InputError, as_floats
 from ewa_pp.core.errors import SearchWarning
-from ewa_pp.evidence.model_problem import ModelProblem
 from ewa_pp.optimize.descent import Low
 from ewa_pp.optimize.profile import Profile
-from ewa_pp.sets.model_search import Landscape
+from ewa_pp.pymc_models.problem import ModelProblem
+from ewa_pp.pymc_models.search import Landscape
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -15,13 +15,13 @@ from numpy.random import Generator
 from ewa_pp.core import MONTE_CARLO_SHARE, compat
 from ewa_pp.core.errors import AssumptionError, InputError, check_integer
 from ewa_pp.evidence.estimators import SMC, Estimator, as_method
-from ewa_pp.evidence.given_draws import given_points, halves, posterior_in
-from ewa_pp.evidence.prior_mass import Mass, measure
-from ewa_pp.graphs import from_bambi
-from ewa_pp.graphs.batched import BatchedModel
 from ewa_pp.graphs.compile import compiles
-from ewa_pp.graphs.rewrites import shared_inputs
-from ewa_pp.graphs.vetting import fractional_counts
+from ewa_pp.pymc_models import from_bambi
+from ewa_pp.pymc_models.batched import BatchedModel
+from ewa_pp.pymc_models.given_draws import given_points, halves, posterior_in
+from ewa_pp.pymc_models.prior_mass import Mass, measure
+from ewa_pp.pymc_models.rewrites import shared_inputs
+from ewa_pp.pymc_models.vetting import fractional_counts
 from ewa_pp.sampling import (
     LEAST_BATCH,
     PARTICLES,

@@ -9,9 +9,9 @@ from scipy.linalg import block_diag
 
 from ewa_pp.core import Array, qr_triangle
 from ewa_pp.evidence import Stream
-from ewa_pp.evidence.model_problem import ModelProblem
 from ewa_pp.optimize.descent import Low, Surface
 from ewa_pp.optimize.profile import Profile
+from ewa_pp.pymc_models.problem import ModelProblem
 
 _STARTS, _PROBES = 8, 64
 _STIFFNESS = 1e4  # of the spring that holds a value, against the loss's own curvature

@@ -1,16 +1,16 @@
-"""The posterior of a GLM under a prior written in PyMC."""
+"""The posterior of a GLM under a `PyMCPrior`."""
 
 import math
 from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from ewa_pp.core import Array, Basis, Certificate, InputError
 from ewa_pp.evidence.posterior import Posterior
-from ewa_pp.evidence.prior_mass import Mass, check_constants, measure
 from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.graphs.batched import BatchedModel
-from ewa_pp.priors.from_pymc import PyMCPrior
+from ewa_pp.pymc_models.batched import BatchedModel
+from ewa_pp.pymc_models.prior_mass import Mass, check_constants, measure
 from ewa_pp.sampling import Annealer, Path, StudentMixture, Target, annealing, next_step, temper
 from ewa_pp.sampling.population import (
     LEAST_BATCH,
@@ -22,7 +22,7 @@ from ewa_pp.sampling.population import (
 
 
 @lru_cache(maxsize=32)
-def _compiled(prior: PyMCPrior, d: int) -> tuple[BatchedModel, Mass]:
+def _compiled(prior: Any, d: int) -> tuple[BatchedModel, Mass]:
     """The prior's graphs and its mass, once it is checked to be a prior for d coefficients."""
     model, rng = BatchedModel(*prior.alone(d)), np.random.default_rng(0)
     points = model.prior_points(1024, rng)
@@ -35,11 +35,11 @@ def _compiled(prior: PyMCPrior, d: int) -> tuple[BatchedModel, Mass]:
 class ExploredPosterior(Posterior):
     """A point is the prior's latent variables on the real line; θ is a function of it."""
 
-    def __init__(self, problem: Problem, prior: PyMCPrior) -> None:
+    def __init__(self, problem: Problem) -> None:
         super().__init__(problem)
-        self._prior = prior
+        self._prior: Any = problem.prior
         if problem.rows.n:
-            _compiled(prior, problem.size)
+            _compiled(self._prior, problem.size)
 
     @property
     def _model(self) -> BatchedModel:
