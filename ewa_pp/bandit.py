@@ -25,7 +25,7 @@ class _Policy:
     """What every policy has: the rounds so far, and a count of the rewards among them."""
 
     def __init__(self, sequence: ConfidenceSequence) -> None:
-        sequence.family.require_plain("a bandit", scale=True)
+        sequence.family.require("bandits")
         self.sequence, self._rewards = sequence, 0
 
     @exclusive

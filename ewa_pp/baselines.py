@@ -19,7 +19,6 @@ from ewa_pp.core import (
     gram,
     psd_solve,
 )
-from ewa_pp.likelihood import GLM
 from ewa_pp.optimize import Penalised, Region, laplace, minimise, minimise_in_ball
 from ewa_pp.regret.bounds import logdet_gain
 from ewa_pp.sequences.bayes import ConfidenceSequence
@@ -33,7 +32,7 @@ __all__ = ["WeightedLikelihoodRatio", "ofuglb", "self_normalised"]
 def _norm_bound(sequence: ConfidenceSequence, name: str) -> float:
     if sequence.norm_bound is None:
         raise AssumptionError(f"{name} needs a bound on the coefficients' norm: pass norm_bound=")
-    sequence.family.require_plain(name)
+    sequence.family.require("comparisons")
     if not sequence.n:
         raise InputError(f"{name} needs at least one row")
     return sequence.norm_bound
@@ -64,7 +63,7 @@ def ofuglb(sequence: ConfidenceSequence, lipschitz: float | None = None) -> Conf
     """
     S, d, seen = _norm_bound(sequence, "OFUGLB"), sequence.rows.d, sequence.snapshot.observed
     if lipschitz is None:
-        loss = GLM.of(sequence.family, sequence.rows)
+        loss = sequence.family.loss(sequence.rows)
         lengths = np.linalg.norm(loss.X, axis=1)
         slopes = loss.kernel.derivatives(loss.shift + np.outer([-S, S], lengths))[1]
         lipschitz = float(np.abs(loss.weight * slopes - loss.target).max(axis=0) @ lengths)
@@ -99,7 +98,11 @@ def self_normalised(sequence: ConfidenceSequence, ridge: float | None = None) ->
     if not family.least_squares:
         raise AssumptionError(f"{name} is for linear models: use Gaussian(sigma=...)")
     S, d, seen = _norm_bound(sequence, name), sequence.rows.d, sequence.snapshot.observed
-    root = 1 / S if ridge is None else math.sqrt(check_positive("ridge", ridge)) / family.unit
+    root = (
+        1 / S
+        if ridge is None
+        else math.sqrt(check_positive("ridge", ridge)) / family.predictor_unit
+    )
     prior, geometry = MultivariateNormal(np.zeros(d), root * np.eye(d)), seen.geometry
     gain = logdet_gain(family, prior, sequence.rows)
     radius = (math.sqrt(2 * gain - 2 * math.log(sequence.delta)) + root * S) ** 2 / 2
@@ -157,7 +160,7 @@ class WeightedLikelihoodRatio:
         done = self._scored if self._scored and self._scored.leads_to(sequence) else None
         weights, paid = (list(done.weights), done.paid) if done else ([], 0.0)
         theta, ridge = done.theta if done else np.zeros(d), self.ridge or 1 / (2 * B**2)
-        loss, lengths = GLM.of(family, rows), np.linalg.norm(rows.X, axis=1)
+        loss, lengths = family.loss(rows), np.linalg.norm(rows.X, axis=1)
         # A negative binomial's own curvature reads its outcome, so that of a typical one stands in.
         shift, size, *_ = family.terms(family.typical(rows.offset), rows.trials)
         ends = shift + rows.offset + np.outer([-B, B], lengths)
@@ -178,7 +181,7 @@ class WeightedLikelihoodRatio:
     def __call__(self, sequence: ConfidenceSequence) -> ConfidenceSet:
         B = _norm_bound(sequence, "the weighted likelihood ratio")
         self._scored = scored = self._score(sequence, B)
-        loss, w = GLM.of(sequence.family, sequence.rows), scored.weights
+        loss, w = sequence.family.loss(sequence.rows), scored.weights
         loss = replace(
             loss, weight=w * loss.weight, target=w * loss.target, constant=w * loss.constant
         )

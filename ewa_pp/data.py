@@ -6,15 +6,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from ewa_pp.core import APPENDING, Array, InputError, as_floats, triangle
-from ewa_pp.families.base import COUNT, Family, is_count
+from ewa_pp.core import APPENDING, Array, InputError, triangle
 
 MAX_COLUMNS = 1000
 MAX_MAGNITUDE = 1e50
 MAX_LOG_EXPOSURE = 200.0
 _FOLD = 256
+MAX_COUNT = 1e10  # beyond it, rounding in the loss is no longer small against one nat
+COUNT = f"a whole number from 0 to {MAX_COUNT:.0e}"
+
+
+def is_count(y: Array) -> np.ndarray:
+    """Which of the values y (n,) are `COUNT`."""
+    return (y >= 0) & (y <= MAX_COUNT) & (y == np.round(y))
 
 
 class _Store:
@@ -171,52 +176,6 @@ def require_finite(values: Array, name: str) -> None:
         require(np.abs(values) <= MAX_MAGNITUDE, values, name, wanted)
 
 
-def _per_row(name: str, values: ArrayLike, n: int) -> Array:
-    array = as_floats(name, values)
-    if array.shape not in ((), (n,), (n, 1)):
-        raise InputError(f"{name} has shape {array.shape}, but there are {n} rows")
-    return np.broadcast_to(array.reshape(-1), (n,))
-
-
-def _design(X: ArrayLike, n: int, d: int | None, blocks: int) -> Array:
-    design = as_floats("X", X)
-    if design.ndim < 2 and n == 1:
-        design = design.reshape(1, -1)
-    if design.ndim != 2:
-        raise InputError(
-            f"X has shape {design.shape}, but must be (rows, columns), or (columns,) with a "
-            "single outcome; for one covariate pass x[:, None]"
-        )
-    if len(design) != n:
-        raise InputError(f"X has {len(design)} rows, but y has {n}")
-    if not 1 <= design.shape[1] <= MAX_COLUMNS:
-        raise InputError(f"X has {design.shape[1]} columns; from 1 to {MAX_COLUMNS} are supported")
-    if design.shape[1] * blocks > MAX_COLUMNS:
-        raise InputError(
-            f"X has {design.shape[1]} columns, for each of {blocks} classes after the first; the "
-            f"limit is {MAX_COLUMNS} coefficients"
-        )
-    if d is not None and design.shape[1] != d:
-        raise InputError(
-            f"X has {design.shape[1]} columns, but the model has {d} coefficients"
-            + " for each class after the first" * (blocks > 1)
-        )
-    require_finite(design, "X")
-    return design
-
-
-def _trials(family: Family, trials: ArrayLike | None, n: int) -> Array:
-    if trials is None:
-        if family.has_trials and n:
-            raise InputError("the binomial family needs trials; for 0/1 outcomes use bernoulli")
-        return np.ones(n)
-    if not family.has_trials:
-        raise InputError(f"trials belong to the binomial family, not to {family.name}")
-    counts = _per_row("trials", trials, n)
-    require(is_count(counts), counts, "trials", COUNT)
-    return counts
-
-
 def require_aligned(parts: Mapping[str, object]) -> None:
     """Refuse pandas objects whose rows are labelled differently.
 
@@ -234,38 +193,3 @@ def require_aligned(parts: Mapping[str, object]) -> None:
                 f"together. Align them, as with {other}.loc[{name}.index], or pass .to_numpy() to "
                 "pair them by position"
             )
-
-
-def validate(
-    family: Family,
-    X: ArrayLike,
-    y: ArrayLike,
-    offset: ArrayLike | None = None,
-    trials: ArrayLike | None = None,
-    d: int | None = None,
-) -> Rows:
-    """Check one row or many, and copy them.
-
-    Under a log link, a row with offset −inf (no exposure) and no events says nothing, and is left
-    out. `d`, if given, is the number of columns that X must have.
-    """
-    outcomes = np.atleast_1d(as_floats("y", y))
-    n = len(outcomes)
-    outcomes = _per_row("y", outcomes, n)
-    design = _design(X, n, d, family.predictors)
-    frame = X if hasattr(X, "columns") else None
-    require_aligned({"X": frame, "y": y, "offset": offset, "trials": trials})
-    counts = _trials(family, trials, n)
-    offsets = _per_row("offset", 0.0 if offset is None else offset, n)
-    require_finite(outcomes, "y")
-    wanted = f"{family.outcomes} for the {family.name} family"
-    require(family.allows(outcomes, counts), outcomes, "y", wanted)
-    if not family.log_link:
-        require_finite(offsets, "offset")
-        return Rows.of(design, outcomes, offsets, counts)
-    unexposed = offsets == -np.inf
-    require(~unexposed | (outcomes == 0), outcomes, "y", "0 where the exposure is zero")
-    wanted = f"the log of the exposure, within ±{MAX_LOG_EXPOSURE:g}"
-    require(unexposed | (np.abs(offsets) <= MAX_LOG_EXPOSURE), offsets, "offset", wanted)
-    keep = ~unexposed if unexposed.any() else slice(None)
-    return Rows.of(design[keep], outcomes[keep], offsets[keep], counts[keep])

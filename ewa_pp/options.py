@@ -6,9 +6,11 @@ Nothing heavy is imported, so that `ewa-pp --help` does not wait for NumPy.
 import inspect
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, make_dataclass
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+
+from ewa_pp import support
 
 if TYPE_CHECKING:
     from ewa_pp.evidence import Estimator
@@ -42,8 +44,9 @@ class Options:
 
     @classmethod
     def declared(cls) -> dict[str, Option]:
-        """By name."""
-        return {part.name: part.type.__metadata__[0] for part in fields(cls)}  # type: ignore[union-attr]
+        """By name, in the order of the signature."""
+        parameters = inspect.signature(cls).parameters
+        return {name: each.annotation.__metadata__[0] for name, each in parameters.items()}
 
 
 def _declaring(options: Any, function: Callable[..., Any], own: int) -> Any:
@@ -101,8 +104,17 @@ Cumulative = Annotated[
 ]
 
 
+def _of_families(title: str, texts: Mapping[str, str], metavar: str) -> Any:
+    parts = [(k, Annotated[str | None, Option(text, metavar)], None) for k, text in texts.items()]
+    return make_dataclass(title, parts, bases=(Options,), frozen=True, eq=False, kw_only=True)
+
+
+FamilyColumns: Any = _of_families("FamilyColumns", support.COLUMNS, "COL")
+FamilyArguments: Any = _of_families("FamilyArguments", support.ARGUMENTS, "VALUE")
+
+
 @dataclass(frozen=True, eq=False)
-class MonitorOptions(Options):
+class MonitorOptions(FamilyColumns):
     """Of `Monitor` and `ewa-pp run`."""
 
     formula: Annotated[
@@ -117,8 +129,7 @@ class MonitorOptions(Options):
         Option(
             "A name or a family object, as in `ConfidenceSequence`.",
             "NAME",
-            typed="bernoulli, binomial, poisson, negative_binomial, gaussian, gamma, exponential "
-            "or multinomial.",
+            typed=f"{', '.join(support.NAMED)}; or exponential, a gamma of shape 1.",
         ),
     ] = "bernoulli"
     prior: Annotated[
@@ -144,12 +155,6 @@ class MonitorOptions(Options):
     _: KW_ONLY
     method: Annotated["str | Estimator", Option("auto, bridge, smc or variational.", "M")] = "auto"
     seed: Annotated[int, Option("Seed of the random numbers.", "N", int)] = 0
-    trials: Annotated[str | None, Option("The column of trials, for binomial outcomes.", "COL")] = (
-        None
-    )
-    exposure: Annotated[
-        str | None, Option("The column of exposure (not its log), for counts.", "COL")
-    ] = None
     success: Annotated[
         object, Option("The outcome that counts as 1, where that is not obvious.", "VALUE")
     ] = None
@@ -191,22 +196,6 @@ class MonitorOptions(Options):
             Several,
             typed="The arm that the others are compared with.",
         ),
-    ] = None
-
-
-@dataclass(frozen=True, eq=False)
-class FamilyOptions(Options):
-    """The arguments of the families, as `ewa-pp run` takes them."""
-
-    dispersion: Annotated[
-        Any, Option("For negative_binomial: the variance is mean + mean^2 / D.", "D", float)
-    ] = None
-    sigma: Annotated[Any, Option("For gaussian: the noise's known SD.", "S", float)] = None
-    shape: Annotated[
-        Any, Option("For gamma: the known shape. The variance is mean^2 / K.", "K", float)
-    ] = None
-    classes: Annotated[
-        Any, Option("For multinomial: the labels, reference first; or K, for 0 to K - 1.", "A,B,C")
     ] = None
 
 

@@ -1,20 +1,27 @@
 """What a contributor adds in one place works everywhere, and claims only what it states."""
 
+import json
+import math
+import shutil
+import subprocess
+import sys
 from dataclasses import dataclass, replace
+from pathlib import Path as Folder
 
 import numpy as np
 import oracles
+import pandas as pd
 import pytest
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 import ewa_pp as ep
+from ewa_pp import support
 from ewa_pp.core.linalg import MultivariateNormal, triangle
-from ewa_pp.data import validate
 from ewa_pp.evidence import Estimator
-from ewa_pp.families import Family
+from ewa_pp.families import Family, validate
 from ewa_pp.families.base import Terms
 from ewa_pp.graphs.log_partition import LogPartition
-from ewa_pp.likelihood import GLM, Likelihood, of_family
+from ewa_pp.likelihood import GLM, Likelihood
 from ewa_pp.optimize import Geometry, Region, variational
 from ewa_pp.sampling.tempering import Path, temper
 
@@ -32,7 +39,7 @@ class Steep(Family):
         raise NotImplementedError
 
 
-@pytest.mark.parametrize("method", ["bridge", "smc", "variational"])
+@pytest.mark.parametrize("method", ["bridge", "variational"])
 def test_a_new_family_is_one_class_and_inherits_no_curvature_fact(method):
     X, y, _, _ = oracles.problem("bernoulli", 60, 2, 0)
     cs = oracles.exact(Steep(), ep.Normal(scale=0.5), method=method, focus=[1]).update(X, y)
@@ -40,6 +47,88 @@ def test_a_new_family_is_one_class_and_inherits_no_curvature_fact(method):
     assert exact - 0.1 < cs.evidence.lower <= exact
     assert cs.focused_interval(1) == cs.confidence_set().interval(1)
     assert cs.snapshot.problem.loss.roughness == cs.radii()["logdet"] == np.inf
+
+
+_RAYLEIGH = """
+from dataclasses import dataclass
+
+import numpy as np
+
+from ewa_pp.families.base import Column, Family
+from ewa_pp.graphs import kernel_of
+from ewa_pp.graphs.log_partition import EXP
+from ewa_pp.likelihood import GLM
+
+
+@dataclass(frozen=True)
+class Rayleigh(Family):
+    name, psi, measure, binary, canonical = "rayleigh", EXP, "rate", True, True
+    columns = {"duration": Column(lambda days: days > 0, "above 0")}
+
+    def loss(self, rows, block=slice(None)):
+        y, logs = rows.y[block], np.log(rows["duration"][block])
+        shift, constant = 2 * logs + rows.offset[block], y * (logs - np.log(2))
+        return GLM(kernel_of(EXP), rows.X[block], shift, np.ones(len(y)), y, constant)
+
+    def observe(self, eta, y, trials, sigma=None):
+        raise NotImplementedError
+"""
+_LINE = 'Line("rayleigh", "rayleigh.Rayleigh", "", "epochs priors", {"duration": "Of follow-up."}),'
+
+
+def test_a_survival_family_is_one_file_and_a_line_in_the_table(tmp_path):
+    """Its hazard rises in proportion to time, and follow-up ends at random."""
+    package = shutil.copytree(Folder(ep.__file__).parent, tmp_path / "ewa_pp")
+    (package / "families" / "rayleigh.py").write_text(_RAYLEIGH)
+    table = package / "support.py"
+    table.write_text(table.read_text("utf-8").replace("TABLE = (", f"TABLE = ({_LINE}"), "utf-8")
+    rng = np.random.default_rng(0)
+    arm, end = rng.integers(0, 2, 900), rng.uniform(0.1, 2, 900)
+    life = rng.weibull(2, 900) * np.exp(-0.35 * arm)
+    frame = pd.DataFrame({"arm": arm, "died": life < end, "days": np.minimum(life, end)})
+
+    def run(rows, options):
+        rows.to_csv(tmp_path / "a.csv", index=False)
+        command = [sys.executable, "-m", "ewa_pp.cli", "run", "a.csv", "--json", *options.split()]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+
+    model = "--family rayleigh --formula died~arm --duration days"
+    assert "does not support the method" in run(frame, f"{model} --method smc").stderr
+    run(frame[:300], f"{model} --state s.db")
+    found = json.loads(run(frame, "--state s.db").stdout)
+
+    def loss(theta):
+        law = stats.weibull_min(2, scale=np.exp(-(theta[0] + theta[1] * arm) / 2))
+        return -np.where(frame.died, law.logpdf(frame.days), law.logsf(frame.days)).sum()
+
+    effect = found["coefficients"]["arm"]
+    assert effect["estimate"] == pytest.approx(optimize.minimize(loss, [0, 0]).x[1], abs=1e-4)
+    assert 0 < effect["lower"] < 0.7 < effect["upper"] and found["looks"] == [300, 900]
+
+
+EVERY_FAMILY = [
+    *(ep.Bernoulli(), ep.Binomial(), ep.Poisson(), ep.NegativeBinomial(2), ep.Gaussian(2)),
+    *(ep.Gaussian(), ep.Gamma(2), ep.Gamma(), ep.Multinomial(2), ep.Multinomial(3)),
+    ep.ExponentialFamily(lambda eta: eta**2, max_curvature=2),
+]
+
+
+def test_the_table_claims_just_what_each_familys_facts_allow():
+    assert tuple(family.line for family in EVERY_FAMILY) == support.TABLE
+    for family in EVERY_FAMILY:
+        tame = math.isfinite(family.psi.self_concordance)
+        scaled, single = family.free_scale == family.free_variance, family.predictors == 1
+        wanted = {
+            "epochs": tame and scaled,
+            "bounds": math.isfinite(family.smoothness),
+            "focus": tame and scaled and single,
+            "smc": True,
+            "priors": not family.free_scale,
+            "bandits": single,
+            "comparisons": single and not family.free_scale,
+            "dask": scaled,
+        }
+        assert {feature: family.supports(feature) for feature in support.FEATURES} == wanted
 
 
 def test_a_new_estimator_is_one_class():
@@ -126,11 +215,11 @@ def test_chunks_of_rows_give_what_the_whole_gives(family, monkeypatch):
         return type(loss), [found.radius, *found.intervals().ravel(), sparse.lower, *batch]
 
     whole = results()
-    monkeypatch.setattr(of_family, "CHUNK_BLOCKS", 1)
+    monkeypatch.setattr("ewa_pp.likelihood.base.CHUNK_BLOCKS", 1)
     chunked = results()
     assert whole[0] is GLM is not chunked[0]
     np.testing.assert_allclose(chunked[1], whole[1], atol=1e-4)
-    assert GLM.of(ep.Poisson(), validate(ep.Poisson(), X, y)).terms == 2500
+    assert ep.Poisson().loss(validate(ep.Poisson(), X, y)).terms == 2500
 
 
 @dataclass(frozen=True)
@@ -163,3 +252,16 @@ def test_tempering_takes_a_mover_that_uses_the_targets_gradient():
     path = Path(posterior.gaussian_prior.log_density, target)
     run = temper(path, path.at(rng.normal(size=(500, 2))), Langevin(target.gradient), rng)
     assert abs(run.log_evidence - oracles.log_evidence("poisson", X, y, 1.0)) < 4 * run.se
+
+
+def test_the_manuals_table_is_the_one_in_the_code():
+    rows = [
+        ["family", *support.FEATURES.values(), "`--pool`"],
+        ["---"] * (len(support.FEATURES) + 2),
+    ]
+    for line in support.TABLE:
+        marks = [*map(line.supports, support.FEATURES), line.pools_as]
+        rows.append([line.title, *("yes" if mark else "no" for mark in marks)])
+    table = "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    page = (Folder(__file__).parent.parent / "docs" / "families.md").read_text("utf-8")
+    assert table in page, f"docs/families.md should have:\n{table}"

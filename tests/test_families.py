@@ -12,10 +12,9 @@ from threadpoolctl import threadpool_limits
 
 import ewa_pp as ep
 from ewa_pp.core import compat
-from ewa_pp.data import validate
+from ewa_pp.families import validate
 from ewa_pp.graphs import kernel_of
 from ewa_pp.graphs.log_partition import EXP, SOFTPLUS
-from ewa_pp.likelihood import likelihood_of
 
 USER_POISSON = ep.ExponentialFamily(pt.exp, lambda y: -special.gammaln(y + 1))
 FAMILIES = {
@@ -28,7 +27,7 @@ FAMILIES = {
 
 
 def loss_of(family, X, y, **extra):
-    return likelihood_of(family, validate(family, X, y, **extra))
+    return family.likelihood(validate(family, X, y, **extra))
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -81,7 +81,9 @@ def test_an_effect_inside_an_interaction_is_said_to_be_conditional():
 
 def test_a_distant_prior_is_flagged():
     with pytest.warns(MonitorWarning, match="prior is far"):
-        ep.Monitor("y ~ treated", prior=ep.Normal(3.0, 0.3)).update(trial_frame(500, 0))
+        ep.Monitor("y ~ treated", prior=ep.Normal(3.0, 0.3), bound="exact").update(
+            trial_frame(500, 0)
+        )
 
 
 def test_rare_events_in_millions_of_trials_give_a_finite_e_value():

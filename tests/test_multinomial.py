@@ -10,8 +10,8 @@ from hypothesis import given, settings, strategies as st
 from scipy import optimize, special, stats
 
 import ewa_pp as ep
-from ewa_pp.data import validate
-from ewa_pp.likelihood import GLM, Softmax
+from ewa_pp.families import validate
+from ewa_pp.likelihood import Softmax
 
 THREE, PRIOR = ep.Multinomial(3), ep.Normal(scale=2.0)
 
@@ -78,7 +78,10 @@ def test_two_classes_are_the_bernoulli(method):
     assert two.radii() == coin.radii() and two.evidence.lower == coin.evidence.lower
     assert two.focused_interval(1) == coin.focused_interval(1)
     rows, thetas = two.rows, np.random.default_rng(0).normal(size=(5, 3))
-    general, plain = Softmax.of(two.family, rows), GLM.of(coin.family, rows)
+    general, plain = (
+        Softmax.of(rows.X, rows.offset, np.array([1 - rows.y, rows.y])),
+        coin.family.loss(rows),
+    )
     np.testing.assert_allclose(general.batch(thetas), plain.batch(thetas))
     for own, other in zip(
         general.derivatives(thetas[0]), plain.derivatives(thetas[0]), strict=True
@@ -90,7 +93,7 @@ def test_two_classes_are_the_bernoulli(method):
 @given(st.integers(0, 10**6), st.floats(0.02, 4.0))
 def test_the_expected_loss_is_bounded_from_above_and_the_curvature_as_stated(seed, width):
     X, y, theta = problem(8, 2, 3, seed)
-    loss, rng = Softmax.of(THREE, validate(THREE, X, y)), np.random.default_rng(seed)
+    loss, rng = THREE.loss(validate(THREE, X, y)), np.random.default_rng(seed)
     factor = width * rng.normal(size=(4, 4)) / 2
     steps = rng.normal(size=(4000, 4)) @ factor.T
     losses = -(log_likelihood(X, y, theta + steps) + log_likelihood(X, y, theta - steps)) / 2
@@ -103,7 +106,7 @@ def test_the_expected_loss_is_bounded_from_above_and_the_curvature_as_stated(see
 
 
 def test_a_step_changes_a_log_odds_between_any_two_classes():
-    loss = Softmax.of(THREE, validate(THREE, [[2.0]], [0]))
+    loss = THREE.loss(validate(THREE, [[2.0]], [0]))
     assert loss.moves(np.array([[1.0], [-1.0]])) == pytest.approx([4.0])
 
 

@@ -11,7 +11,7 @@ from scipy.signal import lfilter
 
 import ewa_pp as ep
 from ewa_pp.core import compat
-from ewa_pp.likelihood import expansion, of_family
+from ewa_pp.likelihood import expansion
 from ewa_pp.optimize import together
 from ewa_pp.sampling import convergence
 
@@ -43,7 +43,7 @@ def test_all_directions_together_equal_each_alone(name, n, bound):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_ends_that_are_solved_together_meet_the_statsmodels_profile(seed, monkeypatch):
-    monkeypatch.setattr(of_family, "CHUNK_BLOCKS", 1)
+    monkeypatch.setattr("ewa_pp.likelihood.base.CHUNK_BLOCKS", 1)
     monkeypatch.delattr("ewa_pp.optimize.region.Region.support")
     monkeypatch.delattr("ewa_pp.optimize.region.Region.profile")
     X, y = skewed("bernoulli", 2500, 8, seed)
@@ -59,7 +59,7 @@ def test_ends_that_are_solved_together_meet_the_statsmodels_profile(seed, monkey
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_probe_never_overstates_the_curvature(name, monkeypatch):
-    monkeypatch.setattr(of_family, "CHUNK_BLOCKS", 1)
+    monkeypatch.setattr("ewa_pp.likelihood.base.CHUNK_BLOCKS", 1)
     X, y = skewed(name, 2100, 3, 0)
     X[1024:, 1] *= 0.01
     loss = oracles.exact(FAMILIES[name]).update(X, y).snapshot.problem.loss
@@ -82,7 +82,7 @@ def test_a_direction_that_does_not_settle_is_solved_alone(monkeypatch):
 @pytest.mark.parametrize(("n", "d"), [(150, 1), (30_000, 3)])
 def test_the_expansion_keeps_within_its_remainder(name, n, d, monkeypatch):
     monkeypatch.setattr(expansion, "LEAST_TERMS", 0)
-    monkeypatch.setattr(of_family, "CHUNK_BLOCKS", 8)
+    monkeypatch.setattr("ewa_pp.likelihood.base.CHUNK_BLOCKS", 8)
     cs = oracles.exact(FAMILIES[name]).update(*skewed(name, n, d, 1))
     loss, law = cs.snapshot.problem.loss, cs.snapshot.posterior.fit.law
     thetas = law.locate(

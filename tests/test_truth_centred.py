@@ -9,7 +9,6 @@ from scipy import optimize, special, stats
 import ewa_pp as ep
 from ewa_pp.core import THIRD, epoch_weight
 from ewa_pp.data import Rows
-from ewa_pp.likelihood import GLM
 from ewa_pp.sets import epochs, truth_centred
 from ewa_pp.sets.adaptive import cut_by
 
@@ -124,7 +123,7 @@ def test_every_rung_absorbs_the_prior_where_the_loss_is_far_from_quadratic(name,
     y, scale = 1.0 * (np.arange(400) < 12), 1.2
     rows = Rows.of(np.ones((400, 1)), y, np.zeros(400), np.ones(400))
     m = (np.log(0.03) if name == "poisson" else special.logit(0.03)) + error
-    loss = GLM.of(FAMILIES[name], rows).rebased(np.array([[scale]]), np.array([m]))
+    loss = FAMILIES[name].loss(rows).rebased(np.array([[scale]]), np.array([m]))
     ladder = truth_centred.absorbed(loss, -1.0, LEVEL, 12.0)
 
     def excess(z):

@@ -70,7 +70,7 @@ def demo(given: Given, wanted: Given) -> None:
     run_demo(given, Reporting(**wanted))
 
 
-@command(app, o.MonitorOptions, o.FamilyOptions, _Shown, Job, o.ReadOptions)
+@command(app, o.MonitorOptions, o.FamilyArguments, _Shown, Job, o.ReadOptions)
 def run(
     file: File, given: Given, family: Given, shown: Given, wanted: Given, reading: Given
 ) -> None:

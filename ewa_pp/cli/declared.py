@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -64,7 +64,7 @@ def flag_of(name: str, option: Option) -> str:
 
 def _parameter(name: str, option: Option, default: Any) -> inspect.Parameter:
     text = (option.typed or option.text) + (" Repeatable." if option.kind is Several else "")
-    if default not in (None, (), MISSING) and option.metavar and not option.typed:
+    if default not in (None, ()) and option.metavar and not option.typed:
         text += f"  [default: {default}]"
     info = typer.Option(flag_of(name, option), metavar=option.metavar or None, help=text)
     kind: Any = Annotated[option.kind | None, info]
@@ -81,9 +81,9 @@ def command(app: typer.Typer, *groups: type[Options], only: str = "") -> Callabl
         arguments = [*inspect.signature(function).parameters.values()][: -len(groups)]
         offered = [
             [
-                _parameter(part.name, option, part.default)
-                for part, option in zip(fields(group), group.declared().values(), strict=True)
-                if option.metavar is not None and (k or not only or part.name in only.split())
+                _parameter(name, option, getattr(group, name, None))
+                for name, option in group.declared().items()
+                if option.metavar is not None and (k or not only or name in only.split())
             ]
             for k, group in enumerate(groups)
         ]

@@ -101,7 +101,8 @@ def _carry_out(
     output.show(found.summary, "", *(plain(line, "dim") for line in lines))
 
 
-def _monitor_notes(oblivious: bool, found: ep.Findings) -> list[str]:
+def _monitor_notes(options: Given, found: ep.Findings) -> list[str]:
+    oblivious, narrows = options["oblivious"], options["family"].supports("focus")
     notes, kinds = [], {effect.interval for effect in found.coefficients.values()}
     if not found.guarantee_in_doubt:
         notes.append(
@@ -112,8 +113,8 @@ def _monitor_notes(oblivious: bool, found: ep.Findings) -> list[str]:
             * ("focused" in kinds)
         )
     if found.joint and "focused" not in kinds:
-        notes.append("For this family, --focus does not narrow the intervals.")
-    elif len(found.coefficients) > 2 and "focused" not in kinds and found.family != "multinomial":
+        notes.append("Here, --focus does not narrow the intervals.")
+    elif len(found.coefficients) > 2 and "focused" not in kinds and narrows:
         notes.append("For an effect that you choose in advance, --focus gives a narrower interval.")
     return notes
 
@@ -129,7 +130,7 @@ def monitor(file: Path, given: Given, shown: Given, job: Job, reading: Given) ->
     analysis = _opened(ep.Monitor, given, job)
     if job.pool:
         read = pooled.reader(file, job, reading, *pooled.for_first_rows(analysis, job))
-    notes = partial(_monitor_notes, analysis.options["oblivious"])
+    notes = partial(_monitor_notes, analysis.options)
     _carry_out(analysis, read, job, notes, **shown)
 
 

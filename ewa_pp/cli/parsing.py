@@ -54,14 +54,19 @@ def _metric(text: str, **known: Any) -> Given:
     return {"name": name, **known, **given}
 
 
+def _argument(text: str) -> Any:
+    """A list, as it is written; or a number."""
+    if "," in text:
+        return [item.strip() for item in text.split(",")]
+    return int(text) if text.isdecimal() and len(text) < 16 else _number(text)
+
+
 def _family(name: str | None, arguments: Given) -> Given | None:
     if name is None:
         if arguments:
             raise ep.InputError(f"--{next(iter(arguments))} needs its --family")
         return None
-    if (classes := arguments.get("classes")) is not None:
-        labels = [label.strip() for label in classes.split(",")]
-        arguments = arguments | {"classes": int(classes) if classes.isdecimal() else labels}
+    arguments = {key: _argument(text) for key, text in arguments.items()}
     if (name := name.lower().replace("-", "_")) == "exponential" and not arguments:
         return {"name": "gamma", "shape": 1.0}
     return {"name": name, **arguments}

@@ -9,9 +9,10 @@ from typing import Any
 import ewa_pp as ep
 from ewa_pp.cli import output
 from ewa_pp.cli.declared import Given, Job
+from ewa_pp.support import TABLE
 
 BLOCK, UNITS = "(block)", "(units)"
-_TOTALS = {"bernoulli": ("binomial", "trials"), "poisson": ("poisson", "exposure")}
+_TOTALS = {line.name: line.pools_as for line in TABLE if line.pools_as}
 _EXCLUDED = (
     "exposure trials weights unit period cumulative success look_every thousands strip "
     "date_format skip_marked"

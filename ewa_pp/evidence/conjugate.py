@@ -34,7 +34,7 @@ class ConjugatePosterior(Posterior):
 
     def __init__(self, problem: Problem, family: Family, prior: GaussianPrior) -> None:
         super().__init__(problem)
-        self._sigma = None if family.free_scale else family.unit
+        self._sigma = None if family.free_scale else family.predictor_unit
         self._law = prior.law(family, problem.rows)
         self.gaussian_prior = None if family.free_scale else self._law
         self._shape, self._rate = prior.variance_law

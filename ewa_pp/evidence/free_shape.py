@@ -17,7 +17,7 @@ from ewa_pp.evidence.gaussian_prior import GaussianPosterior
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.families.gamma import LOG_SHAPE_PRIOR, SHAPE_RANGE, normaliser
 from ewa_pp.families.gamma_shape import ShapeProfile
-from ewa_pp.likelihood import Likelihood, likelihood_of
+from ewa_pp.likelihood import Likelihood
 from ewa_pp.likelihood.scoring import under_chords
 from ewa_pp.optimize import variational
 from ewa_pp.sampling import Path, Sampler, Target, annealing
@@ -45,7 +45,7 @@ class ShapePosterior(GaussianPosterior):
     def _at(self, shape: float) -> tuple[float, Likelihood]:
         """The nearest shape that can be taken as known, and the loss there."""
         shape = float(np.clip(shape, *SHAPE_RANGE))
-        return shape, likelihood_of(self.problem.family.at_scale(shape), self.problem.rows)
+        return shape, self.problem.family.at_scale(shape).likelihood(self.problem.rows)
 
     def coefficients(self, points: Array) -> Array:
         return points[:, :-1]

@@ -37,7 +37,7 @@ def _quadratic(problem: Problem, geometry: Geometry, matrix: Array) -> Array:
     """
     family, rows = problem.family, problem.rows
     if family.least_squares:
-        model, freedom = rows.least_squares() / family.unit, rows.n - geometry.rank
+        model, freedom = rows.least_squares() / family.predictor_unit, rows.n - geometry.rank
         if family.free_scale and freedom > 0 and geometry.minimum.value > 0:
             model[:, -1] /= math.sqrt(2 * geometry.minimum.value / freedom)
     else:
@@ -76,7 +76,7 @@ def learnt_scale_certificate(problem: Problem, geometry: Geometry) -> Certificat
     """An upper bound on −log Z_n under that prior, after one row or more."""
     family, prior = problem.family, problem.prior
     matrix, has_level = level_frame(family, problem.rows)
-    matrix /= family.unit
+    matrix /= family.predictor_unit
     model = _quadratic(problem, geometry, matrix)
     precisions, charge, R = _expectation_maximisation(model, has_level)
     law = MultivariateNormal(np.zeros(len(matrix)), precisions[:, None] ** 0.5 * matrix)

@@ -10,7 +10,7 @@ import numpy as np
 from ewa_pp.core import ErrorBudget
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
-from ewa_pp.likelihood import Likelihood, likelihood_of
+from ewa_pp.likelihood import Likelihood
 from ewa_pp.priors import Prior
 from ewa_pp.sampling import Effort
 
@@ -60,7 +60,7 @@ class Problem:
 
     @cached_property
     def loss(self) -> Likelihood:
-        return likelihood_of(self.family, self.rows)
+        return self.family.likelihood(self.rows)
 
     @property
     def size(self) -> int:

@@ -18,7 +18,7 @@ from ewa_pp.evidence.posterior import posterior_of
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.graphs import kernel_of
 from ewa_pp.graphs.log_partition import EXP
-from ewa_pp.likelihood import GLM, informative, pointwise, smooth_log_score
+from ewa_pp.likelihood import informative, smooth_log_score
 from ewa_pp.sampling import LEAST_BATCH, Evidence, Population, diagnosed, weight_diagnostics
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, normalise
 
@@ -113,7 +113,7 @@ def _smooth(state: Particles, problem: Problem, weights: Array, mass: Array, los
     """
     rows, family, count = problem.rows, problem.family, weights.shape[1]
     block = slice(state.n, state.n + len(losses))
-    loss, X, trials = GLM.of(family, rows, block), rows.X[block], rows.trials[block]
+    loss, X, trials = family.loss(rows, block), rows.X[block], rows.trials[block]
     mean, sd = X @ state.centre + rows.offset[block], np.linalg.norm(X @ state.spread, axis=1)
     blind = family.terms(family.typical(mean), trials)  # the terms, with the outcome hidden
     limit = min(_COARSE, count / _PARTICLES_PER_CELL)
@@ -139,7 +139,7 @@ def _score(state: Particles, problem: Problem, stop: int) -> tuple[Population, n
     logs = np.empty((len(X) + 1, count))
     logs[0] = population.log_weights - log_mean_exp(population.log_weights)
     with np.errstate(over="ignore", invalid="ignore"):
-        np.fmax(pointwise(family, rows, block, state.thetas.T, state.scales), -1e290, out=logs[1:])
+        np.fmax(family.pointwise(rows, block, state.thetas.T, state.scales), -1e290, out=logs[1:])
     np.fmax(logs[0], -1e290, out=logs[0])
     for row in range(len(X)):
         logs[row + 1] += logs[row]

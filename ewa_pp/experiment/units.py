@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from ewa_pp.core import Array, InputError
+from ewa_pp.data import COUNT, is_count
 from ewa_pp.experiment.metric import CAP_ADVICE, Metric
 from ewa_pp.experiment.settings import Settings
-from ewa_pp.families.base import COUNT, is_count
 from ewa_pp.tables import cells
 from ewa_pp.tables.cells import OBVIOUS, Place, Table, as_labels, is_blank, listing, select, size
 from ewa_pp.tables.design import require

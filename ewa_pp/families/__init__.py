@@ -1,9 +1,11 @@
-"""Families of outcomes. Each owns its loss, its variance, its sampling and its curvature facts."""
+"""Families of outcomes. Each owns its rows, its loss, its sampling and its curvature facts."""
 
 from collections.abc import Mapping
 from dataclasses import fields
+from pkgutil import resolve_name
 from typing import Any
 
+from ewa_pp import support
 from ewa_pp.core import InputError
 from ewa_pp.families.base import Family
 from ewa_pp.families.binomial import Bernoulli, Binomial
@@ -12,13 +14,12 @@ from ewa_pp.families.custom import ExponentialFamily
 from ewa_pp.families.gamma import Gamma
 from ewa_pp.families.gaussian import Gaussian
 from ewa_pp.families.multinomial import Multinomial
-from ewa_pp.graphs.log_partition import LogPartition
+from ewa_pp.families.validation import validate
 
-# The families that a state file or a command line can name.
 _NEEDED = "dispersion", "classes"  # a name alone does not settle these
+# The families that a state file or a command line can name.
 FAMILIES: dict[str, Any] = {
-    kind.name: kind
-    for kind in (Bernoulli, Binomial, Poisson, NegativeBinomial, Gaussian, Gamma, Multinomial)
+    name: resolve_name(f"{__name__}.{line.kind}") for name, line in support.NAMED.items()
 }
 
 

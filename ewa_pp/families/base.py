@@ -1,25 +1,31 @@
-"""What every family provides. Each writes the loss of a row with linear predictor η as
+"""What every family provides. Most write the loss of a row with linear predictor η as
 
 weight · ψ(η + shift) − target · (η + shift) + constant.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from ewa_pp import support
 from ewa_pp.core import Array, AssumptionError, InputError
+from ewa_pp.data import Rows
+from ewa_pp.graphs import kernel_of
 from ewa_pp.graphs.log_partition import LogPartition
-
-MAX_COUNT = 1e10  # beyond it, rounding in the loss is no longer small against one nat
-COUNT = f"a whole number from 0 to {MAX_COUNT:.0e}"
+from ewa_pp.likelihood import GLM, Likelihood, in_chunks
 
 
-def is_count(y: Array) -> np.ndarray:
-    """Which of the values y (n,) are `COUNT`."""
-    return (y >= 0) & (y <= MAX_COUNT) & (y == np.round(y))
+class Column(NamedTuple):
+    """A column besides X, y and the offset: which values (n,) it `allows`, and those in words."""
+
+    allows: Callable[[Array], np.ndarray]
+    wanted: str
+    otherwise: str = ""  # advice for one who has no such column
 
 
 class Terms(NamedTuple):
@@ -50,20 +56,23 @@ class Family(ABC):
     outcomes: ClassVar[str] = "a finite number"
     measure: ClassVar[str] = "mean"  # or the "odds" or "rate" of which η is the logarithm
     remedy: ClassVar[str] = ""  # for overdispersion; it may name a suggested {dispersion}
-    has_trials: ClassVar[bool] = False
+    columns: ClassVar[Mapping[str, Column]] = MappingProxyType({})  # that its rows need
     binary: ClassVar[bool] = False
     log_link: ClassVar[bool] = False
     canonical: ClassVar[bool] = False  # the weight does not depend on the outcome
     least_squares: ClassVar[bool] = False  # the loss is a multiple of RSS, plus a constant
     counted: ClassVar[bool] = True  # outcomes are whole numbers of events
     scale_name: ClassVar[str] = ""  # of a parameter that θ leaves open, such as "variance"
-    known_scale: ClassVar[str] = ""  # how a user fixes that parameter
     prior_scales: ClassVar[tuple[float, float]] = 10.0, 2.5  # of the level and slopes, in units
 
     @property
     @abstractmethod
     def psi(self) -> LogPartition:
         """The convex function ψ."""
+
+    @property
+    def has_trials(self) -> bool:
+        return "trials" in self.columns
 
     @property
     def free_scale(self) -> bool:
@@ -86,11 +95,6 @@ class Family(ABC):
         return self.binary or bool(self.labels)
 
     @property
-    def counts_events(self) -> bool:
-        """Whether an outcome is a count with no upper limit, which may have an exposure."""
-        return self.log_link and self.counted
-
-    @property
     def predictors(self) -> int:
         """The number of linear predictors. θ is a block of d coefficients for each."""
         return max(len(self.labels) - 1, 1)
@@ -108,12 +112,23 @@ class Family(ABC):
         """η (...), or (..., predictors) if there are several, for X (..., d) and θ."""
         return X @ (theta if self.predictors == 1 else theta.reshape((self.predictors, -1)).T)
 
-    def require_plain(self, what: str, scale: bool = False) -> None:
-        """Refuse `what` for several predictors, and unless it takes a free `scale`, for that."""
-        if self.predictors > 1:
-            raise AssumptionError(f"{what} needs one linear predictor, and so at most two classes")
-        if self.free_scale and not scale:
-            raise AssumptionError(f"{what} needs a known {self.scale_name}: use {self.known_scale}")
+    @property
+    def case(self) -> str:
+        """Which of its name's lines in the table of support it has."""
+        return ""
+
+    @property
+    def line(self) -> support.Line:
+        return support.line_of(self.name, self.case)
+
+    def supports(self, feature: str) -> bool:
+        """Whether it has one of `support.FEATURES`."""
+        return self.line.supports(feature)
+
+    def require(self, feature: str) -> None:
+        """Refuse a feature that it lacks."""
+        if not self.supports(feature):
+            raise AssumptionError(support.refusal(self.line, feature))
 
     @property
     def smoothness(self) -> float:
@@ -121,7 +136,7 @@ class Family(ABC):
         return math.inf
 
     @property
-    def unit(self) -> float:
+    def predictor_unit(self) -> float:
         """The natural unit of η."""
         return 1.0
 
@@ -130,9 +145,28 @@ class Family(ABC):
         """An upper triangle C (predictors, predictors): the curvature in η is at most M CᵀC."""
         return np.eye(self.predictors)
 
-    @abstractmethod
     def terms(self, y: Array, trials: Array) -> Terms:
-        """The loss terms of outcomes y (n,) out of `trials` (n,)."""
+        """The loss terms of outcomes y (n,) out of `trials` (n,), unless it has its own `loss`."""
+        raise NotImplementedError
+
+    def loss(self, rows: Rows, block: slice = slice(None)) -> Any:
+        """A `Likelihood` with a term for each row in `block`; with one predictor, a `GLM`."""
+        shift, *rest = self.terms(rows.y[block], rows.trials[block])
+        return GLM(kernel_of(self.psi), rows.X[block], shift + rows.offset[block], *rest)
+
+    def compact(self, rows: Rows) -> Any:
+        """The same function in few terms. With a free scale, a constant would swamp it."""
+        loss = self.loss(rows)
+        return (replace(loss, constant=0 * loss.shift) if self.free_scale else loss).pooled()
+
+    def likelihood(self, rows: Rows) -> Likelihood:
+        """The total log loss of `rows`."""
+        return in_chunks(self.compact(rows), rows.d)
+
+    def pointwise(self, rows: Rows, block: slice, thetas: Array, scales: Array | None) -> Array:
+        """Each row's log likelihood (m, k) at `thetas` (k, p), and at free `scales` (k,) if any."""
+        logs = self.loss(rows, block).pointwise(thetas)
+        return logs if scales is None else self.rescaled(logs, rows.y[block], scales)
 
     @abstractmethod
     def observe(self, eta: Any, y: Array, trials: Array, sigma: Any = None) -> Any:

@@ -1,13 +1,16 @@
 """Successes and failures, with the logit link."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from types import MappingProxyType
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import betaln, expit
 
 from ewa_pp.core import Array, compat
-from ewa_pp.families.base import Family, Terms, Variance, is_count
+from ewa_pp.data import COUNT, is_count
+from ewa_pp.families.base import Column, Family, Terms, Variance
 from ewa_pp.graphs.log_partition import SOFTPLUS
 
 
@@ -18,7 +21,10 @@ class Binomial(Family):
     name, measure, psi, smoothness = "binomial", "odds", SOFTPLUS, 0.25
     outcomes = "a whole number of successes from 0 to the row's trials"
     remedy = "Add a term for what makes the rows differ, such as the phase or the day."
-    has_trials = canonical = True
+    columns: ClassVar[Mapping[str, Column]] = MappingProxyType(
+        {"trials": Column(is_count, COUNT, "; for one outcome a row, use bernoulli")}
+    )
+    canonical = True
 
     def terms(self, y: Array, trials: Array) -> Terms:
         constant = np.zeros(len(y))
@@ -46,7 +52,7 @@ class Binomial(Family):
 class Bernoulli(Binomial):
     """Outcomes 0 and 1, with the logit link."""
 
-    name, outcomes, has_trials, binary = "bernoulli", "0 or 1", False, True
+    name, outcomes, columns, binary = "bernoulli", "0 or 1", Family.columns, True
 
     def observe(self, eta: Any, y: Array, trials: Array, sigma: Any = None) -> Any:
         return compat.pymc().Bernoulli("y", logit_p=eta, observed=y.astype(np.int64), dims="row")

@@ -8,7 +8,8 @@ import numpy as np
 from scipy.special import betaln, gammaln
 
 from ewa_pp.core import Array, InputError, check_positive, compat
-from ewa_pp.families.base import COUNT, Family, Terms, Variance, is_count
+from ewa_pp.data import COUNT, is_count
+from ewa_pp.families.base import Family, Terms, Variance
 from ewa_pp.graphs.log_partition import DEEP_SOFTPLUS, EXP, SOFTPLUS, LogPartition
 
 MAX_DISPERSION = 1e100

@@ -54,7 +54,7 @@ class Gamma(Family):
 
     shape: float | None = None
     name, psi, log_link, counted = "gamma", DEVIANCE, True, False
-    outcomes = "a number above 0"
+    outcomes, case = "a number above 0", "known shape"
     remedy = (
         "If the shape is fitted and this remains, the tail is heavier than a gamma's. The gaussian "
         "family on the outcome's logarithm may then fit, but it compares geometric means."
@@ -104,7 +104,7 @@ class Gamma(Family):
 class UnknownShape(Gamma):
     """What ``Gamma()`` gives. Its terms and its samples are those at a shape of 1."""
 
-    scale_name, known_scale = "shape", "Gamma(shape=...)"
+    scale_name, case = "shape", "unknown shape"
 
     def __repr__(self) -> str:
         return "Gamma(shape=None)"

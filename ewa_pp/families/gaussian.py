@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from ewa_pp.core import LOG_2PI, Array, check_positive, compat
+from ewa_pp.data import Rows
 from ewa_pp.families.base import Family, Terms, Variance
+from ewa_pp.graphs import kernel_of
 from ewa_pp.graphs.log_partition import HALF_SQUARE
+from ewa_pp.likelihood import GLM
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Gaussian(Family):
     sigma: float | None = None
     name, psi, prior_scales = "gaussian", HALF_SQUARE, (1000.0, 25.0)
     remedy = "Leave sigma out, so that the variance is estimated."
+    case = "known sigma"
     canonical, least_squares, counted = True, True, False
 
     def __new__(cls, sigma: float | None = None) -> "Gaussian":
@@ -39,23 +43,30 @@ class Gaussian(Family):
             object.__setattr__(self, "sigma", check_positive("sigma", self.sigma))
 
     @property
-    def unit(self) -> float:
+    def predictor_unit(self) -> float:
         return self.sigma or 1.0
 
     @property
     def smoothness(self) -> float:
-        return self.unit**-2
+        return self.predictor_unit**-2
 
     def terms(self, y: Array, trials: Array) -> Terms:
-        constant = np.full(len(y), 0.5 * LOG_2PI + math.log(self.unit))
+        constant = np.full(len(y), 0.5 * LOG_2PI + math.log(self.predictor_unit))
         # The outcome goes in the shift: ψ then sees the residual, and nothing large cancels.
-        return Terms(-y, trials / self.unit**2, np.zeros(len(y)), constant)
+        return Terms(-y, trials / self.predictor_unit**2, np.zeros(len(y)), constant)
+
+    def compact(self, rows: Rows) -> GLM:
+        """In d + 1 terms."""
+        R = rows.least_squares()
+        shift, weight, target, constant = self.terms(R[:, -1], np.ones(len(R)))
+        constant *= 0.0 if self.free_scale else rows.n / len(R)
+        return GLM(kernel_of(self.psi), R[:, :-1], shift, weight, target, constant)
 
     def variance(self, eta: Array, trials: Array) -> Variance | None:
-        return Variance(eta, self.unit**2, 0.0, 0.0)
+        return Variance(eta, self.predictor_unit**2, 0.0, 0.0)
 
     def sample(self, eta: Array, trials: int, rng: np.random.Generator) -> np.ndarray:
-        return rng.normal(eta, self.unit)
+        return rng.normal(eta, self.predictor_unit)
 
     def observe(self, eta: Any, y: Array, trials: Array, sigma: Any = None) -> Any:
         return compat.pymc().Normal("y", mu=eta, sigma=self.sigma or sigma, observed=y, dims="row")
@@ -64,7 +75,7 @@ class Gaussian(Family):
 class UnknownVariance(Gaussian):
     """What ``Gaussian()`` gives. Its terms and its samples are those at σ = 1."""
 
-    scale_name, known_scale, smoothness = "variance", "Gaussian(sigma=...)", math.inf
+    scale_name, case, smoothness = "variance", "unknown sigma", math.inf
 
     def __repr__(self) -> str:
         return "Gaussian(sigma=None)"

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 
 from ewa_pp.core import Array, InputError, check_integer, compat
-from ewa_pp.families.base import Family, Terms, is_count
+from ewa_pp.data import Rows, is_count
+from ewa_pp.families.base import Family, Terms
 from ewa_pp.graphs.log_partition import SOFTPLUS
+from ewa_pp.likelihood import Softmax
+from ewa_pp.likelihood.pooling import repeats
 
 MAX_CLASSES = 30
 
@@ -44,6 +47,10 @@ class Multinomial(Family):
             object.__setattr__(self, "smoothness", 0.25)
 
     @property
+    def case(self) -> str:
+        return "two classes" if self.predictors == 1 else "more classes"
+
+    @property
     def labels(self) -> tuple[str, ...]:
         classes = self.classes
         return tuple(map(str, range(classes) if isinstance(classes, int) else classes))
@@ -59,8 +66,23 @@ class Multinomial(Family):
 
     def terms(self, y: Array, trials: Array) -> Terms:
         """Those of two classes. More have a loss of their own."""
-        self.require_plain("this construction")
+        self.require("comparisons")
         return Terms(np.zeros(len(y)), trials, y, np.zeros(len(y)))
+
+    def loss(self, rows: Rows, block: slice = slice(None)) -> Any:
+        if self.predictors == 1:
+            return super().loss(rows, block)
+        counts = 1.0 * (rows.y[block] == np.arange(len(self.labels))[:, None])
+        return Softmax.of(rows.X[block], rows.offset[block], counts)
+
+    def compact(self, rows: Rows) -> Any:
+        if self.predictors == 1:
+            return super().compact(rows)
+        if (found := repeats(rows.X, rows.offset)) is None:
+            return self.loss(rows)
+        member, group = found
+        counts = [np.bincount(group, rows.y == k) for k in range(len(self.labels))]
+        return Softmax.of(rows.X[member], rows.offset[member], np.array(counts, dtype=float))
 
     def allows(self, y: Array, trials: Array) -> np.ndarray:
         return is_count(y) & (y <= self.predictors)

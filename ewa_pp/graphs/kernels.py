@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp.core import Array, InputError, compat, run_tasks, tiles
-from ewa_pp.families import Family, LogPartition
+from ewa_pp.core import Array, compat, run_tasks, tiles
 from ewa_pp.graphs.compile import Compiled, compile_graph
+from ewa_pp.graphs.log_partition import LogPartition
 
 _TILE_ROWS = 256  # the most that `LogPartition.total` takes
 _TILE_PARTICLES = 256
@@ -112,31 +112,3 @@ class Kernel:
 def kernel_of(psi: LogPartition) -> Kernel:
     """The kernel of ψ, shared by all its users."""
     return Kernel(psi)
-
-
-def check_family(family: Family, y: Array) -> None:
-    """Refuse a user's ψ that is visibly not convex, and outcomes y (n,) that it cannot produce."""
-    if family.psi.vetted:
-        return
-    kernel, grid = kernel_of(family.psi), np.linspace(-20, 20, 801)
-    try:
-        value, slope, curvature = kernel.derivatives(grid)
-    except (TypeError, ValueError, AttributeError, NotImplementedError) as error:
-        raise InputError(
-            f"log_partition must be a twice differentiable, elementwise PyTensor function: {error}"
-        ) from error
-    failures = {
-        "finite on the whole real line": ~np.isfinite([value, slope, curvature]).all(axis=0),
-        "convex": curvature < -1e-9,
-        "no more curved than max_curvature": curvature > family.smoothness * (1 + 1e-9),
-    }
-    for wanted, bad in failures.items():
-        if bad.any():
-            raise InputError(f"log_partition must be {wanted}, but is not at {grid[bad][0]:g}")
-    low, high = kernel.mean_range
-    outside = np.flatnonzero((y < low) | (y > high))
-    if outside.size:
-        raise InputError(
-            f"y is {y[outside[0]]:g} at row {outside[0]} (counting from 0), but this log_partition "
-            f"gives outcomes from {low:g} to {high:g}"
-        )

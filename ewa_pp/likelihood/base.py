@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp.core import Array
+from ewa_pp.core import Array, qr_rows, tiles
 
+CHUNK_BLOCKS = 128  # whole blocks of the QR factorisation, whose signs depend on their number
 Slopes = Callable[[], tuple[Array, Array]]  # a gradient (p,) and a Hessian (p, p), when asked
 
 
@@ -181,3 +182,20 @@ class Chunked(Likelihood):
 
     def cancellation(self, theta: Array, spread: Array) -> float:
         return sum(self.each(lambda c: c.cancellation(theta, spread)))
+
+
+class _Sliced(Chunked):
+    """Views of one loss. Rebased, it is one array again, which the system takes back whole."""
+
+    def __init__(self, whole: Any, blocks: list[slice]) -> None:
+        self._whole, self._blocks = whole, blocks
+        super().__init__(tuple(map(whole.take, blocks)))
+
+    def rebased(self, basis: Array, origin: Array | None = None) -> Chunked:
+        return _Sliced(self._whole.rebased(basis, origin), self._blocks)
+
+
+def in_chunks(whole: Likelihood, d: int) -> Likelihood:
+    """A long loss of d columns, which can `take` some of its terms, cut to bound the work space."""
+    blocks = list(tiles(whole.terms, CHUNK_BLOCKS * qr_rows(d)))
+    return _Sliced(whole, blocks) if len(blocks) > 1 else whole

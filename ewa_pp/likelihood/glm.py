@@ -8,9 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ewa_pp.core import Array, gram, tiles, triangle
-from ewa_pp.data import Rows
-from ewa_pp.families import Family
-from ewa_pp.graphs import Kernel, kernel_of
+from ewa_pp.graphs import Kernel
 from ewa_pp.likelihood.base import Likelihood, Slopes
 from ewa_pp.likelihood.expectation import expected
 from ewa_pp.likelihood.pooling import repeats
@@ -36,24 +34,6 @@ class GLM(Likelihood):
 
     def __post_init__(self) -> None:
         self.terms, self.size = self.X.shape
-
-    @classmethod
-    def of(cls, family: Family, rows: Rows, block: slice = slice(None)) -> "GLM":
-        """One term for each row in `block`."""
-        shift, *rest = family.terms(rows.y[block], rows.trials[block])
-        return cls(kernel_of(family.psi), rows.X[block], shift + rows.offset[block], *rest)
-
-    @classmethod
-    def compact(cls, family: Family, rows: Rows) -> "GLM":
-        """The same function in few terms: d + 1 for least squares, else with repeats pooled."""
-        if not family.least_squares:
-            loss = cls.of(family, rows)
-            # With a free scale, a constant would swamp a small loss.
-            return (replace(loss, constant=0 * loss.shift) if family.free_scale else loss).pooled()
-        R = rows.least_squares()
-        shift, weight, target, constant = family.terms(R[:, -1], np.ones(len(R)))
-        constant *= 0.0 if family.free_scale else rows.n / len(R)
-        return cls(kernel_of(family.psi), R[:, :-1], shift, weight, target, constant)
 
     def take(self, block: slice) -> "GLM":
         """Some of the terms, without a copy."""

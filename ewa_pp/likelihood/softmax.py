@@ -10,14 +10,11 @@ from scipy.linalg import solve_triangular
 from scipy.special import logsumexp, softmax
 
 from ewa_pp.core import Array, gram, qr_triangle, run_tasks, tiles, triangle
-from ewa_pp.data import Rows
-from ewa_pp.families import Family
 from ewa_pp.graphs import kernel_of
 from ewa_pp.graphs.log_partition import SOFTPLUS
 from ewa_pp.graphs.softmax import log_total, shares
 from ewa_pp.likelihood.base import Likelihood, Slopes
 from ewa_pp.likelihood.glm import GLM, RESIDUAL
-from ewa_pp.likelihood.pooling import repeats
 
 _RIDGE = 1e-7  # of each column's length: it lets collinear columns be whitened too
 _TILE, _STEPS = 65536, 4
@@ -42,27 +39,13 @@ class Softmax(Likelihood):
         self.weight = self.counts.sum(axis=0)
 
     @classmethod
-    def _of(cls, X: Array, shift: Array, counts: Array) -> "Softmax":
+    def of(cls, X: Array, shift: Array, counts: Array) -> "Softmax":
+        """For X (m, d) in the users' units."""
         lengths, blocks = np.linalg.norm(X, axis=0), len(counts) - 1
         R = triangle(X, start=np.diag(np.where(lengths > 0, _RIDGE * lengths, 1.0)))
         whitened = solve_triangular(R, X.T, trans="T").T
         basis = np.kron(np.eye(blocks), R).astype(float).reshape(blocks, len(R), -1)
         return cls(np.ascontiguousarray(whitened), shift, counts, basis, np.zeros(basis.shape[:2]))
-
-    @classmethod
-    def of(cls, family: Family, rows: Rows, block: slice = slice(None)) -> "Softmax":
-        """One term for each row in `block`."""
-        counts = 1.0 * (rows.y[block] == np.arange(len(family.labels))[:, None])
-        return cls._of(rows.X[block], rows.offset[block], counts)
-
-    @classmethod
-    def compact(cls, family: Family, rows: Rows) -> "Softmax":
-        """The same function, with repeats pooled."""
-        if (found := repeats(rows.X, rows.offset)) is None:
-            return cls.of(family, rows)
-        member, group = found
-        counts = [np.bincount(group, rows.y == k) for k in range(len(family.labels))]
-        return cls._of(rows.X[member], rows.offset[member], np.array(counts, dtype=float))
 
     def take(self, block: slice) -> "Softmax":
         """Some of the terms, without a copy."""

@@ -137,7 +137,11 @@ def _residuals(record: Record) -> Iterator[Notice]:
                 notice = notice._replace(text=f"{notice.text} This is about {pair}.")
             by_kind.setdefault(notice.kind, notice)
     yield from by_kind.values()
-    if not record.fits and family.counts_events and any(r.excluded for r in reported.values()):
+    if (
+        not record.fits
+        and "exposure" in family.line.columns
+        and any(r.excluded for r in reported.values())
+    ):
         text = (
             "With one row for each coefficient, the counts' variance cannot be checked. If one "
             "unit can cause several events, the intervals are too narrow: give a row for each unit."

@@ -105,7 +105,7 @@ def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Ite
     cuts, score, design, variance = cuts[free], score[free], design[free], variance[free]
     p = _p_values(fit, score, variance)
     drifts, units = p < level(_LEVEL, n), fit.rows.trials.sum()
-    units = max(units, fit.curvature.sum()) if fit.family.counts_events else units
+    units = max(units, fit.curvature.sum()) if "exposure" in fit.family.line.columns else units
     biased: dict[str, int] = {}
     for name, (direction, excluded) in reported.items():
         if not (length := float(np.linalg.norm(axis := direction @ fit.basis))):

@@ -10,7 +10,6 @@ from ewa_pp.core import Array, PrecisionError, gram, tiles
 from ewa_pp.data import Rows
 from ewa_pp.families import Bernoulli, Family
 from ewa_pp.families.gamma import best_shape
-from ewa_pp.likelihood import GLM, likelihood_of
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets import Observed
 
@@ -83,7 +82,7 @@ def _fit(seen: Observed, used: np.ndarray, *classes: int) -> Fit | None:
     if family.free_scale and not family.least_squares:  # its set rests on the shape that fits
         spread = geometry.minimum.value / (rows.n - geometry.rank)
         family = family.at_scale(best_shape(spread))
-    basis, loss = geometry.moving_basis, GLM.of(family, rows)
+    basis, loss = geometry.moving_basis, family.loss(rows)
     theta = basis @ geometry.minimum.point
     _, slope, bend = loss.kernel.derivatives(loss.predictor(theta))
     score, curvature = loss.target - loss.weight * slope, loss.weight * bend
@@ -111,6 +110,6 @@ def fits_of(sequence: ConfidenceSequence) -> list[Fit]:
         offset = rows.offset[used] * (bool(k) - bool(base))  # the first class has none
         own = Rows.of(rows.X[used], 1.0 * (rows.y[used] == k), offset, rows.trials[used])
         with suppress(PrecisionError):
-            pair = Observed(Bernoulli(), own, likelihood_of(Bernoulli(), own), seen.names)
+            pair = Observed(Bernoulli(), own, Bernoulli().likelihood(own), seen.names)
             found.append(_fit(pair, used, k, base) if own.n else None)
     return [*filter(None, found)]

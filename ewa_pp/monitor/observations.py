@@ -11,7 +11,6 @@ from ewa_pp.analysis.overlap import overlap
 from ewa_pp.analysis.totals import Totals, increments, require_series, series_of
 from ewa_pp.core import Array, InputError
 from ewa_pp.data import MAX_LOG_EXPOSURE
-from ewa_pp.families.base import COUNT, is_count
 from ewa_pp.monitor import weights
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.tables.cells import (
@@ -49,7 +48,7 @@ def design_of(settings: Settings, header: list[str]) -> Design:
     if header and uses_all_columns(settings.formula):  # a misspelt name would subtract nothing
         require_columns(plain_names(settings.formula), header)
     sources = {name for name, _ in outcome.uses}
-    rest = [name for name in header if name not in {*settings.sizes, settings.unit, *sources}]
+    rest = [name for name in header if name not in {*settings.numbers, settings.unit, *sources}]
     design = Design(
         *parse(settings.formula, rest), prefixes=settings.family.coefficient_names([""])
     )
@@ -60,7 +59,7 @@ def design_of(settings: Settings, header: list[str]) -> Design:
             "tuned on the outcomes"
         )
     known = {name for factor in design.factors for name, _ in factor.uses}
-    if sources <= known | {settings.trials, settings.exposure}:
+    if sources <= known | {*settings.named.values()}:
         raise InputError(f"the outcome {outcome.name!r} cannot also be used to predict itself")
     if settings.success is not None and outcome.column is None:
         raise InputError("a success level needs an outcome that is a plain column")
@@ -76,7 +75,7 @@ def roles(settings: Settings, design: Design, header: Collection[str] = ()) -> d
         role = "code" if all(label.isdecimal() for label in named) else "label"
     uses = [(outcome.column, role)] if outcome.column else list(outcome.uses)
     uses += [use for factor in design.factors for use in factor.uses]
-    uses += [(name, "number") for name in settings.sizes]
+    uses += [(name, "number") for name in settings.numbers]
     uses += [(name, "label") for name in (*settings.series, settings.unit) if name is not None]
     if _in_blocks(settings, header) and BLOCK not in dict(uses):
         uses.append((BLOCK, "number"))
@@ -137,7 +136,7 @@ def covariates(design: Design) -> list[str]:
 
 def blanks(settings: Settings, design: Design, table: Table) -> dict[str, np.ndarray]:
     """For each column in which a blank drops its row, where they are (n,)."""
-    needed = {*covariates(design), *settings.sizes, *dict(expression(design.outcome).uses)}
+    needed = {*covariates(design), *settings.numbers, *dict(expression(design.outcome).uses)}
     return {name: is_blank(column) for name, column in table.items() if name in needed}
 
 
@@ -148,8 +147,12 @@ class Observations(NamedTuple):
     cells: Table
     y: Array
     offset: Array | None
-    trials: Array | None
+    columns: Table  # the family's own
     blocks: np.ndarray | None  # of pooled rows: the row at which each begins
+
+    @property
+    def trials(self) -> Array | None:
+        return self.columns.get("trials")
 
 
 def observe(
@@ -186,10 +189,11 @@ def observe(
         series = series_of(cells, names, len(y))
         cells |= {name: increments(name, cells[name], series, where) for name in settings.sizes}
         y = increments(outcome.name, y, series, where, rising=not family.least_squares)
-    trials = None
-    if settings.trials is not None:
-        trials = cells[settings.trials]
-        require(is_count(trials), settings.trials, trials, COUNT, where)
+    columns = {option: cells[settings.named[option]] for option in family.columns}
+    for option, column in family.columns.items():
+        values = columns[option]
+        require(column.allows(values), settings.named[option], values, column.wanted, where)
+    trials = columns.get("trials")
     possible = family.allows(y, np.ones(size(cells)) if trials is None else trials)
     wanted = f"{family.outcomes} for the {family.name} family"
     if not possible.all() and trials is not None and (y != y.round()).any():
@@ -202,7 +206,7 @@ def observe(
     def observations(kept: Any, offset: Array | None) -> Observations:
         own = select(cells, kept)
         blocks = np.flatnonzero(own[BLOCK][1:] != own[BLOCK][:-1]) + 1 if pooled else None
-        return Observations(positions[kept], own, y[kept], offset, trials, blocks)
+        return Observations(positions[kept], own, y[kept], offset, select(columns, kept), blocks)
 
     pooled = _in_blocks(settings, table)
     if settings.exposure is None:

@@ -13,7 +13,6 @@ from scipy.special import fdtrc
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.data import Rows
 from ewa_pp.families import Gamma
-from ewa_pp.likelihood import GLM
 from ewa_pp.monitor.drift import Reported, level
 from ewa_pp.monitor.fit import Fit
 from ewa_pp.optimize import Geometry
@@ -25,7 +24,7 @@ _MOST = 4  # outliers that may hide one another
 
 
 def _deviance(rows: Rows, kept: np.ndarray) -> float:
-    return Geometry(GLM.compact(Gamma(), rows.take(kept))).minimum.value
+    return Geometry(Gamma().compact(rows.take(kept))).minimum.value
 
 
 def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Iterator[Notice]:

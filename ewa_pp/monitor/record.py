@@ -18,7 +18,6 @@ from ewa_pp.monitor.settings import Settings
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets import Rules
 from ewa_pp.sets.base import as_direction
-from ewa_pp.sets.focused import has_mixture
 from ewa_pp.tables.cells import Place, Table, select, size
 from ewa_pp.tables.contrasts import direction_of, targets_of
 from ewa_pp.tables.design import Design
@@ -35,9 +34,11 @@ def _fed(
 ) -> ConfidenceSequence:
     """A copy of `sequence` with the rows up to `stop`. X begins at row `start`."""
     rows = slice(sequence.n, stop)
-    offset, trials = (None if part is None else part[rows] for part in (seen.offset, seen.trials))
+    offset = None if seen.offset is None else seen.offset[rows]
     block = X[sequence.n - start : stop - start]
-    return sequence.in_blocks(seen.blocks).update(block, seen.y[rows], offset, trials)
+    return sequence.in_blocks(seen.blocks).update(
+        block, seen.y[rows], offset, **select(seen.columns, rows)
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +74,7 @@ class Record:
     @property
     def narrows(self) -> bool:
         """Whether a focus gets an interval of its own, and not the joint set's."""
-        return has_mixture(self.settings.family) and not self.joint_only
+        return self.settings.family.supports("focus") and not self.joint_only
 
     @property
     def n(self) -> int:

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ewa_pp import families, priors
+from ewa_pp import families, priors, support
 from ewa_pp.analysis import settings
 from ewa_pp.analysis.totals import Cumulative, as_cumulative
 from ewa_pp.core import InputError
@@ -39,7 +39,7 @@ class Settings(MonitorOptions, settings.Settings):
         if self.effect_size is not None and not focus:
             raise InputError("effect_size tunes the focused intervals, so it needs a focus")
         same = "family", "prior", "delta", "method", "seed", "norm_bound", "bound"
-        vars(self).update(
+        self.__dict__.update(
             {name: getattr(checked, name) for name in same},
             focus=focus,
             success=None if self.success is None else label_of(self.success),
@@ -53,24 +53,33 @@ class Settings(MonitorOptions, settings.Settings):
             raise InputError(
                 "running totals need the binomial family or a family of numbers, and no weights"
             )
-        for column in (self.trials, self.exposure, self.weights, self.unit):
-            if not isinstance(column, str | None):
-                raise InputError("trials, exposure, weights and unit are the names of columns")
+        for option in (*support.COLUMNS, "weights", "unit"):
+            if not isinstance(getattr(self, option), str | None):
+                raise InputError(f"{option} is the name of a column")
+        for option in self.named.keys() - self.family.line.columns.keys():
+            owners = ", ".join(line.title for line in support.TABLE if option in line.columns)
+            raise InputError(f"the {name} family takes no {option}; that is for {owners}")
+        for option in self.family.columns.keys() - self.named.keys():
+            raise InputError(
+                f"the {name} family needs the column of {option} ({option}=, or --{option})"
+                + self.family.columns[option].otherwise
+            )
         if len({*map(label_of, self.family.labels)}) < len(self.family.labels):
             raise InputError(f"two of the classes {listing(self.family.labels)} read as one label")
         if not all(isinstance(term, str) for term in self.focus):
             raise InputError(f"focus takes names of columns or coefficients, not {self.focus!r}")
-        if self.family.has_trials and self.trials is None:
-            raise InputError(
-                "the binomial family needs the column of trials (trials=, or --trials); for one "
-                "outcome a row, use bernoulli"
-            )
-        if self.trials is not None and not self.family.has_trials:
-            raise InputError(f"trials belong to the binomial family, not to {name}")
-        if self.exposure is not None and not self.family.counts_events:
-            raise InputError(f"an exposure belongs to a family of counts, not to {name}")
         if self.success is not None and not self.family.binary:
             raise InputError(f"a success level belongs to the bernoulli family, not to {name}")
+
+    @property
+    def named(self) -> dict[str, str]:
+        """The family's columns that were named, by option."""
+        return {k: getattr(self, k) for k in support.COLUMNS if getattr(self, k) is not None}
+
+    @property
+    def numbers(self) -> list[str]:
+        """The columns of numbers that are read besides the formula's."""
+        return [*dict.fromkeys([*self.sizes, *self.named.values()])]
 
     @property
     def sizes(self) -> list[str]:

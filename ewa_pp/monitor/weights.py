@@ -11,7 +11,7 @@ import numpy as np
 
 from ewa_pp.analysis.totals import series_of
 from ewa_pp.core import InputError
-from ewa_pp.families.base import COUNT, is_count
+from ewa_pp.data import COUNT, is_count
 from ewa_pp.tables.cells import Place, Table, size
 from ewa_pp.tables.design import require
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
-from ewa_pp.core import Array, AssumptionError
+from ewa_pp.core import Array
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 
@@ -21,13 +21,7 @@ class Prior(ABC):
 
     def check(self, family: Family) -> None:
         """Refuse a family that this prior cannot serve."""
-        if family.free_scale:
-            raise AssumptionError(
-                f"{type(self).__name__} says nothing about the {family.scale_name}: use "
-                f"{family.known_scale}, or a Normal"
-                + "InverseGamma" * family.free_variance
-                + " prior"
-            )
+        family.require("priors")
 
     def focus_precision(self, family: Family, rows: Rows, axis: Array) -> float:
         """φ, the precision of ⟨axis, θ⟩/σ in the sequential t-test, for an `axis` (d,)."""

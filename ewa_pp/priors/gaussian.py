@@ -101,7 +101,7 @@ class _Explicit(GaussianPrior):
         return MultivariateNormal(self.mean * ones, root)
 
     def focus_precision(self, family: Family, rows: Rows, axis: Array) -> float:
-        return family.unit**2 / float(np.sum((axis @ self.law(family, rows).factor) ** 2))
+        return family.predictor_unit**2 / float(np.sum((axis @ self.law(family, rows).factor) ** 2))
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,7 +212,7 @@ class DefaultPrior(GaussianPrior):
     """
 
     def law(self, family: Family, rows: Rows) -> MultivariateNormal:
-        level, slope = (scale * family.unit for scale in family.prior_scales)
+        level, slope = (scale * family.predictor_unit for scale in family.prior_scales)
         matrix, has_level = level_frame(family, rows)
         scales = np.append(level, np.full(rows.d - 1, slope if has_level else level))
         scales = np.tile(scales, family.predictors)
@@ -233,7 +233,7 @@ class DefaultPrior(GaussianPrior):
         )
 
     def describe(self, family: Family) -> str:
-        level, slope = (scale * family.unit for scale in family.prior_scales)
+        level, slope = (scale * family.predictor_unit for scale in family.prior_scales)
         unit = ", in noise standard deviations" if family.free_variance else ""
         return (
             f"default: normal with scale {level:g} on the first row's linear predictor and "

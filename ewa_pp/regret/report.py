@@ -21,14 +21,11 @@ def bound_certificate(posterior: Posterior, bound: str) -> Certificate:
     if bound not in GAINS:
         raise InputError(f'bound must be "exact", "logdet" or "worst_case", not {bound!r}')
     family = posterior.problem.family
+    family.require("bounds")
     gain = closed_form_gain(posterior, bound, mode := posterior.mode)
     if math.isinf(gain):
-        cause = (
-            f"the curvature of this {family.name} loss has no known bound"
-            if math.isinf(family.smoothness)
-            else "the prior is not Gaussian"
-        )
-        raise AssumptionError(f'there is no {bound} bound, because {cause}; use bound="exact"')
+        needed = "a max_curvature" if math.isinf(family.smoothness) else "a Gaussian prior"
+        raise AssumptionError(f"there is no {bound} bound without {needed}")
     loss = posterior.comparator_loss(mode) + posterior.penalty(mode) + gain
     return Certificate(loss, Basis.BOUND, f"the {bound} bound on the regret")
 

@@ -19,10 +19,9 @@ from ewa_pp.core.errors import (
     check_integer,
     check_positive,
 )
-from ewa_pp.data import Rows, validate
-from ewa_pp.evidence import Estimator, Evidence, Problem, Stream, as_method, posterior_of
-from ewa_pp.families import Family, as_family
-from ewa_pp.graphs import check_family
+from ewa_pp.data import Rows
+from ewa_pp.evidence import SMC, Estimator, Evidence, Problem, Stream, as_method, posterior_of
+from ewa_pp.families import Family, as_family, validate
 from ewa_pp.priors import Prior, as_prior
 from ewa_pp.regret.report import Regret, regret_at
 from ewa_pp.sampling.diagnostics import announced
@@ -53,7 +52,6 @@ from ewa_pp.sets.focused import (
     Focused,
     Projection,
     focused_guarantee,
-    has_mixture,
 )
 
 if TYPE_CHECKING:
@@ -132,8 +130,8 @@ class ConfidenceSequence:
         if self._named:
             positions_of(self._focus, names)
         self._bound, self._effects = as_bound(bound), as_effects(effect_size, len(self._focus))
-        if self._effects and not has_mixture(family):
-            raise AssumptionError("this family's focus cannot be tuned: leave out effect_size")
+        if self._effects:
+            family.require("focus")
         if self._effects and oblivious and family.free_variance:
             raise AssumptionError(
                 "with oblivious and an unknown variance, the interval is tuned by the prior's "
@@ -143,6 +141,8 @@ class ConfidenceSequence:
         self._focused: dict[Target, Focused] = {}
         self._steering: dict[Target, Rules] = {}
         settings = as_method(method), ErrorBudget(delta), check_integer("seed", seed, 0)
+        if isinstance(settings[0], SMC):
+            family.require("smc")
         problem = Problem(family, prior, Rows.empty(d or 1), *settings)
         self._snapshot = Snapshot(problem, names, limit)
         if self._bound not in (ADAPTIVE, "exact"):
@@ -207,6 +207,7 @@ class ConfidenceSequence:
         y: ArrayLike,
         offset: ArrayLike | None = None,
         trials: ArrayLike | None = None,
+        **columns: ArrayLike | None,
     ) -> Self:
         """Add rows, in the order in which they arrived. If this fails, nothing has changed.
 
@@ -219,10 +220,11 @@ class ConfidenceSequence:
             Added to the linear predictor. For counts, the log of the exposure.
         trials : array (k,) or a number
             For the binomial family only.
+        **columns : arrays (k,)
+            Any others that the family's rows have.
         """
         d = len(self._columns) or None
-        rows = validate(self.family, aligned(X, self._columns), y, offset, trials, d)
-        check_family(self.family, rows.y)
+        rows = validate(self.family, aligned(X, self._columns), y, offset, trials, d, **columns)
         names, named = named_columns(X, rows.d, self._columns, self._named)
         positions_of(self._focus, coefficients := self.family.coefficient_names(names))
         snapshot = self._snapshot.advanced(self.rows.extend(rows), coefficients)
@@ -359,7 +361,9 @@ class ConfidenceSequence:
                 f"coefficient {coefficient!r} is not in focus={list(self._focus)}; a focus has to "
                 "be chosen before the outcomes are seen"
             )
-        if self.n == 0 or not has_mixture(self.family):  # the joint set serves, at the whole of δ
+        if self.n == 0 or not self.family.supports(
+            "focus"
+        ):  # the joint set serves, at the whole of δ
             return Projection(self.confidence_set(), j)
         if j not in self._focused:
             effect = self._effects[self.focus.index(j)] if self._effects else None

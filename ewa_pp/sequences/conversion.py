@@ -12,10 +12,8 @@ from scipy.special import logsumexp
 from ewa_pp import progress
 from ewa_pp.core import Array, Basis, Certificate, ErrorBudget, as_floats, exclusive
 from ewa_pp.core.errors import InputError, check_delta, check_positive
-from ewa_pp.data import Rows, validate
-from ewa_pp.families import Family
-from ewa_pp.graphs import check_family
-from ewa_pp.likelihood import GLM, likelihood_of
+from ewa_pp.data import Rows
+from ewa_pp.families import Family, validate
 from ewa_pp.sequences.forecasters import Forecaster, known_likelihood
 from ewa_pp.sets import ConfidenceSet, MembershipSet, Observed, algorithmic_set, likelihood_set
 from ewa_pp.sets.base import as_vectors, default_names
@@ -38,7 +36,7 @@ class _Played:
     def observed(self) -> Observed:
         if not self.rows.n:
             raise InputError("there is no set until the first row shows the number of coefficients")
-        loss, names = likelihood_of(self.family, self.rows), default_names(self.rows.d)
+        loss, names = self.family.likelihood(self.rows), default_names(self.rows.d)
         return Observed(self.family, self.rows, loss, names, self.norm_bound)
 
 
@@ -115,8 +113,7 @@ class ForecasterSequence:
         family, rows, forecaster = self.family, self._played.rows, self.forecaster
         prior_size = getattr(getattr(forecaster, "prior", None), "dimension", None)
         new = validate(family, X, y, offset, trials, rows.d if rows.n else prior_size)
-        check_family(family, new.y)
-        loss, scores = GLM.of(family, new), np.empty((new.n, 2))
+        loss, scores = family.loss(new), np.empty((new.n, 2))
         for t in range(new.n):
             (atoms, shares), one = _forecast(forecaster, new.X[t]), slice(t, t + 1)
             logs = loss.take(one).pointwise(atoms)[0]

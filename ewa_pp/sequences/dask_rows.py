@@ -12,11 +12,10 @@ import numpy as np
 from dask.utils import key_split
 
 from ewa_pp.core import Array, InputError, triangle
-from ewa_pp.data import Rows, require_aligned, validate
+from ewa_pp.data import Rows, require_aligned
 from ewa_pp.evidence import Problem
-from ewa_pp.families import Family
-from ewa_pp.graphs import check_family
-from ewa_pp.likelihood import Likelihood, likelihood_of
+from ewa_pp.families import Family, validate
+from ewa_pp.likelihood import Likelihood
 from ewa_pp.likelihood.partitioned import Partitioned, mapped
 
 _LEADING_CELLS = 2**22  # of X, in the first rows, which are fetched to start the epochs
@@ -34,11 +33,10 @@ def _part(family: Family, d: int | None, keep: bool, number: int, *columns: Any)
     X, y, offset, trials = columns
     try:
         rows = validate(family, X, y, offset, trials, d)
-        check_family(family, rows.y)
     except InputError as error:
         raise InputError(f"in partition {number}: {error}") from None
     squares = rows.least_squares() if family.least_squares else None
-    loss = likelihood_of(family, rows) if rows.n and squares is None else None
+    loss = family.likelihood(rows) if rows.n and squares is None else None
     return _Part(loss, rows.n, rows.X[:1].copy(), squares, rows if keep else None)
 
 
@@ -149,7 +147,7 @@ class DistantProblem(Problem):
 
     @cached_property
     def loss(self) -> Likelihood:
-        return Partitioned(self.chunks) if self.chunks else likelihood_of(self.family, self.rows)
+        return Partitioned(self.chunks) if self.chunks else self.family.likelihood(self.rows)
 
     def extended(self, d: int | None, keep: bool, X: Any, **others: Any) -> "DistantProblem":
         """With more rows, of `d` columns if that is known. The workers may `keep` them whole."""

@@ -46,9 +46,9 @@ class DaskSequence:
 
         common: Any = {"seed": seed, "names": names, "bound": bound}
         own = ConfidenceSequence(family, prior, delta, method, norm_bound, **common)
+        own.family.require("dask")
         needs = {
             "a Gaussian prior": not isinstance(own.prior, GaussianPrior),
-            "a known shape": own.family.free_scale and not own.family.least_squares,
             "a method other than smc, which goes row by row": isinstance(own.method, SMC),
             "the adaptive or the exact bound": own.bound not in (ADAPTIVE, "exact"),
         }

@@ -11,7 +11,6 @@ from numpy.random import Generator
 import ewa_pp
 from ewa_pp.core import Array, InputError, compat, tiles
 from ewa_pp.evidence import Evidence, Posterior, Problem, Stream
-from ewa_pp.likelihood import pointwise
 from ewa_pp.sequences.snapshot import Snapshot
 
 MAX_POINTWISE = 25_000_000  # draws × rows, which is 200 MB
@@ -74,7 +73,7 @@ def to_arviz(
     groups["log_prior"] = {name: (_DRAW, logs.reshape(grid)) for name, logs in log_priors.items()}
     small = draws.log_density.size * problem.rows.n <= MAX_POINTWISE
     if small if log_likelihood is None else log_likelihood:
-        logs = partial(pointwise, problem.family, problem.rows, slice(None))
+        logs = partial(problem.family.pointwise, problem.rows, slice(None))
         groups["log_likelihood"] = _by_row(posterior, draws.points, lambda *at: logs(*at).T)
     if small if posterior_predictive is None else posterior_predictive:
         work = partial(_replicated, problem, problem.generator(Stream.PREDICTIVE))

@@ -10,7 +10,6 @@ from ewa_pp.core import Array, AssumptionError, ErrorBudget, check_integer
 from ewa_pp.data import Rows
 from ewa_pp.evidence import SMC, Problem, smc
 from ewa_pp.families import Family, as_family
-from ewa_pp.likelihood import likelihood_of
 from ewa_pp.optimize import variational
 from ewa_pp.priors import GaussianPrior, Prior, as_prior
 from ewa_pp.sampling.weights import normalise
@@ -36,7 +35,7 @@ class Forecaster(Protocol):
 def known_likelihood(family: str | Family) -> Family:
     """The family, provided that θ alone determines its likelihood."""
     family = as_family(family)
-    family.require_plain("a forecaster of θ")
+    family.require("comparisons")
     return family
 
 
@@ -72,7 +71,7 @@ class PlugInForecaster:
     def learn(self, rows: Rows) -> Self:
         """A new forecaster that has seen `rows`, which is every row so far."""
         learnt, law = copy.copy(self), self.prior.law(self.family, rows)
-        learnt._theta = variational.laplace(likelihood_of(self.family, rows), law, self._theta).mean
+        learnt._theta = variational.laplace(self.family.likelihood(rows), law, self._theta).mean
         return learnt
 
 

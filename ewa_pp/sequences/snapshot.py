@@ -120,7 +120,7 @@ class Snapshot:
         if oblivious and family.least_squares:
             axis = as_direction(focus.j, self.names)
             precision = problem.prior.focus_precision(family, problem.rows, axis)
-            precision = (family.unit / focus.effect) ** 2 if focus.effect else precision
+            precision = (family.predictor_unit / focus.effect) ** 2 if focus.effect else precision
             level = problem.budget.level(Basis.BOUND, focus.among)
             return sequential_t(seen, axis, precision, level), rules
         if bound == ADAPTIVE:  # no epoch takes part, so each of the other two has a half

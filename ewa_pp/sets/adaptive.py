@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -20,7 +20,6 @@ from ewa_pp.core import (
     qr_triangle,
     serial_blas,
 )
-from ewa_pp.likelihood import kind_of
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets import truth_centred
 from ewa_pp.sets.base import EXACT_FIT, ConfidenceSet, Contrast, Observed
@@ -97,8 +96,10 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
     family, rows, weight = seen.family, epoch.scored, epoch_weight(epoch.number)
     if rows.n <= rows.d:
         return None
-    compact, variance = partial(kind_of(family).compact, family), None
-    loss = compact(rows) if family.least_squares else rows.summed(compact)
+    loss, variance = (
+        family.compact(rows) if family.least_squares else rows.summed(family.compact),
+        None,
+    )
     if family.free_variance:  # RSS is rescaled, so that the outcome's units do not matter
         variance = loss.shift[-1] ** 2 / rows.n
         if not variance > EXACT_FIT * (loss.shift @ loss.shift) / rows.n:
@@ -115,7 +116,7 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
     prior = qr_triangle((geometry.inverse[:rank] @ epoch.factor).T).T
     growth: truth_centred.Growth
     if not family.least_squares:
-        rest = Geometry(compact(epoch.passed))
+        rest = Geometry(family.compact(epoch.passed))
         floor = rest.minimum.value - rest.minimum.gap - rest.slack - _SPARE
         centred = loss.rebased(geometry.basis[:, :rank] @ prior, geometry.moving_basis @ fit.point)
         known = outer.threshold - level - floor - fit.value

@@ -24,7 +24,7 @@ def algorithmic_set(
         raise AssumptionError(
             f"the algorithmic set needs a canonical link, which {family.name} lacks"
         )
-    loss = GLM.of(family, rows)
+    loss = family.loss(rows)
     kernel, own = loss.kernel, predictions + loss.shift
     paid = loss.total(kernel.values(own), own)
     least = geometry.minimum.value - geometry.minimum.gap

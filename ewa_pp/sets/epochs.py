@@ -13,7 +13,7 @@ import numpy as np
 from ewa_pp.core import Array, invert_triangle, psd_root
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
-from ewa_pp.likelihood import GLM, Softmax
+from ewa_pp.likelihood import GLM
 from ewa_pp.optimize import Geometry, shrunk_fit
 
 _FIRST = 2  # the least size, and number of rows, for each coefficient before the first epoch
@@ -32,7 +32,7 @@ def _events(family: Family, rows: Rows) -> Array:
         return np.ones((1, rows.n))
     if family.predictors > 1:
         return 1.0 * (rows.y == np.arange(len(family.labels))[:, None])
-    loss = GLM.of(family, rows)
+    loss = family.loss(rows)
     ends = [end for end in loss.kernel.mean_range if math.isfinite(end)]
     return np.array([np.abs(loss.target - end * loss.weight) for end in ends] or [loss.weight])
 
@@ -74,18 +74,18 @@ def _cautious_curvature(loss: GLM) -> Array:
 def _axes(family: Family, head: Rows) -> tuple[Array, Array]:
     """The posterior's axes (p, k) after these rows, and the directions (d, ·) that none shows."""
     if family.predictors == 1:
-        loss = GLM.compact(family, head)
+        loss = family.compact(head)
         if not family.least_squares:
             loss = replace(loss, weight=_cautious_curvature(loss))
         geometry = Geometry(loss)
         return geometry.basis[:, : geometry.rank], geometry.basis[:, geometry.rank :]
-    classes = Softmax.of(family, head)
+    classes = family.loss(head)
     basis = Geometry(classes).moving_basis
     fit = shrunk_fit(classes.rebased(basis), head.n)
     errors = classes.moves(basis @ invert_triangle(psd_root(fit.hessian)))
     trust = np.exp(-_CAUTION * errors) * (errors <= _DOUBT)
     # A row with no trust must go, or rounding makes its columns look as if they were still seen.
-    classes = Softmax.of(family, head.take(trust > 0))
+    classes = family.loss(head.take(trust > 0))
     geometry = Geometry(classes := replace(classes, counts=classes.counts * trust[trust > 0]))
     seen, unseen = np.hsplit(geometry.basis, [geometry.rank])
     if geometry.rank:
@@ -146,7 +146,7 @@ def current(
 
     Of rows that are held elsewhere, none can be passed over, and only the leading ones start one.
     """
-    if math.isinf(family.psi.self_concordance) or family.free_scale != family.free_variance:
+    if not family.supports("epochs"):
         return ()
     size, known = sizes(family, rows.leading), {epoch.number: epoch for epoch in earlier}
     plan, total = schedule(size, rows.d, blocks), size[-1:].sum()

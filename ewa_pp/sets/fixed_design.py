@@ -8,12 +8,13 @@ from numpy.typing import ArrayLike
 
 from ewa_pp.core import Array, MultivariateNormal, gram, psd_solve
 from ewa_pp.core.errors import AssumptionError, InputError, check_delta, check_positive
-from ewa_pp.data import Rows, validate
+from ewa_pp.data import Rows
 from ewa_pp.families import (
     Family,
     as_family,
+    validate,
 )
-from ewa_pp.graphs import check_family, kernel_of
+from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, Region, minimise, variational
 from ewa_pp.regret.bounds import fixed_design_radius
@@ -99,7 +100,7 @@ def _closed_form(family: Family, rows: Rows, delta: float, bound: float | None) 
             f"the closed-form set for the {family.name} family needs max_predictor, a known bound "
             'on |⟨θ, x⟩| over the rows; bound="exact" needs none'
         )
-    loss, basis = GLM.compact(family, rows), _design_basis(family, rows)
+    loss, basis = family.compact(rows), _design_basis(family, rows)
     convexity = family.smoothness
     if bound is not None and not family.least_squares:
         convexity = float(loss.kernel.derivatives(np.linspace(-bound, bound, 4001))[2].min())
@@ -128,7 +129,7 @@ def gaussian_radius(rank: int, delta: float) -> tuple[float, float]:
 
 
 def _exact(family: Family, rows: Rows, delta: float) -> ConfidenceSet | MembershipSet:
-    loss, basis = GLM.compact(family, rows), _design_basis(family, rows)
+    loss, basis = family.compact(rows), _design_basis(family, rows)
     geometry, rank = Geometry(loss), basis.shape[1]
     radius, square = gaussian_radius(rank, delta)
     text = _guarantee(family, rows, delta, "Each θ is tested against a prior centred on itself.")
@@ -161,7 +162,7 @@ def _nml(family: Family, rows: Rows, delta: float) -> ConfidenceSet:
         if exact
         else "an upper bound on the Shtarkov sum, which is loose if few rows repeat."
     )
-    geometry = Geometry(GLM.compact(family, rows))
+    geometry = Geometry(family.compact(rows))
     threshold = geometry.minimum.value + log_sum - math.log(delta)
     return _convex(geometry, threshold, _guarantee(family, rows, delta, detail))
 
@@ -201,12 +202,11 @@ def fixed_design_set(
     """
     family, delta = as_family(family), check_delta(delta)
     rows = validate(family, X, y, trials=trials)
-    check_family(family, rows.y)
     if bound not in ("closed_form", "exact", "nml"):
         raise InputError(f'bound must be "closed_form", "exact" or "nml", not {bound!r}')
-    family.require_plain("a fixed-design set")
+    family.require("comparisons")
     limit = None if max_predictor is None else check_positive("max_predictor", max_predictor)
-    check_resolved(Geometry(GLM.compact(family, rows)), family, rows, default_names(rows.d), None)
+    check_resolved(Geometry(family.compact(rows)), family, rows, default_names(rows.d), None)
     if bound == "closed_form":
         return _closed_form(family, rows, delta, limit)
     return (_exact if bound == "exact" else _nml)(family, rows, delta)

@@ -88,16 +88,10 @@ def sequential_t(seen: Observed, axis: Array, precision: float, level: float) ->
     if not geometry.estimable(axis) or freedom < 1 or not noise > 0:
         return SequentialT(0.0, 1.0, 1.0, 1.0, level, bound)  # a ratio of 1 rejects nothing
     variance = float(np.sum((axis @ geometry.moving_basis) ** 2))
-    scaled = precision * variance / family.unit**2
+    scaled = precision * variance / family.predictor_unit**2
     se, fit = math.sqrt(noise * variance), geometry.moving_basis @ geometry.minimum.point
     level += geometry.loss.cancellation(fit, 0 * fit) / noise
     return SequentialT(geometry.estimate(axis), se, freedom, scaled / (1 + scaled), level, bound)
-
-
-def has_mixture(family: Family) -> bool:
-    """Whether one predictor has |ψ'''| ≤ c ψ'', and any unknown scale is a variance."""
-    scaled = family.free_scale == family.free_variance
-    return math.isfinite(family.psi.self_concordance) and family.predictors == 1 and scaled
 
 
 class Focus(NamedTuple):
@@ -152,6 +146,6 @@ def focused_guarantee(
         f"true coefficient at every sample size at once, under {design}. "
         f"{assumptions(family, norm_bound)} So was the choice of focus."
     )
-    if not has_mixture(family):
+    if not family.supports("focus"):
         text += " For this family, the focused interval is that of the joint set."
     return text

@@ -48,7 +48,7 @@ class Bets(NamedTuple):
 
 def plain_bets(family: Family, z: Array) -> Bets:
     """For effects of any size, along directions z (n,) in [−1, 1]."""
-    steps = STEPS * family.unit
+    steps = STEPS * family.predictor_unit
     return Bets(z, steps, np.exp(-family.psi.self_concordance * np.abs(steps)), np.log(WEIGHTS))
 
 
@@ -85,7 +85,7 @@ class Mixture:
         cls, family: Family, rows: Rows, bets: Bets, basis: Array, certified: float
     ) -> "Mixture":
         """The mixture of `bets`, in the coordinates u with θ = basis u."""
-        loss, z = GLM.of(family, rows), bets.z
+        loss, z = family.loss(rows), bets.z
         if repeats(loss.X, loss.shift) is not None:
             both = replace(loss, X=np.column_stack([rows.X, z])).pooled()
             loss, z = replace(both, X=both.X[:, :-1]), both.X[:, -1].copy()

@@ -12,7 +12,6 @@ import numpy as np
 from ewa_pp.core import Array, gram, psd_solve
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
-from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, shrunk_fit
 
 _GROWTH = 1.5
@@ -40,7 +39,7 @@ def _information(family: Family, rows: Rows) -> tuple[Array, Array]:
     """The distinct rows (m, d), and each one's curvature (m,) at a lightly shrunk fit."""
     if family.least_squares:
         return rows.X, rows.trials
-    pooled = GLM.compact(family, rows)
+    pooled = family.compact(rows)
     loss = pooled.rebased(Geometry(pooled).moving_basis)
     fit = shrunk_fit(loss, loss.weight.sum()).point
     curvature = loss.kernel.derivatives(loss.predictor(fit))[2]
@@ -122,5 +121,7 @@ def directions(rows: Rows, rules: Rules) -> Array:
 def tuned_steps(family: Family, rows: Rows, rules: Rules, effect: float) -> Array:
     """The step in each η_t, (n,), that suits a coefficient of size `effect`."""
     lengths = np.diff([*(rule.start for rule in rules), rows.n])
-    sizes = np.minimum([effect * rule.gain for rule in rules], _LARGEST_STEP * family.unit)
+    sizes = np.minimum(
+        [effect * rule.gain for rule in rules], _LARGEST_STEP * family.predictor_unit
+    )
     return np.repeat(sizes, lengths) * directions(rows, rules)

@@ -9,7 +9,6 @@ from numpy.typing import ArrayLike
 from ewa_pp.core import LOG_2PI, Array, Basis, Certificate, ErrorBudget, as_floats
 from ewa_pp.families import Family
 from ewa_pp.families.gamma_shape import ShapeProfile
-from ewa_pp.likelihood import GLM
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, as_vectors
 from ewa_pp.sets.resolution import too_close
@@ -96,7 +95,7 @@ def sublevel_set(
     if not family.free_scale or n == 0:
         region = Region(geometry, geometry.whitened, threshold, norm_bound, fault=fault)
         return (ConfidenceSet if names else UnsizedSet)(region, threshold, guarantee, names)
-    squares = GLM.compact(family, seen.rows)
+    squares = family.compact(seen.rows)
     if not family.least_squares:  # D is rescaled by the shape at the set's edge, into nats
         profile = ShapeProfile.of(seen.rows)
         shape = profile.shape(largest := profile.largest(threshold))

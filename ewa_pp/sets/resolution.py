@@ -117,12 +117,12 @@ def check_resolved(
     if family.predictors > 1:  # each class against the rest has the same columns
         for k in range(family.predictors):
             own = rows.changed(y=1.0 * (rows.y == k + 1))
-            alone = Geometry(GLM.compact(Bernoulli(), own))
+            alone = Geometry(Bernoulli().compact(own))
             check_resolved(alone, Bernoulli(), own, names[k * d : (k + 1) * d], norm_bound)
         return
     if norm_bound and geometry.loss.cancellation(np.zeros(d), np.full(d, d * norm_bound)) < 1e-7:
         return  # no θ within the bound can make anything of them
-    loss = GLM.of(family, rows.take(used))
+    loss = family.loss(rows.take(used))
     involved = np.flatnonzero(geometry.dropped()[0])
     exact = involved[_redundant(loss.X[:, involved]) if 0 < len(involved) <= _MOST_EXACT else []]
     if len(exact) >= d - geometry.rank:

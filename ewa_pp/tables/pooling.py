@@ -12,7 +12,7 @@ import pandas as pd
 
 from ewa_pp import progress
 from ewa_pp.core import InputError
-from ewa_pp.families.base import COUNT, is_count
+from ewa_pp.data import COUNT, is_count
 from ewa_pp.tables.cells import as_labels, places_in, read_cells, require_columns
 from ewa_pp.tables.design import require
 from ewa_pp.tables.reader import as_frame
