@@ -42,10 +42,8 @@ def for_first_rows(monitor: ep.Monitor, job: Job) -> tuple[ep.Monitor, Given]:
     The quick one needs no level, and no spread, to be there yet.
     """
     given, columns = monitor.options, monitor.columns or []
-    outcome, binary = (
-        given["formula"].partition("~")[0].strip().strip("`"),
-        given["trials"] == UNITS,
-    )
+    outcome = given["formula"].partition("~")[0].strip().strip("`")
+    binary = given["trials"] == UNITS
     if UNITS not in columns or columns[0] != outcome:
         raise ep.InputError(
             "--pool needs an outcome that is a plain column, no . in the formula, and no --state "

@@ -81,10 +81,8 @@ class ShapePosterior(GaussianPosterior):
         found = super().sampler
         if self.problem.rows.n >= _FEW_ROWS + self.problem.size:
             return found
-        rng, path = (
-            self.problem.generator(Stream.FUNNEL),
-            Path(found.proposal.log_density, self.target),
-        )
+        rng = self.problem.generator(Stream.FUNNEL)
+        path = Path(found.proposal.log_density, self.target)
         return annealing.explore(path, found.draw(self.problem.method.explorers(), rng).points, rng)
 
     def rounding(self) -> float:

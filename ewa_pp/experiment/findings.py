@@ -27,12 +27,10 @@ def scores(record: Record, look: Look, project: bool = False) -> Iterator[Score]
             overdue = at.analysed >= (settings.horizon or math.inf) and at.n * at.control_n > 0
             decision = decisions.decision(metric, at.lower, at.upper, overdue)
             if look.withheld:
-                ends, lifts, p, decision = (
-                    [math.nan] * 2,
-                    [math.nan] * 2,
-                    math.nan,
-                    decisions.WITHHELD,
-                )
+                ends = [math.nan] * 2
+                lifts = [math.nan] * 2
+                p = math.nan
+                decision = decisions.WITHHELD
             unsettled = decisions.decision(metric, at.lower, at.upper, False) == decisions.CONTINUE
             if project and unsettled and not look.withheld:
                 more = decisions.more_units(settings, ledger, j, at)

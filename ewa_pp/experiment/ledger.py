@@ -149,11 +149,9 @@ class Ledger:
         if settings.trials is not None:  # log(1 + λξ) is concave in Y, so the extremes are safe
             source, count = np.tile(source, 2), np.append(count * y, count * (1 - y))
             y = np.repeat([1.0, 0.0], len(y))
-        sums, tallies, sizes = (
-            self.sums.copy(),
-            self.tallies.copy(),
-            settings.stakes[self.metric].sizes,
-        )
+        sums = self.sums.copy()
+        tallies = self.tallies.copy()
+        sizes = settings.stakes[self.metric].sizes
         for j, each in enumerate(settings.comparisons):
             eligible = (rows.chances[:, [each.arm, each.control]] > 0).all(axis=1)
             kept = (rows.member[:, each.group] & eligible)[source]
@@ -183,11 +181,9 @@ class Ledger:
         return replace(ledger, imbalance=max(self.imbalance, float(found)))
 
     def _learnt(self, settings: Settings, block: Units) -> "Ledger":
-        metric, (count, total, _), regression = (
-            settings.metrics[self.metric],
-            self.totals,
-            self.regression,
-        )
+        metric = settings.metrics[self.metric]
+        (count, total, _) = self.totals
+        regression = self.regression
         pooled = total.sum() / count.sum()
         if metric.baseline is not None:
             trust = _PSEUDO_UNITS / (_PSEUDO_UNITS + count.sum())

@@ -166,10 +166,8 @@ def _effect(trial: Trial, lift: float | None, difference: float | None) -> float
 
 
 def _detectable(trial: Trial, n: int, power: float) -> float:
-    start, sign = (
-        trial.metric.scaled(trial.metric.baseline),
-        1 - 2 * (trial.metric.better == "lower"),
-    )
+    start = trial.metric.scaled(trial.metric.baseline)
+    sign = 1 - 2 * (trial.metric.better == "lower")
     room = 0.999 * (1 - start if sign > 0 else start)
     refusal = f"{counted(n, 'unit')} cannot detect any effect with that power"
     return sign * _least_enough(

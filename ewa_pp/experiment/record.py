@@ -143,10 +143,8 @@ class Record:
         def where(row: int) -> str:
             return place(row - held) if row >= held else f"row {self.base + row + 1} of those taken"
 
-        units, tail = (
-            units_of(settings, table, where),
-            slice(self.allocation.done - self.base, None),
-        )
+        units = units_of(settings, table, where)
+        tail = slice(self.allocation.done - self.base, None)
         fresh = ends_of(settings, select(table, tail), units.take(tail))
         ends = np.append(self.ends[: tail.start], fresh)
         rows = Window(units, ends, self.base)

@@ -136,10 +136,8 @@ class Scorecard:
         return [*found, ("Intervals", sure.replace("for all 1 together, ", ""))]
 
     def _grid(self, metric: str) -> list[list[str]]:
-        grid, scale = (
-            [[metric, "mean", "difference", "lift", "anytime p", "decision"]],
-            self.scale(metric),
-        )
+        grid = [[metric, "mean", "difference", "lift", "anytime p", "decision"]]
+        scale = self.scale(metric)
         grid[0][2] += " in points" * scale.rate
         for score in (each for each in self.scores if each.metric == metric):
             cells = (

@@ -14,10 +14,8 @@ from ewa_pp.experiment.settings import Settings
 from ewa_pp.storage.states import Format
 from ewa_pp.storage.values import Json, Log
 
-_TABLES, _NAMES = (
-    ("table", "kinds", "earlier", "tail"),
-    ("units", "periods", "batches", "ancestors"),
-)
+_TABLES = ("table", "kinds", "earlier", "tail")
+_NAMES = ("units", "periods", "batches", "ancestors")
 
 
 def _plain(value: Any) -> Any:

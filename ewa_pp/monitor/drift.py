@@ -61,10 +61,8 @@ def _p_values(fit: Fit, score: Array, variance: Array) -> Array:
         return 2 * stdtr(np.inf, -np.sqrt(np.abs(square)))
     left = np.maximum(fit.squares.sum() - score**2 / variance, 1e-300) / (fit.freedom - 1)
     fitted = family.free_scale | (left > 1.25)
-    square, freedom = (
-        square / np.where(fitted, left, 1.0),
-        np.where(fitted, fit.freedom - 1, np.inf),
-    )
+    square = square / np.where(fitted, left, 1.0)
+    freedom = np.where(fitted, fit.freedom - 1, np.inf)
     return 2 * stdtr(freedom, -np.sqrt(np.abs(square)))
 
 

@@ -175,11 +175,9 @@ class Region:
         return size * min(self._furthest(slope), ceiling)
 
     def _furthest(self, slope: Array) -> float:
-        problem, noise, start = (
-            (self._level, self._ball, slope),
-            self.geometry.slack,
-            self._interior,
-        )
+        problem = (self._level, self._ball, slope)
+        noise = self.geometry.slack
+        start = self._interior
         found = None
         if self.sketch is not None and (guess := by_newton(self.sketch, *problem, start, noise)):
             found = by_newton(self.function, *problem, guess[1], noise)

@@ -65,10 +65,8 @@ def to_arviz(template: Any, problem: ModelProblem, by_row: bool | None) -> Any:
         },
     }
     if len(flat) * problem.n <= MAX_POINTWISE if by_row is None else by_row:
-        idata, rng = (
-            assembled(groups, model.coords, problem.evidence),
-            problem.generator(Stream.PREDICTIVE),
-        )
+        idata = assembled(groups, model.coords, problem.evidence)
+        rng = problem.generator(Stream.PREDICTIVE)
         with compat.building():
             logs = pm.compute_log_likelihood(
                 idata, model=model, extend_inferencedata=False, **_LIGHT

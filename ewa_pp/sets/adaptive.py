@@ -96,10 +96,8 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
     family, rows, weight = seen.family, epoch.scored, epoch_weight(epoch.number)
     if rows.n <= rows.d:
         return None
-    loss, variance = (
-        family.compact(rows) if family.least_squares else rows.summed(family.compact),
-        None,
-    )
+    loss = family.compact(rows) if family.least_squares else rows.summed(family.compact)
+    variance = None
     if family.free_variance:  # RSS is rescaled, so that the outcome's units do not matter
         variance = loss.shift[-1] ** 2 / rows.n
         if not variance > EXACT_FIT * (loss.shift @ loss.shift) / rows.n:

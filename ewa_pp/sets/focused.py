@@ -112,10 +112,8 @@ def focus_on(
     family, rows, geometry = seen.family, seen.rows, seen.geometry
     j, among, effect = focus
     steered, column = (rows, j) if isinstance(j, int) else with_column_for(np.array(j), rows)
-    rules, level = (
-        extend_rules(family, steered, column, rules),
-        budget.level(certificate.basis, among),
-    )
+    rules = extend_rules(family, steered, column, rules)
+    level = budget.level(certificate.basis, among)
     if effect is None:
         bets = plain_bets(family, directions(steered, rules))
     else:

@@ -26,10 +26,8 @@ def is_iso(label: str) -> bool:
 
 def refusal(name: str, label: str, where: str) -> InputError:
     """For a column of dates that is used as it stands."""
-    day, name_ = (
-        label[:10] if is_iso(label) else "2025-03-01",
-        name if name.isidentifier() else f"`{name}`",
-    )
+    day = label[:10] if is_iso(label) else "2025-03-01"
+    name_ = name if name.isidentifier() else f"`{name}`"
     return InputError(
         f"column {name!r} holds dates, such as {label!r} at {where}. In a formula, write "
         f"days({name_}) for a trend, I({name_} >= '{day}') for a phase, or "

@@ -193,10 +193,8 @@ class Expression:
             text = other.value if isinstance(other, ast.Constant) else None
             if type(operator) in _ORDERS and isinstance(text, str) and dates.DATE.fullmatch(text):
                 # A date with no time stands for its whole day.
-                since, cut = (
-                    self._since(side, self._day(text)),
-                    np.positive if ":" in text else np.floor,
-                )
+                since = self._since(side, self._day(text))
+                cut = np.positive if ":" in text else np.floor
                 return _applying(
                     lambda x, s=sign, f=cut: _OPERATORS[type(operator)](s * f(x), 0), since
                 )

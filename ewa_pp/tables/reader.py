@@ -174,10 +174,8 @@ def read_table(given: dict[str, Any]) -> pd.DataFrame:
     skip_rows = check_integer("the rows to skip", o.skip_rows, 0)
     if len(sep) != 1 or sep in '"\r\n':
         raise InputError("--sep must be one character or 'tab'")
-    marks, format = (
-        numerals.marks(o.decimal, o.thousands),
-        o.format or _SUFFIXES.get(Path(path).suffix.lower(), "csv"),
-    )
+    marks = numerals.marks(o.decimal, o.thousands)
+    format = o.format or _SUFFIXES.get(Path(path).suffix.lower(), "csv")
     strip, skipped = (
         {each} if isinstance(each, str) else set(each) for each in (o.strip, o.skip_marked)
     )
