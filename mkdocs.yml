@@ -23,7 +23,7 @@ plugins:
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
-            filters: ["!^_", "!^(snapshot|steering|steered_by|regions?|notes|terms)$"]
+            filters: ["!^_", "!^(snapshot|steering|steered_by|in_blocks|regions?|terms)$"]
             members_order: source
             merge_init_into_class: true
             separate_signature: true

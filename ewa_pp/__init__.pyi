@@ -32,11 +32,7 @@ from .families import (
     NegativeBinomial as NegativeBinomial,
     Poisson as Poisson,
 )
-from .monitor import (
-    Effect as Effect,
-    Findings as Findings,
-    Monitor as Monitor,
-)
+from .monitor import Effect as Effect, Findings as Findings, Monitor as Monitor
 from .priors import (
     DefaultPrior as DefaultPrior,
     Normal as Normal,

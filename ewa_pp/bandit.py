@@ -153,9 +153,8 @@ class OptimisticPolicy(_Policy):
         if cs.n == 0:
             lengths = np.linalg.norm(arms, axis=1)
             upper = lengths if cs.norm_bound else np.sign(lengths)
-            return (
-                np.flatnonzero(upper >= (1 - TIE) * upper.max()) if ties else lengths.argmax()[None]
-            )
+            tied = np.flatnonzero(upper >= (1 - TIE) * upper.max())
+            return tied if ties else lengths.argmax()[None]
         live = np.arange(len(arms))
         if not self._plain:
             inside = self.confidence_set().center

@@ -10,15 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ewa_pp.core import (
-    Array,
-    AssumptionError,
-    InputError,
-    MultivariateNormal,
-    check_positive,
-    gram,
-    psd_solve,
-)
+from ewa_pp.core import AssumptionError, InputError, check_positive
+from ewa_pp.core.linalg import Array, MultivariateNormal, gram, psd_solve
 from ewa_pp.optimize import Penalised, Region, laplace, minimise, minimise_in_ball
 from ewa_pp.regret.bounds import logdet_gain
 from ewa_pp.sequences.bayes import ConfidenceSequence
@@ -98,11 +91,8 @@ def self_normalised(sequence: ConfidenceSequence, ridge: float | None = None) ->
     if not family.least_squares:
         raise AssumptionError(f"{name} is for linear models: use Gaussian(sigma=...)")
     S, d, seen = _norm_bound(sequence, name), sequence.rows.d, sequence.snapshot.observed
-    root = (
-        1 / S
-        if ridge is None
-        else math.sqrt(check_positive("ridge", ridge)) / family.predictor_unit
-    )
+    unit = family.predictor_unit
+    root = 1 / S if ridge is None else math.sqrt(check_positive("ridge", ridge)) / unit
     prior, geometry = MultivariateNormal(np.zeros(d), root * np.eye(d)), seen.geometry
     gain = logdet_gain(family, prior, sequence.rows)
     radius = (math.sqrt(2 * gain - 2 * math.log(sequence.delta)) + root * S) ** 2 / 2

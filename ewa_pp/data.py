@@ -9,9 +9,7 @@ import numpy as np
 
 from ewa_pp.core import APPENDING, Array, InputError, triangle
 
-MAX_COLUMNS = 1000
 MAX_MAGNITUDE = 1e50
-MAX_LOG_EXPOSURE = 200.0
 _FOLD = 256
 MAX_COUNT = 1e10  # beyond it, rounding in the loss is no longer small against one nat
 COUNT = f"a whole number from 0 to {MAX_COUNT:.0e}"

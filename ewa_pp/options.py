@@ -6,9 +6,9 @@ Nothing heavy is imported, so that `ewa-pp --help` does not wait for NumPy.
 import inspect
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, make_dataclass
+from dataclasses import KW_ONLY, MISSING, dataclass, field, fields, make_dataclass
 from functools import wraps
-from typing import TYPE_CHECKING, Annotated, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 from ewa_pp import support
 
@@ -35,9 +35,14 @@ class Option(NamedTuple):
     typed: str = ""
 
 
+def option(default: Any, *parts: Any, **named: Any) -> Any:
+    """A field of `Options`, from its default and its `Option`."""
+    return field(default=default, metadata={"option": Option(*parts, **named)})
+
+
 @dataclass(frozen=True, eq=False)
 class Options:
-    """Fields that are each annotated with an `Option`."""
+    """Fields that are each an `option`."""
 
     def __post_init__(self) -> None:
         """A subclass checks the values here."""
@@ -45,8 +50,8 @@ class Options:
     @classmethod
     def declared(cls) -> dict[str, Option]:
         """By name, in the order of the signature."""
-        parameters = inspect.signature(cls).parameters
-        return {name: each.annotation.__metadata__[0] for name, each in parameters.items()}
+        ordered = sorted(fields(cls), key=lambda part: bool(part.kw_only))
+        return {part.name: part.metadata["option"] for part in ordered}
 
 
 def _declaring(options: Any, function: Callable[..., Any], own: int) -> Any:
@@ -84,277 +89,131 @@ def method_takes(
     return lambda method: _declaring(options, method, 1)
 
 
-Several = list[str]  # the option may be repeated
-Delta = Annotated[
-    float, Option("The chance that any interval, of any metric or arm, ever misses.", "D", float)
-]
-Weights = Annotated[
-    str | None, Option("The column that says how many identical units a row stands for.", "COL")
-]
-Cumulative = Annotated[
-    str | Sequence[str] | bool | None,
-    Option(
-        "For running totals: the columns that tell one series from another; True for the arm and "
-        'the covariates, or "" for one series. By default, rows that plainly hold some units '
-        "twice are refused; False takes them as given.",
-        "COL",
-        Several,
-        typed="Rows are running totals, a series for each value of COL.",
-    ),
-]
-
-
 def _of_families(title: str, texts: Mapping[str, str], metavar: str) -> Any:
-    parts = [(k, Annotated[str | None, Option(text, metavar)], None) for k, text in texts.items()]
+    parts = [(name, Any, option(None, text, metavar)) for name, text in texts.items()]
     return make_dataclass(title, parts, bases=(Options,), frozen=True, eq=False, kw_only=True)
 
 
 FamilyColumns: Any = _of_families("FamilyColumns", support.COLUMNS, "COL")
 FamilyArguments: Any = _of_families("FamilyArguments", support.ARGUMENTS, "VALUE")
+Several = list[str]  # the option may be repeated
+
+# fmt: off
+_DELTA = 0.05, "The chance that any interval, of any metric or arm, ever misses.", "D", float
+_WEIGHTS = None, "The column that says how many identical units a row stands for.", "COL"
+_CUMULATIVE = (
+    None, "For running totals: the columns that tell one series from another; True for the arm and "
+    'the covariates, or "" for one series. By default, rows that plainly hold some units twice '
+    "are refused; False takes them as given.",
+    "COL", Several, "", "Rows are running totals, a series for each value of COL.",
+)
 
 
 @dataclass(frozen=True, eq=False)
 class MonitorOptions(FamilyColumns):
     """Of `Monitor` and `ewa-pp run`."""
 
-    formula: Annotated[
-        str,
-        Option(
-            'Such as "died ~ treated + age". Levels and transforms are frozen at the first batch.',
-            "F",
-        ),
-    ]
-    family: Annotated[
-        "str | Family",
-        Option(
-            "A name or a family object, as in `ConfidenceSequence`.",
-            "NAME",
-            typed=f"{', '.join(support.NAMED)}; or exponential, a gamma of shape 1.",
-        ),
-    ] = "bernoulli"
-    prior: Annotated[
-        "Prior | None",
-        Option(
-            "It affects the intervals' width, never their coverage. By default, `DefaultPrior`.",
-            "S",
-            float,
-            "--prior-scale",
-            "N(0, S^2) on every coefficient; for gaussian without --sigma, in noise SDs.",
-        ),
-    ] = None
-    delta: Annotated[
-        float,
-        Option(
-            "The chance that a joint interval ever misses; and, apart, a focused one.", "D", float
-        ),
-    ] = 0.05
-    focus: Annotated[
-        str | Sequence[str] | None,
-        Option("A column, coefficient or contrast that gets a narrower interval.", "NAME", Several),
-    ] = None
+    formula: str = option(MISSING,
+        'Such as "died ~ treated + age". Levels and transforms are frozen at the first batch.', "F")
+    family: "str | Family" = option("bernoulli", "As in `ConfidenceSequence`.", "NAME",
+        typed=f"{', '.join(support.NAMED)}; or exponential, a gamma of shape 1.")
+    prior: "Prior | None" = option(None, "It affects the width, never the coverage.", "S", float,
+        "--prior-scale", "N(0, S^2) on each coefficient; in noise SDs if their size is unknown.")
+    delta: float = option(0.05,
+        "The chance that a joint interval ever misses; and, apart, a focused one.", "D", float)
+    focus: str | Sequence[str] | None = option(None,
+        "A column, coefficient or contrast that gets a narrower interval.", "NAME", Several)
     _: KW_ONLY
-    method: Annotated["str | Estimator", Option("auto, bridge, smc or variational.", "M")] = "auto"
-    seed: Annotated[int, Option("Seed of the random numbers.", "N", int)] = 0
-    success: Annotated[
-        object, Option("The outcome that counts as 1, where that is not obvious.", "VALUE")
-    ] = None
-    norm_bound: Annotated[float | None, Option("A known bound on the coefficients' norm.")] = None
-    oblivious: Annotated[
-        bool,
-        Option(
-            "Declares that no covariate depends on earlier outcomes, which narrows a focused "
-            "interval for Gaussian outcomes.",
-            "",
-            bool,
-        ),
-    ] = False
-    bound: Annotated[
-        str,
-        Option(
-            "auto, which is the adaptive bound; or the paper's exact, logdet or worst_case.", "B"
-        ),
-    ] = "auto"
-    effect_size: Annotated[
-        float | None,
-        Option(
-            "The size of a focus coefficient that matters, such as a log odds ratio. It tunes the "
-            "focused intervals, and assumes nothing.",
-            "E",
-            float,
-        ),
-    ] = None
-    weights: Weights = None
-    unit: Annotated[
-        str | None, Option("The column of users or patients, to check for repeats.", "COL")
-    ] = None
-    cumulative: Cumulative = None
-    reference: Annotated[
-        object,
-        Option(
-            "The level that the others are compared with, or a mapping from columns to levels.",
-            "[COL=]LEVEL",
-            Several,
-            typed="The arm that the others are compared with.",
-        ),
-    ] = None
+    method: "str | Estimator" = option("auto", "auto, bridge, smc or variational.", "M")
+    seed: int = option(0, "Seed of the random numbers.", "N", int)
+    success: object = option(None, "The outcome that counts as 1, if that is not obvious.", "VALUE")
+    norm_bound: float | None = option(None, "A known bound on the coefficients' norm.")
+    oblivious: bool = option(False, "Declares that no covariate depends on earlier outcomes, which "
+        "narrows a focused interval for Gaussian outcomes.", "", bool)
+    bound: str = option("auto",
+        "auto, which is the adaptive bound; or the paper's exact, logdet or worst_case.", "B")
+    effect_size: float | None = option(None, "The size of a focus coefficient that matters, such "
+        "as a log odds ratio. It tunes the focused intervals, and assumes nothing.", "E", float)
+    weights: str | None = option(*_WEIGHTS)
+    unit: str | None = option(None, "The column of users or patients, to check for repeats.", "COL")
+    cumulative: str | Sequence[str] | bool | None = option(*_CUMULATIVE)
+    reference: object = option(None,
+        "The level that the others are compared with, or a mapping from columns to levels.",
+        "[COL=]LEVEL", Several, typed="The arm that the others are compared with.")
 
 
 @dataclass(frozen=True, eq=False)
 class ExperimentOptions(Options):
     """Of `Experiment` and `ewa-pp experiment`."""
 
-    arm: Annotated[str, Option("The column that names each unit's arm.", "COL")]
-    split: Annotated[
-        Mapping[Any, float | str | None] | Sequence[Any],
-        Option(
-            "Each arm's probability: a number, the name of a column, or None for an equal part of "
-            "the rest. A list of the arms is an equal split.",
-            "ARMS",
-            typed="As in A=0.9,B=0.1. A,B,C is an equal split; B=COL reads each row's own.",
-        ),
-    ]
-    metrics: Annotated[
-        "str | Metric | Sequence[str | Metric]",
-        Option(
-            "A `Metric`, or the name of a 0/1 outcome, or a sequence of them.",
-            "SPEC",
-            Several,
-            "--metric",
-            "A 0/1 column, or as in spend:bounds=0..500,sd=15. Also baseline=, margin=, "
-            "better=lower, and holds=mean for a rate.",
-        ),
-    ]
-    control: Annotated[
-        object, Option("The arm that the others are compared with; by default, the first.", "ARM")
-    ] = None
-    covariates: Annotated[
-        str | None,
-        Option(
-            'Such as "age + sex", settled before assignment. They narrow the intervals.', "TERMS"
-        ),
-    ] = None
-    delta: Delta = 0.05
-    horizon: Annotated[
-        int | None,
-        Option(
-            "The planned number of units, near which the intervals are narrowest. You may go past "
-            "it. It needs each metric's baseline or sd.",
-            "N",
-            int,
-        ),
-    ] = None
-    unit: Annotated[
-        str | None, Option("The column of what was randomised. A unit's rows are summed.", "COL")
-    ] = None
+    arm: str = option(MISSING, "The column that names each unit's arm.", "COL")
+    split: Mapping[Any, float | str | None] | Sequence[Any] = option(MISSING,
+        "Each arm's probability: a number, the name of a column, or None for an equal part of the "
+        "rest. A list of the arms is an equal split.", "ARMS",
+        typed="As in A=0.9,B=0.1. A,B,C is an equal split; B=COL reads each row's own.")
+    metrics: "str | Metric | Sequence[str | Metric]" = option(MISSING,
+        "A `Metric`, or the name of a 0/1 outcome, or a sequence of them.", "SPEC", Several,
+        "--metric", "A 0/1 column, or as in spend:bounds=0..500,sd=15. Also baseline=, margin=, "
+        "better=lower, and holds=mean for a rate.")
+    control: object = option(None, "The arm to compare with; by default, the first.", "ARM")
+    covariates: str | None = option(None,
+        'Such as "age + sex", settled before assignment. They narrow the intervals.', "TERMS")
+    delta: float = option(*_DELTA)
+    horizon: int | None = option(None, "The planned number of units, near which the intervals are "
+        "narrowest. You may go past it. It needs each metric's baseline or sd.", "N", int)
+    unit: str | None = option(None, "The column of what was randomised. Its rows add up.", "COL")
     _: KW_ONLY
-    period: Annotated[
-        str | None,
-        Option("A column such as the date. Rows that share it may be in any order.", "COL"),
-    ] = None
-    pairs: Annotated[
-        Sequence[tuple[Any, Any]],
-        Option(
-            'More comparisons: [("C", "B")] is C against B.',
-            "C,B",
-            Several,
-            "--pair",
-            "Also compare C with B.",
-        ),
-    ] = ()
-    subgroups: Annotated[
-        Sequence[str] | Mapping[str, str],
-        Option(
-            'Tests such as "age >= 65", or a mapping from names to them. Every comparison is also '
-            "made within each.",
-            "TEST",
-            Several,
-            "--subgroup",
-            'Also compare within it, as in "age >= 65".',
-        ),
-    ] = ()
-    weights: Weights = None
-    cumulative: Cumulative = None
+    period: str | None = option(None,
+        "A column such as the date. Rows that share it may be in any order.", "COL")
+    pairs: Sequence[tuple[Any, Any]] = option((), 'More comparisons: [("C", "B")] is C against B.',
+        "C,B", Several, "--pair", "Also compare C with B.")
+    subgroups: Sequence[str] | Mapping[str, str] = option((), 'Tests such as "age >= 65", or a '
+        "mapping from names to them. Every comparison is also made within each.",
+        "TEST", Several, "--subgroup", 'Also compare within it, as in "age >= 65".')
+    weights: str | None = option(*_WEIGHTS)
+    cumulative: str | Sequence[str] | bool | None = option(*_CUMULATIVE)
 
 
 @dataclass(frozen=True, eq=False)
 class PlanOptions(Options):
     """Of `plan` and `ewa-pp plan`."""
 
-    baseline: Annotated[float, Option("The control's mean: 0.10 for a rate of 10%.", "B", float)]
-    lift: Annotated[float | None, Option("The relative effect: 0.10 for +10%.", "L", float)] = None
-    power: Annotated[float, Option("The chance of finding the effect.", "P", float)] = 0.8
-    delta: Delta = 0.05
+    baseline: float = option(MISSING, "The control's mean: 0.10 for a rate of 10%.", "B", float)
+    lift: float | None = option(None, "The relative effect: 0.10 for +10%.", "L", float)
+    power: float = option(0.8, "The chance of finding the effect.", "P", float)
+    delta: float = option(*_DELTA)
     _: KW_ONLY
-    n: Annotated[
-        int | None,
-        Option(
-            "Units over all arms: gives the effect that they detect, or the power.", "UNITS", int
-        ),
-    ] = None
-    difference: Annotated[
-        float | None, Option("The effect in the outcome's units, in place of a lift.", "D", float)
-    ] = None
-    bounds: Annotated[
-        tuple[float, float] | None, Option("The range of an outcome that is not 0/1.", "LOW..HIGH")
-    ] = None
-    sd: Annotated[
-        float | None, Option("Its standard deviation, which is taken for both arms'.", "S", float)
-    ] = None
-    margin: Annotated[float, Option("Plan to show: not worse by this much.", "M", float)] = 0.0
-    better: Annotated[str, Option("higher or lower.", "WAY")] = "higher"
-    arms: Annotated[
-        int | Iterable[float],
-        Option(
-            "How many equal arms, or their shares, the control's first, as in 0.9,0.1. The plan is "
-            "for the smallest of the others.",
-            "K",
-        ),
-    ] = 2
-    metrics: Annotated[int, Option("How many metrics share delta.", "K", int)] = 1
-    comparisons: Annotated[
-        int | None,
-        Option("How many intervals share it in all, with pairs and subgroups.", "K", int),
-    ] = None
-    looks: Annotated[
-        int, Option("How often you will look. Beyond 200, more add almost nothing.", "K", int)
-    ] = 50
+    n: int | None = option(None, "Units in all: gives their effect, or their power.", "UNITS", int)
+    difference: float | None = option(None, "The effect in the outcome's units.", "D", float)
+    bounds: tuple[float, float] | None = option(None, "Of an outcome that is not 0/1.", "LOW..HIGH")
+    sd: float | None = option(None, "Its standard deviation, in either arm.", "S", float)
+    margin: float = option(0.0, "Plan to show: not worse by this much.", "M", float)
+    better: str = option("higher", "higher or lower.", "WAY")
+    arms: int | Iterable[float] = option(2, "How many equal arms, or their shares, the control's "
+        "first, as in 0.9,0.1. The plan is for the smallest of the others.", "K")
+    metrics: int = option(1, "How many metrics share delta.", "K", int)
+    comparisons: int | None = option(None, "All the intervals, with pairs and subgroups.", "K", int)
+    looks: int = option(50, "How often you will look. More than 200 add almost nothing.", "K", int)
 
 
 @dataclass(frozen=True, eq=False)
 class ReadOptions(Options):
     """Of `read_table`, and of the commands that read a file."""
 
-    path: Annotated[str | os.PathLike[str], Option("The file.")]
-    columns: Annotated[Collection[str] | None, Option("Those to read; by default, all.")] = None
-    sep: Annotated[str, Option("The separator: one character, or 'tab'.", "CHAR")] = ","
-    decimal: Annotated[str, Option("The decimal mark.", "CHAR")] = "."
-    encoding: Annotated[str, Option("The file's encoding.", "NAME")] = "utf-8-sig"
-    skip_rows: Annotated[int, Option("Lines above the header.", "N", int)] = 0
-    missing: Annotated[
-        Collection[str], Option("Text to read as a blank, such as NA.", "TEXT", Several)
-    ] = ()
+    path: str | os.PathLike[str] = option(MISSING, "The file.")
+    columns: Collection[str] | None = option(None, "Those to read; by default, all.")
+    sep: str = option(",", "The separator: one character, or 'tab'.", "CHAR")
+    decimal: str = option(".", "The decimal mark.", "CHAR")
+    encoding: str = option("utf-8-sig", "The file's encoding.", "NAME")
+    skip_rows: int = option(0, "Lines above the header.", "N", int)
+    missing: Collection[str] = option((), "Text to read as a blank, such as NA.", "TEXT", Several)
     _: KW_ONLY
-    thousands: Annotated[
-        str | None,
-        Option("The thousands mark: . , ' or space. none says that there is none.", "MARK"),
-    ] = None
-    strip: Annotated[
-        Collection[str], Option("A currency or unit to remove from numbers.", "TEXT", Several)
-    ] = ()
-    date_format: Annotated[str | None, Option("How dates are written, as in %d.%m.%Y.", "FORM")] = (
-        None
-    )
-    skip_marked: Annotated[
-        Collection[str], Option("Leave out rows with this cell, such as Total.", "TEXT", Several)
-    ] = ()
-    format: Annotated[
-        str | None,
-        Option("csv, parquet, gzip, bz2, xz or zip. By default, the extension's.", "NAME"),
-    ] = None
-    labels: Annotated[
-        Collection[str] | None,
-        Option(
-            "The columns that must stay text, such as a monitor's `label_columns`. If it is given, "
-            "the others may come as floats, which for a long CSV file is many times faster."
-        ),
-    ] = None
+    thousands: str | None = option(None, "The thousands mark: . , ' space or none.", "MARK")
+    strip: Collection[str] = option((), "A currency or unit to take off numbers.", "TEXT", Several)
+    date_format: str | None = option(None, "How dates are written, as in %d.%m.%Y.", "FORM")
+    skip_marked: Collection[str] = option((),
+        "Leave out rows with this cell, such as Total.", "TEXT", Several)
+    format: str | None = option(None,
+        "csv, parquet, gzip, bz2, xz or zip. By default, the extension's.", "NAME")
+    labels: Collection[str] | None = option(None, "The columns that must stay text, such as a "
+        "monitor's `label_columns`. The others may then come as floats, which is far faster.")

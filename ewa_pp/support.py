@@ -4,7 +4,6 @@ Nothing heavy is imported, so that `ewa-pp --help` does not wait for NumPy.
 """
 
 from collections.abc import Mapping
-from types import MappingProxyType
 from typing import NamedTuple
 
 FEATURES = {
@@ -17,7 +16,6 @@ FEATURES = {
     "comparisons": "forecasters, fixed-design sets and baselines",
     "dask": "Dask",
 }
-_NONE: Mapping[str, str] = MappingProxyType({})
 
 
 class Line(NamedTuple):
@@ -35,8 +33,8 @@ class Line(NamedTuple):
     kind: str
     case: str
     has: str
-    columns: Mapping[str, str] = _NONE
-    arguments: Mapping[str, str] = _NONE
+    columns: Mapping[str, str] = {}
+    arguments: Mapping[str, str] = {}
     pools_as: tuple[str, str] | None = None
 
     @property

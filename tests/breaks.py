@@ -167,7 +167,7 @@ BREAKS = {
     "the sample ratio is read only at the end": ("experiment/allocation.py",
         "_log_e(path).max(axis=0)", "_log_e(path)[-1]", "experiment mismatch"),
     "a table of frequencies keeps its order": ("monitor/weights.py",
-        "np.random.default_rng([seed, start]).permutation(", "np.sort(", "exports frequencies"),
+        "np.random.default_rng([seed, k]).permutation(", "np.sort(", "exports frequencies"),
     "a running total is taken whole": ("analysis/totals.py",
         "    return steps\n", "    return values\n", "exports day_by_day"),
     "a contrast is steered as a coefficient": ("sets/focused_steering.py",

@@ -114,7 +114,7 @@ def test_rows_that_overlap_are_refused_with_an_option_that_mends_them(run, comma
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_running_totals_are_told_from_traffic_that_grows(seed):
+def test_running_totals_are_declared_from_traffic_that_grows(seed):
     rng, page = np.random.default_rng(seed), {"page": np.tile([0.0, 1.0], 14)}
     for mean in np.full(14, 900), np.linspace(300, 4000, 14), 100 * 1.5 ** np.arange(14):
         n = rng.poisson(np.outer(mean, [1, 1]))
@@ -141,17 +141,17 @@ def test_running_totals_that_come_day_by_day():
         yield ep.Experiment("page", [*"AB"], ep.Metric("sales", trials="visits"), **more)
 
     frame = running(days())
-    for clean, told, untold, sure in zip(
+    for clean, declared, undeclared, sure in zip(
         both(), both(cumulative=True), both(), both(cumulative=False), strict=True
     ):
         with pytest.raises(ep.InputError, match="running totals"):
             for k in range(0, 8, 2):
-                untold.update(frame[k : k + 2])
+                undeclared.update(frame[k : k + 2])
         for k in range(0, 24, 2):
-            clean.update(days()[k : k + 2]), told.update(frame[k : k + 2])
-        assert told.history().equals(clean.history()) and sure.update(frame).rows_read == 24
+            clean.update(days()[k : k + 2]), declared.update(frame[k : k + 2])
+        assert declared.history().equals(clean.history()) and sure.update(frame).rows_read == 24
         with pytest.raises(ep.InputError, match="'visits' falls at row 0"):
-            told.update(frame[:2], allow_repeat=True)
+            declared.update(frame[:2], allow_repeat=True)
 
 
 def test_a_total_among_counts_with_no_size_is_named():
@@ -177,7 +177,7 @@ def test_a_total_among_counts_with_no_size_is_named():
         ("${:,}".format, "--decimal"),
     ],
 )
-def test_dressed_numbers_are_refused_with_options_that_mend_them(run, command, write, wrong):
+def test_numbers_with_marks_are_refused_with_options_that_mend_them(run, command, write, wrong):
     buyers().to_csv("clean.csv", index=False)
     buyers().assign(spend=buyers()["spend"].map(write)).to_csv("a.csv", index=False)
     found, options = run(command), ""
@@ -190,13 +190,13 @@ def test_dressed_numbers_are_refused_with_options_that_mend_them(run, command, w
 
 
 @pytest.mark.parametrize("form", ["¥{}", "₹{}", "R$ {}", "CHF {}", "{} mg", "{:,}"])
-def test_a_dressed_covariate_is_no_factor(form):
+def test_a_covariate_with_marks_is_no_factor(form):
     frame = buyers().assign(spend=lambda f: (f["spend"] // 20 * 20).map(form.format))
     with pytest.raises(ep.InputError, match="which is not a number"):
         ep.Monitor("bought ~ page + spend").update(frame)
 
 
-def test_what_only_looks_dressed_is_read_as_before(run):
+def test_what_only_looks_marked_is_read_as_before(run):
     frame = buyers().assign(
         dose=["5 mg", "10 mg"] * 100, site=[f"Site {k % 20}" for k in range(200)]
     )

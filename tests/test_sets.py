@@ -68,13 +68,13 @@ def test_ends_are_infinite_exactly_where_a_linear_programme_says(seed, family):
     X = rng.integers(-1, 3, size=(n, 4)) * (rng.random((n, 4)) < 0.5) * 1.0
     y = oracles.outcomes(rng, family, X @ rng.normal(size=4) / 2 - 1)
     sign = 1 - 2 * y if family == "bernoulli" else np.ones(n)
-    walls = {"A_ub": sign[:, None] * X, "b_ub": np.zeros(n), "bounds": (-1, 1)}
+    limits = {"A_ub": sign[:, None] * X, "b_ub": np.zeros(n), "bounds": (-1, 1)}
     if family == "poisson":
-        walls |= {"A_eq": X * (y > 0)[:, None], "b_eq": np.zeros(n)}
+        limits |= {"A_eq": X * (y > 0)[:, None], "b_eq": np.zeros(n)}
     directions = np.vstack([np.eye(4), -np.eye(4), X[:2]])
     units = 10.0 ** rng.integers(-3, 4, size=4)
     found = set_of(family, X * units, y, ep.Normal(scale=2 / units))
-    open_ends = [optimize.linprog(-c, **walls).fun < -1e-9 for c in directions]
+    open_ends = [optimize.linprog(-c, **limits).fun < -1e-9 for c in directions]
     assert list(found.support(directions * units) == INF) == open_ends
     assert found.contains(found.center)
 

@@ -112,8 +112,8 @@ def test_with_unknown_variance_the_bound_is_the_least_martingale_over_sigma(nois
             span = np.log(noise) + np.array([-0.5, 1.0])
             least = optimize.minimize_scalar(log_e, bounds=span, options={"xatol": 1e-3}).fun
             wanted = least + epoch_weight(cut.epoch.number)
-            assert cut.growth(excess / cut.unit) == pytest.approx(wanted, abs=2e-3)
-        assert cut.growth(cut.inner.radius / cut.unit) == pytest.approx(LEVEL, abs=1e-6)
+            assert cut.growth(excess / cut.scale) == pytest.approx(wanted, abs=2e-3)
+        assert cut.growth(cut.inner.radius / cut.scale) == pytest.approx(LEVEL, abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["bernoulli", "poisson"])

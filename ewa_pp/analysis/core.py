@@ -1,15 +1,14 @@
 """What users hold: an analysis whose record moves on one look at a time, and can be saved."""
 
 import os
-import warnings
 from abc import ABC, abstractmethod
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self
+from warnings import warn
 
 import pandas as pd
 
 from ewa_pp.analysis.intake import Delivery, Intake, Record
-from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import InputError, MonitorWarning, exclusive
 from ewa_pp.storage.states import Format, holds_state
 from ewa_pp.tables.reader import as_frame
@@ -20,13 +19,10 @@ class Analysis(ABC, Generic[Record]):
 
     _format: ClassVar[Format[Any]]
     _intake: ClassVar[Intake[Any]]
+    _notices: Any  # from a record, to the checks that fail
 
     def _begin(self, record: Record, given: dict[str, Any]) -> None:
         self._record, self._given, self._announced = record, given, frozenset[str]()
-
-    @abstractmethod
-    def _notices(self, record: Record) -> list[Notice]:
-        """Every check that fails, the serious ones first."""
 
     @abstractmethod
     def findings(self) -> Any:
@@ -41,7 +37,7 @@ class Analysis(ABC, Generic[Record]):
         notices = self._notices(record := self._following(record))
         for notice in notices:
             if notice.kind not in self._announced:
-                warnings.warn(notice.text, MonitorWarning, stacklevel=4)
+                warn(notice.text, MonitorWarning, stacklevel=4)
         self._record, self._announced = record, frozenset(notice.kind for notice in notices)
         return self
 
@@ -70,6 +66,16 @@ class Analysis(ABC, Generic[Record]):
     def rows_read(self) -> int:
         """The number of rows given so far, used or not."""
         return self._record.read
+
+    @property
+    def guarantee(self) -> str:
+        """In words, what holds and what it assumes."""
+        return self.findings().guarantee
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Every check that fails at the last look, the most serious first."""
+        return tuple(self.findings().warnings)
 
     @property
     def options(self) -> dict[str, Any]:

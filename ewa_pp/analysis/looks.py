@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from ewa_pp.core import InputError, check_integer
+from ewa_pp.core import InputError, check_integer, only_if
 
 MAX_LOOKS = 10_000  # in one call
 
@@ -16,7 +16,7 @@ def look_stops(done: int, rows: int, every: int | None) -> list[int]:
     between = range((done // step + 1) * step, rows, step)
     if len(between) >= MAX_LOOKS:
         raise InputError(
-            f"a look every {step:,} row{'s' * (step > 1)} makes {len(between) + 1:,} looks; "
+            f"a look every {step:,} row{only_if(step > 1, 's')} makes {len(between) + 1:,} looks; "
             f"the limit for one replay is {MAX_LOOKS:,}"
         )
     return [*between, rows] if rows > done else []

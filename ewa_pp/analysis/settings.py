@@ -10,9 +10,8 @@ from ewa_pp.storage.values import Json
 
 def as_several(given: Any) -> list[Any]:
     """One value or a collection of them, as a list. Text and a mapping are one value each."""
-    return (
-        [*given] if hasattr(given, "__iter__") and not isinstance(given, str | Mapping) else [given]
-    )
+    several = hasattr(given, "__iter__") and not isinstance(given, str | Mapping)
+    return [*given] if several else [given]
 
 
 def completed(given: Any, saved: list[Json]) -> Any:

@@ -74,10 +74,7 @@ def summing_rows(rows: Totals, starts: Sequence[int]) -> list[int]:
                 usual = np.abs(np.delete(rows.y, [*sums])).max()
                 sums = {k: v for k, v in sums.items() if k in ends and abs(rows.y[k]) > 2 * usual}
             groups = int((np.bincount(series[at]) >= 3).sum())
-            if (
-                sums
-                and 2 * len(sums) >= groups
-                and sum(sums.values()) >= _IMPLAUSIBLE + np.log(groups)
-            ):
+            enough = sums and 2 * len(sums) >= groups
+            if enough and sum(sums.values()) >= _IMPLAUSIBLE + np.log(groups):
                 found |= set(map(int, sums))
     return sorted(found)

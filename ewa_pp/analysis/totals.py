@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ewa_pp.core import Array, InputError
+from ewa_pp.core import Array, InputError, only_if
 from ewa_pp.tables.cells import Place, Table
 from ewa_pp.tables.dates import DATE
 
@@ -70,8 +70,7 @@ def increments(
             f"{name!r} falls at {place(int((steps < 0).argmax()))}, so it is no running total. Put "
             "the oldest rows first, and give --cumulative for each column that tells one series "
             "from another, such as the arm and the country"
-            + ". Or the last line is still being written"
-            * bool((steps[:-1] >= 0).all())
+            + only_if((steps[:-1] >= 0).all(), ". Or the last line is still being written")
         )
     return steps
 

@@ -14,7 +14,7 @@ import ewa_pp as ep
 from ewa_pp import options as o
 from ewa_pp.cli import parsing
 from ewa_pp.cli.declared import Given, Job, Printing, Reporting, command
-from ewa_pp.options import Option, Several
+from ewa_pp.options import Several, option
 
 File = Annotated[
     Path, typer.Argument(metavar="FILE", help="A CSV or Parquet file, oldest row first.")
@@ -48,18 +48,14 @@ def _root(
 
 @dataclass(frozen=True, eq=False)
 class _Shown(o.Options):
-    contrasts: Annotated[
-        Any, Option('Also show a sum such as "arm[T.c] - arm[T.b]".', "SUM", Several, "--contrast")
-    ] = ()
-    margin: Annotated[
-        Any, Option("Also test against -M and +M, such as a log odds ratio.", "M", float)
-    ] = None
+    contrasts: Any = option((), 'Also show a sum: "x[T.c] - x[T.b]".', "SUM", Several, "--contrast")
+    margin: Any = option(None, "Also test against -M and +M, such as a log odds ratio.", "M", float)
 
 
 @dataclass(frozen=True, eq=False)
 class _Metrics(o.Options):
-    guardrail: Annotated[Any, Option("A metric that need only be not worse.", "SPEC", Several)] = ()
-    trials: Annotated[Any, Option("The column of each row's units, for totals.", "COL")] = None
+    guardrail: Any = option((), "A metric that need only be not worse.", "SPEC", Several)
+    trials: Any = option(None, "The column of each row's units, for totals.", "COL")
 
 
 @command(app, o.MonitorOptions, Reporting, only="seed bound")
@@ -76,7 +72,7 @@ def run(
 ) -> None:
     """Fit a generalised linear model to a file, with anytime-valid intervals.
 
-    It needs --formula and --family, unless there is a --state to resume.
+    It needs --formula and --family. With a --state, an option that you leave out is the file's.
     """
     from ewa_pp.cli import job
 
@@ -87,7 +83,8 @@ def run(
 def experiment(file: File, given: Given, metrics: Given, wanted: Given, reading: Given) -> None:
     """Compare the arms of a randomised experiment, with no model to get wrong.
 
-    It needs --arm, --split and a --metric, unless there is a --state to resume.
+    It needs --arm, --split and --metric. With a --state, an option that you leave out is the
+    file's.
     """
     from ewa_pp.cli import job
 

@@ -1,14 +1,15 @@
 """Commands whose options come from declarations. Only the options that were typed are passed on."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from inspect import Parameter, Signature, signature
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from ewa_pp.options import Option, Options, Several
+from ewa_pp.options import Options, Several, option
 
 Given = dict[str, Any]
 
@@ -17,58 +18,35 @@ Given = dict[str, Any]
 class Printing(Options):
     """Of every command."""
 
-    json: Annotated[bool, Option("Print one JSON object and nothing else.", "", bool)] = False
+    json: bool = option(False, "Print one JSON object and nothing else.", "", bool)
 
 
 @dataclass(frozen=True, eq=False)
 class Reporting(Printing):
     """Of every command that has a page."""
 
-    report: Annotated[
-        Path | None, Option("Write a self-contained HTML report.", "FILE.html", Path)
-    ] = None
+    report: Path | None = option(None, "Write a self-contained HTML report.", "FILE.html", Path)
 
 
 @dataclass(frozen=True, eq=False)
 class Job(Reporting):
     """Of the commands that analyse a file."""
 
-    state: Annotated[
-        Path | None,
-        Option(
-            "Resume from this file, such as trial.db, and save to it. An option that you leave out "
-            "is then the file's.",
-            "FILE",
-            Path,
-        ),
-    ] = None
-    look_every: Annotated[
-        int | None, Option("Replay the file in order, with a look every N rows.", "N", int)
-    ] = None
-    no_overlap: Annotated[
-        bool,
-        Option(
-            "Each row holds units of its own, though it may look like a total or a copy.", "", bool
-        ),
-    ] = False
-    pool: Annotated[
-        bool,
-        Option("Read a Parquet file of any length in batches, and count repeated rows.", "", bool),
-    ] = False
+    state: Path | None = option(None, "Resume from this file, and save to it.", "FILE.db", Path)
+    look_every: int | None = option(None, "Replay the file, with a look every N rows.", "N", int)
+    no_overlap: bool = option(False, "No row is a total or a copy of other rows.", "", bool)
+    pool: bool = option(False, "Count the repeated rows of a Parquet file of any length.", "", bool)
 
 
-def flag_of(name: str, option: Option) -> str:
-    """How an option's name is typed."""
-    return option.flag or f"--{name.replace('_', '-')}"
-
-
-def _parameter(name: str, option: Option, default: Any) -> inspect.Parameter:
-    text = (option.typed or option.text) + (" Repeatable." if option.kind is Several else "")
-    if default not in (None, ()) and option.metavar and not option.typed:
-        text += f"  [default: {default}]"
-    info = typer.Option(flag_of(name, option), metavar=option.metavar or None, help=text)
-    kind: Any = Annotated[option.kind | None, info]
-    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+def _parameters(group: type[Options]) -> Iterator[Parameter]:
+    for name, own in group.declared().items():
+        text = (own.typed or own.text) + (" Repeatable." if own.kind is Several else "")
+        if (default := getattr(group, name, None)) and not own.typed:
+            text += f"  [default: {default}]"
+        flag = own.flag or f"--{name.replace('_', '-')}"
+        kind: Any = Annotated[own.kind | None, typer.Option(flag, metavar=own.metavar, help=text)]
+        if own.metavar is not None:
+            yield Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
 
 
 def command(app: typer.Typer, *groups: type[Options], only: str = "") -> Callable[..., Any]:
@@ -78,23 +56,16 @@ def command(app: typer.Typer, *groups: type[Options], only: str = "") -> Callabl
     """
 
     def added(function: Callable[..., None]) -> Callable[..., None]:
-        arguments = [*inspect.signature(function).parameters.values()][: -len(groups)]
-        offered = [
-            [
-                _parameter(name, option, getattr(group, name, None))
-                for name, option in group.declared().items()
-                if option.metavar is not None and (k or not only or name in only.split())
-            ]
-            for k, group in enumerate(groups)
-        ]
+        arguments = [*signature(function).parameters.values()][: -len(groups)]
+        offered = [[*_parameters(group)] for group in groups]
+        offered[0] = [each for each in offered[0] if not only or each.name in only.split()]
 
         def run(**values: Any) -> None:
             typed = {name: value for name, value in values.items() if value not in (None, [])}
             given = [{p.name: typed[p.name] for p in each if p.name in typed} for each in offered]
             function(*(values[each.name] for each in arguments), *given)
 
-        signature = inspect.Signature([*arguments, *(each for part in offered for each in part)])
-        vars(run).update(__signature__=signature)
+        vars(run).update(__signature__=Signature([*arguments, *chain(*offered)]))
         app.command(function.__name__, help=function.__doc__)(run)
         return function
 

@@ -12,7 +12,7 @@ import ewa_pp as ep
 from ewa_pp import InputError
 from ewa_pp.cli import output, parsing, pooled
 from ewa_pp.cli.declared import Given, Job
-from ewa_pp.report import counted, level, plain
+from ewa_pp.report import counted, level, only_if, plain
 
 Reader = Callable[[Any], Any]  # from a monitor or an experiment, to its table
 _LONG = 10**7  # rows
@@ -95,7 +95,7 @@ def _carry_out(
     lines = notes(found)
     if job.state is not None:
         new = f"Added {counted(added, 'new row')} to" if added else "No new rows for"
-        lines.append(f"{new} {job.state}" + f", which had {before:,}." * bool(before))
+        lines.append(f"{new} {job.state}" + only_if(before, f", which had {before:,}."))
     if job.report is not None:
         lines.append(f"Wrote {job.report}")
     output.show(found.summary, "", *(plain(line, "dim") for line in lines))
@@ -105,12 +105,13 @@ def _monitor_notes(options: Given, found: ep.Findings) -> list[str]:
     oblivious, narrows = options["oblivious"], options["family"].supports("focus")
     notes, kinds = [], {effect.interval for effect in found.coefficients.values()}
     if not found.guarantee_in_doubt:
+        sure = level(found.delta)
+        apart = f" The focused and the joint intervals are separate {sure} statements."
         notes.append(
-            f"The {level(found.delta)} holds over all looks and any stopping rule, if the model "
-            "is right and the options were fixed before the outcomes were seen."
-            + " With --oblivious, no covariate may depend on earlier outcomes." * oblivious
-            + f" The focused and the joint intervals are separate {level(found.delta)} statements."
-            * ("focused" in kinds)
+            f"The {sure} holds over all looks and any stopping rule, if the model is right and the "
+            "options were fixed before the outcomes were seen."
+            + only_if(oblivious, " With --oblivious, no covariate may depend on earlier outcomes.")
+            + only_if("focused" in kinds, apart)
         )
     if found.joint and "focused" not in kinds:
         notes.append("Here, --focus does not narrow the intervals.")

@@ -85,7 +85,7 @@ def reader(
         frame = ep.pool_table(file, wanted, check=partial(_check, single), **options, **total or {})
         blank = frame[UNITS][(frame.isna() | frame.isin([""])).any(axis=1)].sum()
         notes = [f"{frame[UNITS].sum():,} rows were pooled into {len(frame):,}, the rows below"]
-        notes += [f"{blank:,} of the former have a blank"] * bool(blank)
+        notes += [f"{blank:,} of the former have a blank"] if blank else []
         output.aside("; ".join([*notes, *frame.attrs.values()]))
         return frame
 

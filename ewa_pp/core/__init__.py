@@ -1,34 +1,10 @@
 """Errors, linear algebra, threads, the error budget, and the two stacks' differences."""
 
-from ewa_pp.core.budget import (
-    MONTE_CARLO_SHARE,
-    THIRD,
-    Basis,
-    Certificate,
-    ErrorBudget,
-    averaged,
-    epoch_weight,
-)
-from ewa_pp.core.errors import (
-    AssumptionError,
-    InputError,
-    MonitorWarning,
-    PrecisionError,
-    check_integer,
-    check_positive,
-)
-from ewa_pp.core.linalg import (
-    LOG_2PI,
-    Array,
-    MultivariateNormal,
-    as_floats,
-    gram,
-    invert_triangle,
-    psd_root,
-    psd_solve,
-    qr_rows,
-    qr_triangle,
-    tiles,
-    triangle,
-)
+# isort: skip_file
+from ewa_pp.core.budget import Basis, Certificate, ErrorBudget, averaged, epoch_weight
+from ewa_pp.core.budget import MONTE_CARLO_SHARE, THIRD
+from ewa_pp.core.errors import AssumptionError, InputError, MonitorWarning, PrecisionError
+from ewa_pp.core.errors import check_integer, check_positive, only_if
+from ewa_pp.core.linalg import LOG_2PI, Array, MultivariateNormal, as_floats, gram, tiles, triangle
+from ewa_pp.core.linalg import invert_triangle, psd_root, psd_solve, qr_rows, qr_triangle
 from ewa_pp.core.threads import APPENDING, PROCESS_STATE, exclusive, run_tasks, serial_blas

@@ -1,4 +1,4 @@
-"""Errors and warnings, and the checks on single settings that raise them."""
+"""Errors and warnings, their messages, and the checks on single settings that raise them."""
 
 import math
 from numbers import Integral, Real
@@ -26,6 +26,11 @@ class SearchWarning(UserWarning):
 
 class MonitorWarning(UserWarning):
     """A check of the data or of the model has failed. `warnings` lists all the current ones."""
+
+
+def only_if(condition: object, text: str) -> str:
+    """A part of a message that is left out unless the `condition` holds."""
+    return text if condition else ""
 
 
 def check_positive(name: str, value: object) -> float:

@@ -6,16 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import gammaln, logsumexp
 
-from ewa_pp.core import Basis, Certificate
-from ewa_pp.core.linalg import (
-    LOG_2PI,
-    Array,
-    MultivariateNormal,
-    invert_triangle,
-    qr_triangle,
-    tiles,
-    triangle,
-)
+from ewa_pp.core import LOG_2PI, Array, Basis, Certificate, MultivariateNormal
+from ewa_pp.core.linalg import invert_triangle, qr_triangle, tiles, triangle
 from ewa_pp.evidence.posterior import Posterior
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.families import Family

@@ -10,13 +10,8 @@ from ewa_pp.evidence.posterior import Posterior, Tracked
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.likelihood.expansion import TOLERANCE, Expansion
 from ewa_pp.optimize import variational
-from ewa_pp.sampling import Sampler, StudentT, Target, certify, tune
-from ewa_pp.sampling.population import (
-    LEAST_BATCH,
-    Population,
-    fresh_population,
-    tempered_population,
-)
+from ewa_pp.sampling import LEAST_BATCH, Sampler, StudentT, Target, certify, tune
+from ewa_pp.sampling.population import Population, fresh_population, tempered_population
 from ewa_pp.sampling.tempering import CrankNicolson, Path, Tempered, temper
 from ewa_pp.sampling.weights import effective_size, log_mean_exp, standard_error
 

@@ -8,15 +8,8 @@ import math
 
 import numpy as np
 
-from ewa_pp.core import (
-    Array,
-    Basis,
-    Certificate,
-    MultivariateNormal,
-    invert_triangle,
-    psd_root,
-    qr_triangle,
-)
+from ewa_pp.core import Basis, Certificate
+from ewa_pp.core.linalg import Array, MultivariateNormal, invert_triangle, psd_root, qr_triangle
 from ewa_pp.evidence.conjugate import ConjugatePosterior
 from ewa_pp.evidence.free_shape import ShapePosterior
 from ewa_pp.evidence.problem import Problem

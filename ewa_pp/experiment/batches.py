@@ -15,13 +15,8 @@ def _in_rounds(settings: Settings, table: Table, units: Units) -> bool:
     """Whether the rows come in rounds of one for each arm, which are alike in all else."""
     arms, rows = len(settings.split.arms), np.arange(len(units.arm))
     first = rows - rows % arms
-    alike = (
-        (
-            (table[name] == table[name][first])
-            | (is_blank(table[name]) & is_blank(table[name])[first])
-        )
-        for name in (*settings.traits, *settings.split.columns)
-    )
+    columns = (table[name] for name in (*settings.traits, *settings.split.columns))
+    alike = ((c == c[first]) | (is_blank(c) & is_blank(c)[first]) for c in columns)
     return len(np.unique(first + units.arm)) == len(rows) and all(same.all() for same in alike)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ewa_pp.analysis.notices import Notice, ranked
+from ewa_pp.core import only_if
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.totals import doubts
 from ewa_pp.experiment.units import names_in
@@ -79,10 +80,9 @@ def _waiting(record: Record) -> Iterator[Notice]:
             )
             yield Notice(f"pending {metric.name}", text)
     if whole < record.rows:
-        text = (
-            f"The last batch, of {counted(record.rows - whole, 'row')}, waits for its other arms."
-        )
-        text += " For an arm that had no units, give a total of 0." * bool(settings.counts)
+        rows = counted(record.rows - whole, "row")
+        text = f"The last batch, of {rows}, waits for its other arms."
+        text += only_if(settings.counts, " For an arm that had no units, give a total of 0.")
         yield Notice("batch", text)
 
 
@@ -94,7 +94,7 @@ def _metrics(record: Record) -> Iterator[Notice]:
                 f"{metric.low + metric.width:g} in {clipped:,} of {counted(ledger.units, 'unit')}. "
                 "The results are about the clipped outcome."
             )
-            text += " That is most of them: check the bounds' units." * ledger.flattened
+            text += only_if(ledger.flattened, " That is most of them: check the bounds' units.")
             yield Notice(f"clipped {metric.name}", text, ledger.flattened)
         if ledger.regression is not None and ledger.regression.failures:
             text = (

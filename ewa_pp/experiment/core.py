@@ -7,9 +7,8 @@ from typing import Any, Self
 import pandas as pd
 
 from ewa_pp.analysis.core import Analysis
-from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import exclusive
-from ewa_pp.experiment import checks, findings, intake, state, wording
+from ewa_pp.experiment import checks, findings, intake, state
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.results import Scorecard
 from ewa_pp.experiment.settings import Settings
@@ -36,7 +35,7 @@ class Experiment(Analysis[Record]):
     +100% better
     """
 
-    _format, _intake = state.STATE, intake.INTAKE
+    _format, _intake, _notices = state.STATE, intake.INTAKE, staticmethod(checks.notices)
 
     @method_takes(ExperimentOptions)
     def __init__(self, given: dict[str, Any]) -> None:
@@ -56,19 +55,6 @@ class Experiment(Analysis[Record]):
     def label_columns(self) -> list[str]:
         """Those that hold labels even where they look like numbers; see `read_table`."""
         return label_columns(self._record.settings.roles, self._record.kinds)
-
-    @property
-    def guarantee(self) -> str:
-        """In words, what holds and what it assumes."""
-        return " ".join(wording.guarantee(self._record.settings))
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        """Every check that fails, the most serious first."""
-        return tuple(notice.text for notice in checks.notices(self._record))
-
-    def _notices(self, record: Record) -> list[Notice]:
-        return checks.notices(record)
 
     def _following(self, record: Record) -> Record:
         return replace(record, ancestors=self._record.ancestors.added([self._record.mark]))

@@ -42,15 +42,8 @@ def scores(record: Record, look: Look, project: bool = False) -> Iterator[Score]
 
 def history(record: Record) -> pd.DataFrame:
     """Every score at every look, as one long table."""
-    looks = (
-        [
-            {"units": int(analysed), **score._asdict()}
-            for analysed, score in zip(
-                look.readings[..., 0].ravel(), scores(record, look), strict=True
-            )
-        ]
-        for look in record.looks
-    )
+    pairs = (zip(k.readings[..., 0].flat, scores(record, k), strict=True) for k in record.looks)
+    looks = ([{"units": int(n), **score._asdict()} for n, score in each] for each in pairs)
     return history_of(looks, ["units", *Score._fields[:-1]])
 
 

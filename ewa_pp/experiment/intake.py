@@ -80,9 +80,7 @@ def _require_prefix(record: Record, table: Table, place: Place) -> None:
         if (now := digest(table[name][:rows])) != record.digests[name]:
             row = changed_row(record.digests[name], now, rows)
             where = "in several rows" if row is None else f"at {place(row)}"
-            remedy = (
-                "only an outcome that is not yet analysed may change. To correct one, start afresh"
-            )
+            remedy = "only an outcome that is not yet analysed may. To correct one, start afresh"
             raise changed(f"column {name!r}, {where}", remedy)
 
 
@@ -111,12 +109,8 @@ def _before_cut(record: Record, rows: Delivery) -> Record | None:
     last = select(rows.table, slice(record.read - 1, record.read))
     if not (record.before and size(last) and cells.first_difference(record.tail, last)):
         return None
-    then = {
-        name: np.append(column[: record.read - 1], record.tail[name])
-        if name in record.tail
-        else column[: record.read]
-        for name, column in rows.table.items()
-    }
+    then = select(rows.table, slice(record.read))
+    then |= {name: np.append(then[name][:-1], cell) for name, cell in record.tail.items()}
     _caught_up(record, replace(rows, table=then))  # nothing else may have changed
     return record.before
 
@@ -158,8 +152,5 @@ def fill(record: Record, frame: pd.DataFrame) -> Record:
             raise InputError(f"the unit {who[row]!r} at {place(row)} has no pending {name!r}")
         column[at[known]] = given[name][known]
         table[name] = column[:-1]
-    return (
-        replace(record, table=table).extended(select(table, slice(0)), (), str)
-        if record.table
-        else record
-    )
+    filled = replace(record, table=table)
+    return filled.extended(select(table, slice(0)), (), str) if record.table else record

@@ -91,14 +91,8 @@ class Ledger:
         sums = np.multiply.outer(np.log(weights), np.ones((pairs, 3, len(SIDES), STAKES)))
         regression = Regression.start(arms) if settings.terms else None
         tallies = np.zeros((pairs, len(Tally._fields), 2))
-        return cls(
-            metric,
-            sums,
-            tallies,
-            np.zeros((3, arms)),
-            np.zeros((2, len(settings.traits))),
-            regression,
-        )
+        totals, matches = np.zeros((3, arms)), np.zeros((2, len(settings.traits)))
+        return cls(metric, sums, tallies, totals, matches, regression)
 
     @property
     def units(self) -> int:
@@ -167,13 +161,9 @@ class Ledger:
                 level = np.full(extra.shape, plain.mean())
                 sums[0, j, PLACEBO] += gains(c, placebo, level, sizes[j, DIFFERENCE])
             tallies[j] += _tally(each, draws, extra)
+        done = self.done + len(rows.arm)
         ledger = replace(
-            self,
-            sums=sums,
-            tallies=tallies,
-            totals=totals,
-            matches=matches,
-            done=self.done + len(rows.arm),
+            self, sums=sums, tallies=tallies, totals=totals, matches=matches, done=done
         )
         if self.regression is None:
             return ledger

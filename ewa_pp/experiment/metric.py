@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from ewa_pp.core import InputError, check_positive
+from ewa_pp.core import InputError, check_positive, only_if
 from ewa_pp.data import MAX_MAGNITUDE
 
 CAP_ADVICE = (
@@ -79,14 +79,14 @@ class Metric:
             if not 0 < self.scaled(self.baseline) < 1:
                 raise InputError(
                     f"the baseline {of} must lie strictly between {span}, not {self.baseline:g}"
-                    + "; a rate of 10% is 0.1, and other outcomes need bounds" * self.binary
+                    + only_if(self.binary, "; a rate of 10% is 0.1, and other outcomes need bounds")
                 )
         if self.sd is not None:
             put(sd=check_positive(f"the sd {of}", self.sd))
             if self.sd > self.width / 2:
                 raise InputError(
                     f"the sd {of} is {self.sd:g}, but no outcome between {span} has one above "
-                    f"{self.width / 2:g}" + "; declare its bounds" * self.binary
+                    f"{self.width / 2:g}" + only_if(self.binary, "; declare its bounds")
                 )
         if not 0 <= self.margin < self.width:
             raise InputError(

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ewa_pp import plots
+from ewa_pp.core import only_if
 from ewa_pp.experiment import findings, wording
 from ewa_pp.experiment.allocation import ALARM
 from ewa_pp.experiment.metric import Metric
@@ -42,8 +43,8 @@ def _cards(settings: Settings, found: Scorecard, metric: Metric) -> Iterator[dic
 
 
 def _role(metric: Metric) -> str:
-    parts = ["a guardrail"] * metric.guardrail + [f"{metric.better} is better"]
-    parts += [f"the margin is {wording.amount(metric, metric.margin)}"] * bool(metric.margin)
+    parts = (["a guardrail"] if metric.guardrail else []) + [f"{metric.better} is better"]
+    parts += [f"the margin is {wording.amount(metric, metric.margin)}"] if metric.margin else []
     if not metric.binary:
         parts.append(f"clipped to between {metric.low:g} and {metric.low + metric.width:g}")
     return "; ".join(parts)
@@ -52,7 +53,7 @@ def _role(metric: Metric) -> str:
 def _chart(history: pd.DataFrame, metric: Metric, score: Score) -> tuple[str, str]:
     def draw(ax: Any) -> None:
         plots.effects(history, score.metric, score.arm, ax=ax)
-        ax.set_ylabel("difference" + " in points" * metric.binary)
+        ax.set_ylabel("difference" + only_if(metric.binary, " in points"))
         if metric.binary:
             ax.yaxis.set_major_formatter(lambda y, _: f"{100 * y:g}")
 

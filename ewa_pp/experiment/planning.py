@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp.core import ErrorBudget, InputError, check_integer
+from ewa_pp.core import ErrorBudget, InputError, check_integer, only_if
 from ewa_pp.experiment.metric import Metric, finite
 from ewa_pp.experiment.power import Trial
 from ewa_pp.experiment.results import Scale
@@ -51,15 +51,16 @@ class Plan:
             f"If the effect is as planned, half of all experiments stop by {self.median_stop:,.0f} "
             f"({self.median_stop / self.fixed_n:.2f} times), and a larger effect stops sooner. "
         )
-        dear = (
+        dear = only_if(
+            self.n > 2.5 * self.fixed_n,
             " At this size, most of the cost comes from allowing for any outcomes within the "
-            "bounds: a more even split, or tighter bounds, would lower it."
+            "bounds: a more even split, or tighter bounds, would lower it.",
         )
         return (
             f"Plan for {counted(self.n, 'unit')}. A test that allows only one look would need "
             f"{self.fixed_n:,}, so looking at will costs {self.n / self.fixed_n:.2f} times the "
-            f"units for the same power. {half * math.isfinite(self.median_stop)}With nothing to "
-            f"find, expect to run to the end.{dear * (self.n > 2.5 * self.fixed_n)}"
+            f"units for the same power. {only_if(math.isfinite(self.median_stop), half)}With "
+            f"nothing to find, expect to run to the end.{dear}"
         )
 
     def as_dict(self) -> dict[str, Any]:
@@ -71,9 +72,9 @@ class Plan:
         """The same as text."""
         means = (Scale(self.binary).level(self.baseline + x, 4) for x in (0, self.difference))
         effect = "from {} to {}".format(*means)
-        effect += f", a lift of {100 * self.lift:+.3g}%" * math.isfinite(self.lift)
+        effect += only_if(math.isfinite(self.lift), f", a lift of {100 * self.lift:+.3g}%")
         facts = [
-            ("Effect", effect + f"; not worse by {self.margin:g}" * bool(self.margin)),
+            ("Effect", effect + only_if(self.margin, f"; not worse by {self.margin:g}")),
             ("Units", f"{self.n:,} over all arms"),
             ("Power", f"{self.power:.0%}, with {counted(self.looks, 'look')}"),
             ("Intervals", f"{level(self.delta)}, over {counted(self.comparisons, 'comparison')}"),

@@ -58,11 +58,8 @@ class Regression:
     def _departures(self, terms: Sequence[Term], binary: bool, rows: Units, plain: Array) -> Array:
         level, arms, slopes = np.split(self.theta, [1, 1 + len(plain)])
         with np.errstate(all="ignore"):
-            eta = (
-                level
-                + arms
-                + (features.matrix(self.features, terms, rows.traits) @ slopes)[:, None]
-            )
+            explained = features.matrix(self.features, terms, rows.traits) @ slopes
+            eta = level + arms + explained[:, None]
             return np.nan_to_num((expit(eta) if binary else np.clip(eta, 0, 1)) - plain)
 
     def adjustment(self, terms: Sequence[Term], binary: bool, rows: Units, plain: Array) -> Array:

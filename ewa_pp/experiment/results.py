@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ewa_pp.core import only_if
 from ewa_pp.report import Summary, text
 
 
@@ -36,7 +37,7 @@ class Scale(NamedTuple):
     def level(self, value: float, digits: int = 3) -> str:
         """A mean."""
         shown = text.number(100 * value if self.rate else value, digits)
-        return shown + "%" * (self.rate and not math.isnan(value))
+        return shown + only_if(self.rate and not math.isnan(value), "%")
 
     def means(self, score: Score) -> tuple[str, str]:
         """The arm's and the control's, to the digits that the interval warrants."""
@@ -45,14 +46,14 @@ class Scale(NamedTuple):
 
     def difference(self, score: Score, unit: bool = True) -> str:
         """With its interval, and perhaps its unit."""
-        values = (
-            x * (100 if self.rate else 1) for x in (score.difference, score.lower, score.upper)
-        )
-        return _with_interval(*values, after=" points" * (self.rate and unit), each="")
+        times = 100 if self.rate else 1
+        values = (x * times for x in (score.difference, score.lower, score.upper))
+        return _with_interval(*values, after=only_if(self.rate and unit, " points"), each="")
 
 
 def _signed(value: float, digits: int, suffix: str) -> str:
-    return "+" * (value > 0) + text.number(value, digits) + suffix * math.isfinite(value)
+    shown = only_if(value > 0, "+") + text.number(value, digits)
+    return shown + only_if(math.isfinite(value), suffix)
 
 
 def _with_interval(value: float, lower: float, upper: float, *, after: str, each: str) -> str:
@@ -112,40 +113,35 @@ class Scorecard:
         """Units and raw outcomes by arm, header first."""
         grid = [["arm", "units", "share", "planned", *self.metrics]]
         for arm, found in self.arms.items():
-            shares = (
-                Scale(True).level(found[key] / (self.n or math.nan)) for key in ("n", "expected")
-            )
-            grid.append(
-                [arm + " (control)" * (arm == self.settings["control"]), f"{found['n']:,}", *shares]
-            )
+            shares = (found[key] / (self.n or math.nan) for key in ("n", "expected"))
+            label = arm + only_if(arm == self.settings["control"], " (control)")
+            grid.append([label, f"{found['n']:,}", *map(Scale(True).level, shares)])
             for name, metric in self.metrics.items():
                 n, total = metric["n"][arm], metric["total"][arm]
                 mean = self.scale(name).level(total / (n or math.nan))
-                of = f" of {n:,}" * (n != found["n"])
+                of = only_if(n != found["n"], f" of {n:,}")
                 grid[-1].append(f"{total:,.0f}{of} ({mean})" if metric["binary"] else mean + of)
         return grid
 
     def facts(self) -> list[tuple[str, str]]:
         """The size and the settings, as labelled text."""
         settings, looks = self.settings, text.counted(len(self.looks), "look")
-        rows = f" from {text.counted(self.rows['read'], 'row')}" * (self.rows["read"] != self.n)
+        rows = only_if(
+            self.rows["read"] != self.n, f" from {text.counted(self.rows['read'], 'row')}"
+        )
         planned = f"; {settings['horizon']:,} planned" if settings["horizon"] else ""
         sure = f"{text.level(settings['delta'])} for all {len(self.scores)} together, at every look"
         found = [("Units", f"{self.n:,}{rows}, in {looks}{planned}")]
-        found += [("Covariates", settings["covariates"])] * bool(settings["covariates"])
+        found += [("Covariates", settings["covariates"])] if settings["covariates"] else []
         return [*found, ("Intervals", sure.replace("for all 1 together, ", ""))]
 
     def _grid(self, metric: str) -> list[list[str]]:
         grid = [[metric, "mean", "difference", "lift", "anytime p", "decision"]]
         scale = self.scale(metric)
-        grid[0][2] += " in points" * scale.rate
+        grid[0][2] += only_if(scale.rate, " in points")
         for score in (each for each in self.scores if each.metric == metric):
-            cells = (
-                scale.means(score)[0],
-                scale.difference(score, unit=False),
-                lift_text(score),
-                p_text(score),
-            )
+            difference = scale.difference(score, unit=False)
+            cells = scale.means(score)[0], difference, lift_text(score), p_text(score)
             grid.append([score.arm, *cells, score.decision])
         return grid
 

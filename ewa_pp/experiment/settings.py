@@ -11,7 +11,7 @@ import numpy as np
 from ewa_pp.analysis import settings
 from ewa_pp.analysis.settings import as_several
 from ewa_pp.analysis.totals import Cumulative, as_cumulative
-from ewa_pp.core import Array, ErrorBudget, InputError, check_integer
+from ewa_pp.core import Array, ErrorBudget, InputError, check_integer, only_if
 from ewa_pp.experiment.bets import Stakes, stakes_for
 from ewa_pp.experiment.metric import Metric
 from ewa_pp.experiment.split import Split
@@ -64,9 +64,8 @@ class Settings(ExperimentOptions, settings.Settings):
         if any(len(as_several(pair)) != 2 for pair in as_several(self.pairs)):
             raise InputError("pairs is a list such as [('C', 'B')], for C against B")
         groups: Any = self.subgroups
-        named = (
-            groups.items() if isinstance(groups, Mapping) else [(g, g) for g in as_several(groups)]
-        )
+        mapped = groups if isinstance(groups, Mapping) else None
+        named = [(g, g) for g in as_several(groups)] if mapped is None else mapped.items()
         if not all(isinstance(text, str) and text for pair in named for text in pair):
             raise InputError("a subgroup is a test written as text, such as \"country == 'DE'\"")
         vars(self).update(
@@ -176,7 +175,7 @@ class Settings(ExperimentOptions, settings.Settings):
         position = self.split.arms.index
         return [
             Comparison(
-                arm + f" vs {other}" * (other != self.control) + f" [{name}]" * bool(group),
+                arm + only_if(other != self.control, f" vs {other}") + only_if(group, f" [{name}]"),
                 position(arm),
                 position(other),
                 group,

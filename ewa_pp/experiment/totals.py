@@ -34,11 +34,8 @@ def doubts(settings: Settings, earlier: Table) -> list[str]:
     if settings.cumulative is not None or not earlier:
         return []
     rows = _totals(settings, settings.metrics[0], earlier)[0]
-    return (
-        [*filter(None, [doubt(rows), frequencies(rows, settings.trials)])]
-        if len(rows.y) >= 3
-        else []
-    )
+    found = (doubt(rows), frequencies(rows, settings.trials)) if len(rows.y) >= 3 else ()
+    return [*filter(None, found)]
 
 
 def own_units(
@@ -59,11 +56,8 @@ def own_units(
         for metric in settings.metrics:
             _require_apart(settings, metric, table, start, where)
         return batch, select(table, slice(HEAD))
-    require_series(
-        settings.series,
-        table,
-        [settings.trials, settings.period, *(m.name for m in settings.metrics)],
-    )
+    measured = [settings.trials, settings.period, *(m.name for m in settings.metrics)]
+    require_series(settings.series, table, measured)
     series = series_of(table, settings.series, size(table))
     last = size(table) - 1 - np.unique(series[::-1], return_index=True)[1]
     rising = {settings.trials: True} | {

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from itertools import product
 
+from ewa_pp.core import only_if
 from ewa_pp.experiment import decisions as d
 from ewa_pp.experiment.metric import Metric
 from ewa_pp.experiment.results import Scale, Score, lift_text
@@ -32,7 +33,7 @@ _ADVICE = {
 def amount(metric: Metric, value: float) -> str:
     """A difference, in the metric's units."""
     points = f"{100 * value:.6g}"
-    return f"{points} point{'s' * (points != '1')}" if metric.binary else f"{value:.6g}"
+    return f"{points} point{only_if(points != '1', 's')}" if metric.binary else f"{value:.6g}"
 
 
 def _outlook(score: Score) -> str:
@@ -40,9 +41,8 @@ def _outlook(score: Score) -> str:
         return ""
     if math.isinf(score.more_units):
         return f" At the estimated effect, a decision would take over {d.FURTHEST} times the units."
-    return (
-        f" At the estimated effect, a decision would take about {score.more_units:,.0f} more units."
-    )
+    more = f"{score.more_units:,.0f} more units"
+    return f" At the estimated effect, a decision would take about {more}."
 
 
 def sentence(settings: Settings, k: int, score: Score, figures: bool = True) -> str:
@@ -63,9 +63,8 @@ def sentence(settings: Settings, k: int, score: Score, figures: bool = True) -> 
         d.CONTINUE: f"It is not yet clear how {subject} compares with {against}",
     }[score.decision]
     if score.decision == d.FUTILE and best < metric.margin and not metric.guardrail:
-        claim = (
-            f"{subject} is not better than {against} by the margin of {margin}, and may be worse"
-        )
+        claim = f"{subject} is not better than {against} by the margin of {margin}"
+        claim += ", and may be worse"
     elif score.decision == d.FUTILE and metric.guardrail:
         claim = f"At the planned size, {subject} may still be worse than {against}"
     if math.isnan(score.difference):
@@ -108,11 +107,11 @@ def _about(metrics: Sequence[Metric], scores: Sequence[Score]) -> str:
     for found, words in _CLAIMS.items():
         pairs = [pair for pair in zip(metrics, scores, strict=True) if pair[1].decision == found]
         if pairs:
+            clear = found in (d.BETTER, d.WORSE)
             names = [
                 metric.name
-                + " (a guardrail)" * metric.guardrail
-                + f" ({score.lift:+.0%})"
-                * (found in (d.BETTER, d.WORSE) and abs(score.lift) >= 0.01)
+                + only_if(metric.guardrail, " (a guardrail)")
+                + only_if(clear and abs(score.lift) >= 0.01, f" ({score.lift:+.0%})")
                 for metric, score in pairs
             ]
             claims.append(f"{words} on {joined(names)}".replace(") (", ", "))
@@ -121,8 +120,8 @@ def _about(metrics: Sequence[Metric], scores: Sequence[Score]) -> str:
 
 def conclusion(settings: Settings, n: int, waiting: int, by_arm: Sequence[Sequence[Score]]) -> str:
     """What the last look shows about each arm against the control, among all units."""
-    after = f"After {counted(n, 'unit')}" + f", of which {waiting:,} wait for an outcome" * bool(
-        waiting
+    after = f"After {counted(n, 'unit')}" + only_if(
+        waiting, f", of which {waiting:,} wait for an outcome"
     )
     if by_arm[0][0].decision == d.WITHHELD:
         return f"{after}, the conclusion is withheld: the design is in doubt (see the warnings)."

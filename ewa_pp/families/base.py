@@ -7,7 +7,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -56,7 +55,7 @@ class Family(ABC):
     outcomes: ClassVar[str] = "a finite number"
     measure: ClassVar[str] = "mean"  # or the "odds" or "rate" of which η is the logarithm
     remedy: ClassVar[str] = ""  # for overdispersion; it may name a suggested {dispersion}
-    columns: ClassVar[Mapping[str, Column]] = MappingProxyType({})  # that its rows need
+    columns: ClassVar[Mapping[str, Column]] = {}  # that its rows need
     binary: ClassVar[bool] = False
     log_link: ClassVar[bool] = False
     canonical: ClassVar[bool] = False  # the weight does not depend on the outcome

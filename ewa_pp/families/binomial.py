@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,9 +20,9 @@ class Binomial(Family):
     name, measure, psi, smoothness = "binomial", "odds", SOFTPLUS, 0.25
     outcomes = "a whole number of successes from 0 to the row's trials"
     remedy = "Add a term for what makes the rows differ, such as the phase or the day."
-    columns: ClassVar[Mapping[str, Column]] = MappingProxyType(
-        {"trials": Column(is_count, COUNT, "; for one outcome a row, use bernoulli")}
-    )
+    columns: ClassVar[Mapping[str, Column]] = {
+        "trials": Column(is_count, COUNT, "; for one outcome a row, use bernoulli")
+    }
     canonical = True
 
     def terms(self, y: Array, trials: Array) -> Terms:

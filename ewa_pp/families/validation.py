@@ -5,17 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import Array, InputError, as_floats
-from ewa_pp.data import (
-    MAX_COLUMNS,
-    MAX_LOG_EXPOSURE,
-    Rows,
-    require,
-    require_aligned,
-    require_finite,
-)
+from ewa_pp.core import Array, InputError, as_floats, only_if
+from ewa_pp.data import Rows, require, require_aligned, require_finite
 from ewa_pp.families.base import Family
 from ewa_pp.graphs import kernel_of
+
+MAX_COLUMNS = 1000
+MAX_LOG_EXPOSURE = 200.0
 
 
 def _per_row(name: str, values: ArrayLike, n: int) -> Array:
@@ -46,7 +42,7 @@ def _design(X: ArrayLike, n: int, d: int | None, blocks: int) -> Array:
     if d is not None and design.shape[1] != d:
         raise InputError(
             f"X has {design.shape[1]} columns, but the model has {d} coefficients"
-            + " for each class after the first" * (blocks > 1)
+            + only_if(blocks > 1, " for each class after the first")
         )
     require_finite(design, "X")
     return design

@@ -59,9 +59,9 @@ class Likelihood(ABC):
 
     @abstractmethod
     def recession(self, minimum: Array | None) -> tuple["Likelihood", Array]:
-        """The terms that rise in every direction that moves them, and `walls` (k, p) for the rest.
+        """The terms that rise whichever way they move, and a matrix A (k, p) for the rest.
 
-        Those never rise along v if walls v ≥ 0. A `minimum` (p,), if known, may pin some more.
+        Those never rise along v if A v ≥ 0. A `minimum` (p,), if known, may pin some more.
         """
 
     @abstractmethod
@@ -170,8 +170,8 @@ class Chunked(Likelihood):
         return root
 
     def recession(self, minimum: Array | None) -> tuple[Likelihood, Array]:
-        pinned, walls = zip(*self.each(lambda c: c.recession(minimum)), strict=True)
-        return Chunked(pinned), np.concatenate(walls)
+        pinned, constraints = zip(*self.each(lambda c: c.recession(minimum)), strict=True)
+        return Chunked(pinned), np.concatenate(constraints)
 
     def expectation(self, mean: Array, factor: Array, terms: int) -> tuple[float, Slopes]:
         parts = [*self.each(lambda c: c.expectation(mean, factor, terms))]

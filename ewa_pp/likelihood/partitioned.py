@@ -36,8 +36,8 @@ class Partitioned(Chunked):
 
     def recession(self, minimum: Array | None) -> tuple[Likelihood, Array]:
         both = dask.persist(*mapped(lambda c: c.recession(minimum), self.chunks))
-        walls = np.concatenate(dask.compute(*mapped(itemgetter(1), both)))
-        return Partitioned(dask.persist(*mapped(itemgetter(0), both))), walls
+        constraints = np.concatenate(dask.compute(*mapped(itemgetter(1), both)))
+        return Partitioned(dask.persist(*mapped(itemgetter(0), both))), constraints
 
     def expectation(self, mean: Array, factor: Array, terms: int) -> tuple[float, Slopes]:
         def whole(chunk: Likelihood) -> tuple[Any, ...]:

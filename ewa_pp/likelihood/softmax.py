@@ -150,14 +150,16 @@ class Softmax(Likelihood):
             return self, np.empty((0, self.size))
         basis = np.concatenate([np.zeros_like(self.basis[:1]), self.basis])
         seen = np.where(self.weight > 0, self.counts.argmax(axis=0), -1)
-        pinned, walls = np.zeros((self.size, self.size)), []
+        pinned, constraints = np.zeros((self.size, self.size)), []
         for j, k in itertools.permutations(range(len(basis)), 2):
             lead, own = basis[j] - basis[k], seen == j
             held = triangle(self.X[own & ~free[k]], self.weight[own & ~free[k]])
             pinned = qr_triangle(np.vstack([pinned, held @ lead]))
-            walls.append(self.X[own & free[k]] @ lead)
+            constraints.append(self.X[own & free[k]] @ lead)
         zeros = np.zeros(self.size)
-        return GLM(kernel_of(SOFTPLUS), pinned, zeros, zeros + 1, zeros, zeros), np.vstack(walls)
+        return GLM(kernel_of(SOFTPLUS), pinned, zeros, zeros + 1, zeros, zeros), np.vstack(
+            constraints
+        )
 
     def expectation(self, mean: Array, factor: Array, terms: int) -> tuple[float, Slopes]:
         """By Jensen, E logsumexp(η) ≤ logsumexp_k(E η_k + ½ Var(η_k − ⟨a, η⟩)) for any a."""

@@ -34,9 +34,8 @@ def _factors(record: Record) -> list[str]:
         if weight and len(column.parts) == 1:
             text = column.parts[0][0]
             few = text in design.levels and (record.focus or len(design.levels[text]) <= _MOST_ARMS)
-            found += [text] * bool(
-                few or (text not in design.levels and is_indicator(record, column.name))
-            )
+            if few or (text not in design.levels and is_indicator(record, column.name)):
+                found.append(text)
     return [*dict.fromkeys(found)][: _MOST_FACTORS if record.focus else 1]
 
 
@@ -48,11 +47,8 @@ def arms(record: Record) -> dict[str, dict[str, dict[str, Any]]]:
     if not record.sequence.n:
         return {}
     design, seen, found = record.design, record.observations, dict[str, Any]()
-    size = (
-        record.sequence.rows.trials
-        if seen.offset is None
-        else seen.cells[str(record.settings.exposure)]
-    )
+    exposure = record.settings.exposure
+    size = record.sequence.rows.trials if exposure is None else seen.cells[exposure]
     for text in _factors(record):
         factor = expression(text)
         labels = as_labels(factor.values(seen.cells, design.constants.get(text)))

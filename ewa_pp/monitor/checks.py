@@ -41,11 +41,8 @@ def prior_widening(sequence: ConfidenceSequence) -> float:
     adaptive bound does not rest on the prior's position.
     """
     whole = sequence.confidence_set()
-    if (
-        not sequence.n
-        or sequence.bound == ADAPTIVE
-        or not isinstance(sequence.prior, GaussianPrior)
-    ):
+    rests_on_prior = sequence.bound != ADAPTIVE and isinstance(sequence.prior, GaussianPrior)
+    if not sequence.n or not rests_on_prior:
         return math.nan
     if not 0 < whole.radius < math.inf or whole.region.geometry.separation is not None:
         return math.nan
@@ -137,11 +134,8 @@ def _residuals(record: Record) -> Iterator[Notice]:
                 notice = notice._replace(text=f"{notice.text} This is about {pair}.")
             by_kind.setdefault(notice.kind, notice)
     yield from by_kind.values()
-    if (
-        not record.fits
-        and "exposure" in family.line.columns
-        and any(r.excluded for r in reported.values())
-    ):
+    decided = any(each.excluded for each in reported.values())
+    if decided and not record.fits and "exposure" in family.line.columns:
         text = (
             "With one row for each coefficient, the counts' variance cannot be checked. If one "
             "unit can cause several events, the intervals are too narrow: give a row for each unit."
@@ -171,11 +165,8 @@ def _totals(record: Record) -> Totals | None:
 
 
 def _frequencies(record: Record) -> Iterator[Notice]:
-    if (
-        record.settings.trials
-        and (rows := _totals(record))
-        and (text := frequencies(rows, record.settings.trials))
-    ):
+    trials = record.settings.trials
+    if trials and (rows := _totals(record)) and (text := frequencies(rows, trials)):
         yield Notice("frequencies", text)
 
 
@@ -199,11 +190,8 @@ def _table_notices(record: Record) -> Iterator[Notice]:
         yield Notice(f"blanks {dropped}", text)
     if not record.n:
         return
-    labels = {
-        name: set(column)
-        for name, column in table.items()
-        if is_labels(column) and name != record.settings.unit
-    }
+    unit = record.settings.unit
+    labels = {k: set(cells) for k, cells in table.items() if is_labels(cells) and k != unit}
     for name, present in labels.items():
         undeclared = present.difference(record.settings.family.labels)
         if odd := sorted(label for label in undeclared if label.casefold() in _MISSING_WORDS):
@@ -244,5 +232,5 @@ def notices(record: Record) -> list[Notice]:
         return found
     found += [*_residuals(record), *_repeats(record), *_contradictions(record), *_no_spread(record)]
     found += [*_frequencies(record), *_table_notices(record)]
-    found += [*_distant_prior(sequence), *[_DIVERGED] * record.diverged]
+    found += [*_distant_prior(sequence), *([_DIVERGED] if record.diverged else [])]
     return ranked(notice for notice in found if notice.kind != drift.CAVEAT)

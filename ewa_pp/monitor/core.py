@@ -8,9 +8,8 @@ from typing import Any
 import pandas as pd
 
 from ewa_pp.analysis.core import Analysis
-from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import exclusive
-from ewa_pp.monitor import checks, findings, wording
+from ewa_pp.monitor import checks, findings
 from ewa_pp.monitor.intake import INTAKE
 from ewa_pp.monitor.observations import design_of, roles
 from ewa_pp.monitor.record import Record
@@ -40,7 +39,7 @@ class Monitor(Analysis[Record]):
     3.86
     """
 
-    _format, _intake = STATE, INTAKE
+    _format, _intake, _notices = STATE, INTAKE, staticmethod(checks.notices)
 
     @method_takes(MonitorOptions)
     def __init__(self, given: dict[str, Any]) -> None:
@@ -59,9 +58,7 @@ class Monitor(Analysis[Record]):
     def columns(self) -> list[str] | None:
         """The columns that are read; None while a `.` in the formula waits for the first table."""
         record = self._record
-        return (
-            None if record.undecided else list(roles(record.settings, record.design, record.table))
-        )
+        return None if record.undecided else [*roles(record.settings, record.design, record.table)]
 
     @property
     def label_columns(self) -> list[str]:
@@ -75,19 +72,6 @@ class Monitor(Analysis[Record]):
     def sequence(self) -> ConfidenceSequence:
         """The confidence sequence at the last look. It is a copy: updating it changes nothing."""
         return copy.copy(self._record.sequence)
-
-    @property
-    def guarantee(self) -> str:
-        """In words, what holds and what it assumes."""
-        return " ".join(wording.guarantee(self._record))
-
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        """Every check that fails at the last look, the most serious first."""
-        return tuple(notice.text for notice in findings.all_notices(self._record))
-
-    def _notices(self, record: Record) -> list[Notice]:
-        return checks.notices(record)
 
     def summary(self, joint: bool = False, margin: float | None = None) -> pd.DataFrame:
         """The last look, with a row for each coefficient.

@@ -85,18 +85,14 @@ def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Ite
         if name not in steady and (not steady or np.isin(fit.rows.X @ each.direction, (0, 1)).all())
     ]
     reported = steady
-    step = (
-        round_of(fit.rows.X @ np.array([each.direction for each in reported.values()]).T)
-        if reported
-        else 1
-    )
+    directions = np.array([each.direction for each in reported.values()])
+    step = round_of(fit.rows.X @ directions.T) if reported else 1
     cuts = np.unique((_SHARES * n / step).round().astype(int) * step)
     cuts = cuts[(cuts > 0) & (cuts < n)]
     if fit.freedom < 2 or not len(cuts):
         return
-    score, curvature, design = (
-        part.cumsum(axis=0)[:-1] for part in sums_between(fit, np.append(0, cuts))
-    )
+    between = sums_between(fit, np.append(0, cuts))
+    score, curvature, design = (part.cumsum(axis=0)[:-1] for part in between)
     variance = curvature - (design**2).sum(axis=1)
     if not (free := variance > 1e-6 * curvature + 1e-300).any():
         return

@@ -92,11 +92,8 @@ def _evidence(record: Record) -> tuple[Row, Row]:
         found = {"estimate": value, "se": value, "lower": value}
         return found | {"method": sequence.method.name, "reliable": True}, {}
     evidence, spread = sequence.snapshot.evidence, dispersion(next(iter(record.fits), None))
-    diagnostics = {
-        "dispersion": spread.ratio if spread else math.nan,
-        "prior_widening": checks.prior_widening(sequence),
-        **evidence.diagnostics,
-    }
+    ratio, widening = spread.ratio if spread else math.nan, checks.prior_widening(sequence)
+    diagnostics = {"dispersion": ratio, "prior_widening": widening, **evidence.diagnostics}
     keys = ("estimate", "se", "lower", "method", "reliable")
     return {key: getattr(evidence, key) for key in keys}, diagnostics
 
@@ -118,6 +115,7 @@ def findings(
     radius, n = record.looks[-1].radius if record.looks else {}, record.n
     dropped, in_doubt = checks.blank_rows(record), any(notice.serious for notice in notices)
     used = len(np.unique(record.observations.positions)) if settings.weights and n else n
+    rows = {"read": record.read, "dropped": dropped}
     conclusion = wording.conclusion(record, coefficients, in_doubt, margin)
     in_focus = [name for name in record.focus if name in record.design.names]
     return Findings(
@@ -130,11 +128,7 @@ def findings(
         delta=settings.delta,
         seed=settings.seed,
         n=n,
-        rows={
-            "read": record.read,
-            "dropped": dropped,
-            "zero_exposure": record.read - used - dropped,
-        },
+        rows=rows | {"zero_exposure": record.read - used - dropped},
         looks=[look.n for look in record.looks],
         log_evidence=evidence,
         radius={bound: radius.get(bound, math.nan) for bound in bounds_beside(settings.bound)},

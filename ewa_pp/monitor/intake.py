@@ -7,16 +7,8 @@ from ewa_pp.analysis.repeats import Chance, Copy
 from ewa_pp.core import InputError
 from ewa_pp.monitor.observations import design_of, roles
 from ewa_pp.monitor.record import Record
-from ewa_pp.tables.cells import (
-    Table,
-    first_difference,
-    is_blank,
-    joined,
-    label_of,
-    read_cells,
-    select,
-    size,
-)
+from ewa_pp.tables import Table, label_of, select, size
+from ewa_pp.tables.cells import first_difference, is_blank, joined, read_cells
 from ewa_pp.tables.design import Design
 from ewa_pp.tables.expressions import expression
 
@@ -83,14 +75,10 @@ def _extended(record: Record, rows: Delivery) -> Record:
         if isinstance(dtype, pd.CategoricalDtype)
     }
     table = rows.table if rows.whole else joined(record.table, rows.table)
-    return record.extended(
-        _design(record, rows.frame).declared(categories),
-        table,
-        rows.stops(record.read, size(table)),
-        lambda k: rows.place(rows.start + k),
-        open_end=rows.open_end,
-        notes=rows.notes,
-    )
+    design = _design(record, rows.frame).declared(categories)
+    stops = rows.stops(record.read, size(table))
+    kept = {"notes": rows.notes, "open_end": rows.open_end}
+    return record.extended(design, table, stops, lambda k: rows.place(rows.start + k), **kept)
 
 
 INTAKE = Intake(_cells, _before_cut, _chance, _copy_in, _extended)

@@ -10,22 +10,11 @@ import pandas as pd
 from ewa_pp.analysis.overlap import overlap
 from ewa_pp.analysis.totals import Totals, increments, require_series, series_of
 from ewa_pp.core import Array, InputError
-from ewa_pp.data import MAX_LOG_EXPOSURE
+from ewa_pp.families.validation import MAX_LOG_EXPOSURE
 from ewa_pp.monitor import weights
 from ewa_pp.monitor.settings import Settings
-from ewa_pp.tables.cells import (
-    OBVIOUS,
-    Place,
-    Role,
-    Table,
-    is_blank,
-    label_of,
-    listing,
-    require_columns,
-    select,
-    size,
-    strictest,
-)
+from ewa_pp.tables import Place, Role, Table, label_of, listing, select, size
+from ewa_pp.tables.cells import OBVIOUS, is_blank, require_columns, strictest
 from ewa_pp.tables.design import Design, require, require_finite
 from ewa_pp.tables.expressions import expression
 from ewa_pp.tables.formula import parse, plain_names, uses_all_columns
@@ -221,20 +210,12 @@ def observe(
 
 def totals_of(settings: Settings, design: Design, seen: Observations) -> Totals | None:
     """The rows as totals, if they could hold one another's units."""
-    if (
-        settings.cumulative is False
-        or settings.family.categorical
-        or settings.weights
-        or len(seen.y) < 3
-    ):
+    single = settings.family.categorical or settings.weights
+    if single or settings.cumulative is False or len(seen.y) < 3:
         return None
     size = seen.trials if settings.exposure is None else seen.cells[settings.exposure]
-    return Totals(
-        seen.y,
-        size,
-        {name: seen.cells[name] for name in (*covariates(design), *settings.series)},
-        settings.family.counted,
-    )
+    keys = {name: seen.cells[name] for name in (*covariates(design), *settings.series)}
+    return Totals(seen.y, size, keys, settings.family.counted)
 
 
 def double_counting(

@@ -48,14 +48,8 @@ def _looks(record: Record, name: str, ratio: bool) -> list[list[str]]:
         zip(arms.units_by_look(record), findings.effects(record, name), strict=True), start=1
     )
     lines = [[str(k), f"{n:,}", *effect.cells(ratio)] for k, (n, effect) in pairs]
-    header = [
-        "look",
-        "units" if record.settings.trials else "rows",
-        "estimate",
-        f"current {percent}",
-        f"running {percent}",
-        "anytime p",
-    ]
+    noun = "units" if record.settings.trials else "rows"
+    header = ["look", noun, "estimate", f"current {percent}", f"running {percent}", "anytime p"]
     return [header, *lines[-_MOST_LOOKS:]]
 
 

@@ -179,12 +179,7 @@ class Record:
         return replace(self, design=design, table=table, looks=looks, open_end=None, steering=())
 
     def extended(
-        self,
-        design: Design,
-        table: Table,
-        stops: Sequence[int],
-        new: Place,
-        **changes: Any,
+        self, design: Design, table: Table, stops: Sequence[int], new: Place, **changes: Any
     ) -> "Record":
         """The record for `table`, which begins with the rows so far, with a look at each stop.
 
@@ -214,7 +209,9 @@ class Record:
             if design.columns and n:
                 sequence = _fed(sequence, seen, X, start, n)
                 X = X if stop < stops[-1] else np.empty(0)  # its memory goes to the last look
-                with suppress(*[PrecisionError] * (stop < stops[-1])):  # later rows may settle it
+                with suppress(
+                    *([PrecisionError] if stop < stops[-1] else [])
+                ):  # later rows may settle it
                     looks[-1] = take_look(sequence, stop, focus, self.narrows)
         progress.report("looks", len(stops), len(stops))
         record = replace(self, design=design, table=table, looks=tuple(looks), **changes)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ewa_pp.core import check_positive
+from ewa_pp.core import check_positive, only_if
 from ewa_pp.report import Summary, text
 
 _MOST_UNKNOWN = 5  # coefficients with no estimate, beyond which they are only counted
@@ -120,18 +120,12 @@ class Findings:
             mean = "rate" if rate else "mean"
             grids.append([[factor, self.size_of, self.outcome, mean, f"against {first}"]])
             for name, arm in levels.items():
-                shown = (
-                    text.number(100 * arm["mean"]) + "%" if rate else text.number(arm["mean"], 4)
-                )
-                change = (
-                    f"{arm['mean'] / base - 1:+.1%}" if base > 0 and arm["mean"] >= 0 else "n/a"
-                )
-                cells = [
-                    f"{arm['size']:,.10g}",
-                    f"{arm['total']:,.10g}",
-                    shown if arm["size"] else "n/a",
-                ]
-                grids[-1].append([name, *cells, change * (name != first)])
+                value = arm["mean"]
+                shown = text.number(100 * value) + "%" if rate else text.number(value, 4)
+                change = f"{value / base - 1:+.1%}" if base > 0 and value >= 0 else "n/a"
+                cells = [f"{arm[key]:,.10g}" for key in ("size", "total")]
+                cells.append(shown if arm["size"] else "n/a")
+                grids[-1].append([name, *cells, only_if(name != first, change)])
         return grids
 
     def estimates(self) -> list[list[list[str]]]:
@@ -141,11 +135,11 @@ class Findings:
     def _facts(self) -> list[tuple[str, str]]:
         evidence, dropped = self.log_evidence, self.rows["dropped"]
         rows = self.rows["read"] - dropped - self.rows["zero_exposure"]
-        units = f"{text.counted(self.units, 'unit')} in " * (self.size_of == "units")
+        units = only_if(self.size_of == "units", f"{text.counted(self.units, 'unit')} in ")
         used = [f"{units}{text.counted(rows, 'row')}, over {text.counted(len(self.looks), 'look')}"]
-        used += [f"{dropped:,} dropped for blanks"] * bool(dropped)
+        used += [f"{dropped:,} dropped for blanks"] if dropped else []
         used += [f"{k:,} of size zero left out" for k in [self.rows["zero_exposure"]] if k]
-        success = f"; success is {self.outcome} = {self.success}" * bool(self.success)
+        success = only_if(self.success, f"; success is {self.outcome} = {self.success}")
         error = f" ± {text.number(evidence['se'], 1)}" if evidence["se"] > 0 else ""
         value = f"{evidence['estimate']:.3f}{error} ({evidence['method'].replace('_', ' ')})"
         value += f"; certified at least {evidence['lower']:.3f}"
@@ -172,13 +166,13 @@ class Findings:
         percent, several = text.level(self.delta), len(self.looks) > 1
         current = f"current {percent}" if several else f"{percent} interval"
         table = [["coefficient", "estimate", current, f"running {percent}", "log e", "anytime p"]]
-        table[0] += ["margin"] * (self.margin is not None)
+        table[0] += ["margin"] if self.margin is not None else []
         rows = [
-            (name + " (focused)" * (row.interval == "focused"), row)
+            (name + only_if(row.interval == "focused", " (focused)"), row)
             for name, row in self.coefficients.items()
         ]
         rows += [
-            (name + " (joint)" * (name in self.coefficients), row)
+            (name + only_if(name in self.coefficients, " (joint)"), row)
             for name, row in self.contrasts.items()
         ]
         known = [each for each in rows if not math.isnan(each[1].estimate)]
@@ -190,6 +184,6 @@ class Findings:
             *cells, p = row.cells(ratios)
             table.append([label, *cells, f"{row.log_e_value:.1f}", p])
             table[-1] += [row.margin_test(self.margin)] if self.margin else []
-        table += [[f"{unknown} more, unbounded", *[""] * 6]] * bool(unknown and not ratios)
+        table += [[f"{unknown} more, unbounded", *[""] * 6]] if unknown and not ratios else []
         kept = [k for k in range(4 if ratios else len(table[0])) if several or k != 3]
         return [[line[k] for k in kept] for line in table]

@@ -11,6 +11,7 @@ from ewa_pp.analysis.totals import Cumulative, as_cumulative
 from ewa_pp.core import InputError
 from ewa_pp.evidence import Estimator
 from ewa_pp.options import MonitorOptions
+from ewa_pp.sequences.arguments import as_effects
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.storage.values import Json, encode_setting
 from ewa_pp.tables.cells import label_of, listing
@@ -36,8 +37,7 @@ class Settings(MonitorOptions, settings.Settings):
         checked, levels = self.sequence(focus=(0,) if focus else ()), self.reference
         if not isinstance(levels, tuple):
             levels = levels.items() if isinstance(levels, Mapping) else [("", levels)]
-        if self.effect_size is not None and not focus:
-            raise InputError("effect_size tunes the focused intervals, so it needs a focus")
+        as_effects(self.effect_size, len(focus))
         same = "family", "prior", "delta", "method", "seed", "norm_bound", "bound"
         self.__dict__.update(
             {name: getattr(checked, name) for name in same},

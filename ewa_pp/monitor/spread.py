@@ -98,11 +98,9 @@ def _mean_square(fit: Fit, weights: Array, free: Array) -> tuple[float, float]:
     """A weighted mean of the squared residuals, and its degrees of freedom by Satterthwaite."""
     expected = float(weights @ free)
     spread = float((weights**2 * free) @ fit.kurtosis)
-    return (
-        (float(weights @ fit.squares) / expected, 2 * expected**2 / spread)
-        if spread > 0
-        else (1.0, 0.0)
-    )
+    if not spread > 0:
+        return 1.0, 0.0
+    return float(weights @ fit.squares) / expected, 2 * expected**2 / spread
 
 
 def _unequal(fit: Fit, reported: Mapping[str, Reported]) -> Iterator[Notice]:
@@ -136,9 +134,8 @@ def _unequal(fit: Fit, reported: Mapping[str, Reported]) -> Iterator[Notice]:
         )
         yield Notice("variances", text, serious=True)
     elif thin:
-        text = (
-            f"But {joined(thin)} rests on a few rows, too few to check that they vary as the rest."
-        )
+        text = f"But {joined(thin)} rests on a few rows, "
+        text += "too few to check that they vary as the rest."
         yield Notice(CAVEAT, text)
 
 

@@ -42,9 +42,7 @@ def _encode(record: Record) -> Json:
         "looks": Log([_encode_look(look) for look in record.looks]),
         "table": record.table,
         "open_end": record.open_end,
-        "steering": [
-            [[start, axis.tolist(), gain] for start, axis, gain in each] for each in known
-        ],
+        "steering": [[[row, axis.tolist(), gain] for row, axis, gain in own] for own in known],
         "notes": record.notes,
         "joint_only": record.joint_only,
         "audited": True,
@@ -55,14 +53,12 @@ def _decode(body: Json) -> Record:
     settings = Settings(**{k: values.decode_setting(k, v) for k, v in body["settings"].items()})
     design, looks = values.decode_design(body["design"]), tuple(map(_decode_look, body["looks"]))
     table, notes = body["table"], tuple(map(Notice._make, body["notes"]))
-    settings.sequence()
     steering = tuple(
         tuple(Rule(start, np.array(axis, dtype=float), gain) for start, axis, gain in rules)
         for rules in body["steering"]
     )
-    record = Record(
-        settings, design, table, looks, body["open_end"], steering, notes, body["joint_only"]
-    )
+    plain = {key: body[key] for key in ("open_end", "joint_only")}
+    record = Record(settings, design, table, looks, steering=steering, notes=notes, **plain)
     wanted = roles(settings, design, table)
     whole = (
         (not table or table.keys() == wanted.keys())
@@ -85,9 +81,8 @@ def _continues(saved: Record, record: Record) -> bool:
         saved = saved.undone(saved.design)
     before, after = ([look.rows for look in each.looks] for each in (saved, record))
     kept = saved.table.keys() <= record.table.keys() and size(saved.table) <= size(record.table)
-    return (
-        before == after[: len(before)] and kept and not first_difference(saved.table, record.table)
-    )
+    looked = before == after[: len(before)]
+    return looked and kept and not first_difference(saved.table, record.table)
 
 
 _ALGORITHMS = {"certificate": 1, "particles": 1, "steering": 1, "epochs": 1, "shuffle": 1}

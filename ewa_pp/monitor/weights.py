@@ -47,9 +47,5 @@ def spread(
         a + k for a, b in itertools.pairwise(edges) for k in _tabulations(kinds[a:b].tolist())
     ] or [0]
     parts = zip(starts, np.split(rows, starts[1:]), np.split(counts, starts[1:]), strict=True)
-    return np.concatenate(
-        [
-            np.random.default_rng([seed, start]).permutation(np.repeat(part, times.astype(int)))
-            for start, part, times in parts
-        ]
-    )
+    units = ((start, np.repeat(part, times.astype(int))) for start, part, times in parts)
+    return np.concatenate([np.random.default_rng([seed, k]).permutation(own) for k, own in units])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 
+from ewa_pp.core import only_if
 from ewa_pp.monitor.arms import is_indicator, units_by_look
 from ewa_pp.monitor.audit import PRECISION
 from ewa_pp.monitor.looks import track
@@ -42,9 +43,8 @@ def _comparison(record: Record, name: str) -> str:
     text, label = parts[0]
     factor, change = expression(text), f"one unit more of {column}"
     if label is not None:
-        change = (
-            f"{factor.column or factor.name} = {label} (against {record.design.levels[text][0]})"
-        )
+        reference = record.design.levels[text][0]
+        change = f"{factor.column or factor.name} = {label} (against {reference})"
     elif is_indicator(record, name):
         change = f"{column} = 1 (against 0)"
     partners = {other for term in record.design.terms if text in term for other in term} - {text}
@@ -74,11 +74,11 @@ def _about(record: Record, name: str, row: Effect) -> str:
     if subject.startswith(("the term", "the contrast")):
         claim = f"{subject} is {'above' if row.running_lower > 0 else 'below'} zero"
     else:
-        article = "a " * (settings.family.measure != "odds")
+        article = only_if(settings.family.measure != "odds", "a ")
         claim = f"{subject} goes with {article}{way} {settings.family.measure} of {outcome}"
     first = int((track(record.readings(name))["p_value"] <= settings.delta).argmax())
     when = f" first at look {first + 1}, after {sized(record, first)}"
-    text = f"{claim}: {figures}. A zero effect was excluded{when * (len(record.looks) > 1)}"
+    text = f"{claim}: {figures}. A zero effect was excluded{only_if(len(record.looks) > 1, when)}"
     text += ", and stopping now keeps the guarantee."
     if row.lower <= 0 <= row.upper:
         text += " The latest look's interval, taken alone, includes zero effect again."
@@ -104,12 +104,8 @@ def conclusion(
     """What the last look shows, in plain sentences."""
     text = _shown(record, rows, in_doubt)
     names = record.focus or [*rows.keys() - set(record.design.intercepts)]
-    if (
-        margin is not None
-        and record.sequence.n
-        and not in_doubt
-        and (record.focus or len(names) == 1)
-    ):
+    one = record.focus or len(names) == 1
+    if margin is not None and record.sequence.n and one and not in_doubt:
         text += "".join(_against(margin, name, rows[name]) for name in names)
     return text
 

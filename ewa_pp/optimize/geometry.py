@@ -17,10 +17,10 @@ _ANGLE = 1e-8  # directions closer than this to a subspace or a cone lie in it
 
 @dataclass(frozen=True, eq=False)
 class Cone:
-    """The directions {span v : walls v ≥ 0}; `span` (d, k) is orthonormal and `walls` is (m, k)."""
+    """{span v : constraints v ≥ 0}, for an orthonormal `span` (d, k) and `constraints` (m, k)."""
 
     span: Array
-    walls: Array
+    constraints: Array
 
     def rises_along(self, slope: Array) -> bool:
         """Whether ⟨slope, v⟩ > 0 for some direction v of the cone."""
@@ -29,10 +29,12 @@ class Cone:
         part, least = slope @ self.span, _ANGLE * float(np.linalg.norm(slope))
         if np.linalg.norm(part) <= least:
             return False
-        if not len(self.walls):
+        if not len(self.constraints):
             return True
-        # By Farkas' lemma, it does unless −slope is a non-negative mix of the walls.
-        return bool(nnls(self.walls.T, -part, maxiter=100 * sum(self.walls.shape))[1] > least)
+        # By Farkas' lemma, it does unless −slope is a non-negative mix of the constraints.
+        return bool(
+            nnls(self.constraints.T, -part, maxiter=100 * sum(self.constraints.shape))[1] > least
+        )
 
 
 class Geometry:
@@ -109,10 +111,10 @@ class Geometry:
         if not span.size:
             return None
         span[: self.rank] = axes[singular < _ANGLE].T
-        walls = rows @ span
-        lengths = np.linalg.norm(walls, axis=1)
+        constraints = rows @ span
+        lengths = np.linalg.norm(constraints, axis=1)
         real = lengths > _ANGLE * np.linalg.norm(rows, axis=1)
-        return Cone(span, walls[real] / lengths[real, None])
+        return Cone(span, constraints[real] / lengths[real, None])
 
     def estimable(self, direction: Array) -> bool:
         """Whether ⟨direction, θ⟩ is a function of the linear predictors."""

@@ -14,7 +14,9 @@ import numpy as np
 from ewa_pp.core import Array
 from ewa_pp.optimize.descent import Low, Surface
 
-Rescue = Callable[[Array, Array, float, float], Low]  # from a start, direction, value and unit
+Fallback = Callable[
+    [Array, Array, float, float], Low
+]  # from a start, direction, value and standard error
 _FAR, _CLOSE = 1e3, 1e-6  # in first steps: where an end counts as infinite, and as found
 
 
@@ -22,17 +24,17 @@ _FAR, _CLOSE = 1e3, 1e-6  # in first steps: where an end counts as infinite, and
 class Profile:
     """t ↦ the least value where ⟨direction, x⟩ = t, for x within a start + `frame` u.
 
-    The columns of `frame` (p, r) are about one standard error long. `rescue` is asked for a second
-    opinion wherever a descent does not settle.
+    The columns of `frame` (p, r) are about one standard error long. `fallback` is asked for a
+    second opinion wherever a descent does not settle.
     """
 
     surface: Surface
     frame: Array
     direction: Array
-    rescue: Rescue | None
+    fallback: Fallback | None
 
     @cached_property
-    def unit(self) -> float:
+    def se(self) -> float:
         """About one standard error of ⟨direction, x⟩."""
         return float(np.linalg.norm(self.direction @ self.frame))
 
@@ -54,9 +56,9 @@ class Profile:
         """The descent from the best of `starts`, each carried to t."""
         moved = np.array([x + (t - self.direction @ x) * w for x in starts for w in self._ways])
         found = self.surface.descend(moved[self.surface.values(moved).argmin()], self._across)
-        if found.settled or not self.rescue or found.value == math.inf:
+        if found.settled or not self.fallback or found.value == math.inf:
             return found
-        other = self.rescue(found.point, self.direction, t, self.unit)
+        other = self.fallback(found.point, self.direction, t, self.se)
         point = other.point + (t - self.direction @ other.point) * self._ways[1]
         return found if found.value <= other.value else Low(point, other.value)
 
@@ -65,7 +67,7 @@ class Profile:
 
         The second is None at `goal`, or far away. At the domain's edge, its value is infinite.
         """
-        first = self.unit * math.sqrt(2 * min(max(level - base.value, 1.0), 50.0))
+        first = self.se * math.sqrt(2 * min(max(level - base.value, 1.0), 50.0))
         inner, before, step = base, base.point - self._ways[0], first
         goal = min(goal, self.place(base) + _FAR * first * (1 if goal == math.inf else 1e6))
         while (room := goal - self.place(inner)) > _CLOSE * first / 2:
@@ -98,5 +100,5 @@ class Profile:
                 ends[found.value > level] = found
             return math.asinh(min(found.value - level, 1e300)) or -1e-300
 
-        brentq(excess, *map(self.place, ends), xtol=_CLOSE * self.unit, disp=False)
+        brentq(excess, *map(self.place, ends), xtol=_CLOSE * self.se, disp=False)
         return ends[1]

@@ -199,9 +199,8 @@ class Region:
 
     def capped(self, direction: Array, ceiling: float) -> float:
         """The lesser of `support` and `ceiling`. One point inside often saves the solver."""
-        return (
-            ceiling if self._reaches(direction, ceiling) else min(self.support(direction), ceiling)
-        )
+        reaches = self._reaches(direction, ceiling)
+        return ceiling if reaches else min(self.support(direction), ceiling)
 
     def _suits_together(self, count: int) -> bool:
         """Whether so many directions are solved for at once: in a bounded set of the plain loss."""

@@ -1,7 +1,6 @@
 """What every prior provides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 from ewa_pp.core import Array
@@ -26,10 +25,6 @@ class Prior(ABC):
     def focus_precision(self, family: Family, rows: Rows, axis: Array) -> float:
         """φ, the precision of ⟨axis, θ⟩/σ in the sequential t-test, for an `axis` (d,)."""
         return 1.0
-
-    def misread(self, family: Family, rows: Rows, theta: Callable[[], Array]) -> str:
-        """A warning, if the prior took these rows for what they are not, at a cost at `theta()`."""
-        return ""
 
     @abstractmethod
     def describe(self, family: Family) -> str:

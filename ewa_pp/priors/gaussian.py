@@ -1,7 +1,6 @@
 """Priors that are Gaussian in the coefficients."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -189,9 +188,6 @@ class NormalInverseGamma(_Explicit):
         return f"normal-inverse-gamma with shape {self.shape:g} and rate {self.rate:g}"
 
 
-_LOOKED_AT, _COSTLY = 10_000, 10.0  # rows; nats
-
-
 def level_frame(family: Family, rows: Rows) -> tuple[Array, bool]:
     """The triangle (p, p) that takes θ to the level and slopes, and whether there is a level."""
     matrix, has_level = np.eye(rows.d), bool(rows.n and rows.X[0, 0] == 1)
@@ -217,20 +213,6 @@ class DefaultPrior(GaussianPrior):
         scales = np.append(level, np.full(rows.d - 1, slope if has_level else level))
         scales = np.tile(scales, family.predictors)
         return MultivariateNormal(np.zeros(len(scales)), matrix / scales[:, None])
-
-    def misread(self, family: Family, rows: Rows, theta: Callable[[], Array]) -> str:
-        column = rows.X[:_LOOKED_AT, 0]
-        if not rows.n or column[0] != 1 or (column == 1).all():
-            return ""
-        return (
-            "The default prior took the first row's leading 1 for an intercept, which it is not, "
-            "and so expects the other coefficients to be small. The set is valid but wide. Next "
-            "time, add an intercept, give a prior, or leave the bound at its default."
-        ) * bool(
-            family.least_squares
-            and not family.free_variance
-            and self.law(family, rows).penalty(theta()) > _COSTLY
-        )
 
     def describe(self, family: Family) -> str:
         level, slope = (scale * family.predictor_unit for scale in family.prior_scales)

@@ -16,14 +16,8 @@ from pytensor.graph import clone_replace
 
 from ewa_pp.core import Array, AssumptionError, InputError, compat, run_tasks, tiles
 from ewa_pp.graphs.compile import Compiled, compile_graph, interpret_graph
-from ewa_pp.pymc_models.rewrites import (
-    batched,
-    detached,
-    guarded,
-    in_float64,
-    shared_inputs,
-    simplified,
-)
+from ewa_pp.pymc_models import rewrites
+from ewa_pp.pymc_models.rewrites import batched, detached, guarded, in_float64, simplified
 from ewa_pp.pymc_models.vetting import check_model, has_own_logp, is_normalised, steps
 
 MAX_LATENTS = 1000
@@ -128,7 +122,7 @@ class BatchedModel:
         self._graphs = [guarded(prior, self.size), other]
         self.unvetted = [v.name for v in latents if not is_normalised(model, v)]
         self.custom = [variable.name for variable in latents if has_own_logp(variable.owner.op)]
-        if shared_inputs(self._graphs)[1]:
+        if rewrites.shared_inputs(self._graphs)[1]:
             raise AssumptionError(
                 "the model's density is itself random, as with a Minibatch or a Simulator"
             )
@@ -228,7 +222,7 @@ class BatchedModel:
 
         Ordered variables are sorted, and a draw that overflows gives way to another.
         """
-        draw, generators = self._draw, shared_inputs(self._latents)[1]
+        draw, generators = self._draw, rewrites.shared_inputs(self._latents)[1]
         try:
             with compat.building(), np.errstate(all="ignore"):
                 for generator, fresh in zip(generators, rng.spawn(len(generators)), strict=True):
@@ -236,12 +230,9 @@ class BatchedModel:
                 columns = zip(*[draw() for _ in range(size)], strict=True)
         except NotImplementedError as error:
             raise AssumptionError(f"the prior cannot be sampled: {error}") from None
-        points = self.points_of(
-            [
-                np.sort(column, axis=-1) if name in self.ordered else np.array(column)
-                for name, column in zip(self.shapes, columns, strict=True)
-            ]
-        )
+        drawn = zip(self.shapes, columns, strict=True)
+        values = [np.sort(v, axis=-1) if name in self.ordered else np.array(v) for name, v in drawn]
+        points = self.points_of(values)
         points = points[(np.abs(points) < 1e100).all(axis=1)]
         points = points[np.isfinite(self.log_prior(points))] if len(points) else points
         if not len(points):

@@ -12,8 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from numpy.random import Generator
 
-from ewa_pp.core import MONTE_CARLO_SHARE, compat
-from ewa_pp.core.errors import AssumptionError, InputError, check_integer
+from ewa_pp.core import MONTE_CARLO_SHARE, AssumptionError, InputError, check_integer, compat
 from ewa_pp.evidence.estimators import SMC, Estimator, as_method
 from ewa_pp.graphs.compile import compiles
 from ewa_pp.pymc_models import from_bambi
@@ -22,14 +21,7 @@ from ewa_pp.pymc_models.given_draws import given_points, halves, posterior_in
 from ewa_pp.pymc_models.prior_mass import Mass, measure
 from ewa_pp.pymc_models.rewrites import shared_inputs
 from ewa_pp.pymc_models.vetting import fractional_counts
-from ewa_pp.sampling import (
-    LEAST_BATCH,
-    PARTICLES,
-    Annealer,
-    Effort,
-    Path,
-    annealing,
-)
+from ewa_pp.sampling import LEAST_BATCH, PARTICLES, Annealer, Effort, Path, annealing
 from ewa_pp.sampling.diagnostics import announced
 from ewa_pp.sampling.gradients import GRADIENT, GradientAnnealer, explore_with_gradients
 from ewa_pp.sampling.proposal import Target

@@ -76,11 +76,8 @@ def to_arviz(template: Any, problem: ModelProblem, by_row: bool | None) -> Any:
             ("log_likelihood", logs),
             ("posterior_predictive", drawn["posterior_predictive"]),
         ):
+            arrays = ((rv, found[rv.name].values) for rv in model.observed_RVs)
             groups[group] = {
-                rv.name: (
-                    (*_DRAW, *dims(rv.name, rv.ndim)[: found[rv.name].ndim - 2]),
-                    found[rv.name].values,
-                )
-                for rv in model.observed_RVs
+                rv.name: ((*_DRAW, *dims(rv.name, rv.ndim)[: v.ndim - 2]), v) for rv, v in arrays
             }
     return assembled(groups, model.coords, problem.evidence)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import Array, InputError, as_floats
+from ewa_pp.core import Array, InputError, as_floats, only_if
 from ewa_pp.core.errors import SearchWarning
 from ewa_pp.optimize.descent import Low
 from ewa_pp.optimize.profile import Profile
@@ -165,7 +165,7 @@ class ModelSet:
                 if end is None or (self.certified and not end.settled):
                     return math.inf
                 found = max(found, profile.place(end))
-            beyond = found + 1e-3 * profile.unit  # another valley may reach further
+            beyond = found + 1e-3 * profile.se  # another valley may reach further
             others = self._land.starts[: 0 if self.certified else None]
             bases = [low for x in others if (low := profile.at(beyond, [x])).value <= level][:1]
         return math.inf if bases or found == -math.inf else found
@@ -200,7 +200,7 @@ class ModelSet:
                 axis = self._direction(name, place)
                 ends = -self._support(-axis), self._support(axis)
                 estimate = centre[name][place] if np.isfinite(ends).any() else math.nan
-                rows[name + f"[{', '.join(labels)}]" * bool(shape)] = estimate, *ends
+                rows[name + only_if(shape, f"[{', '.join(labels)}]")] = estimate, *ends
         table = pd.DataFrame.from_dict(rows, "index", columns=["estimate", "lower", "upper"])
         return table.assign(certified=self.certified)
 

@@ -5,7 +5,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from ewa_pp.core import AssumptionError, InputError, compat
+from ewa_pp.core import AssumptionError, InputError, compat, only_if
 from ewa_pp.data import Rows
 from ewa_pp.evidence.posterior import Posterior, posterior_under
 from ewa_pp.evidence.problem import Problem
@@ -67,7 +67,7 @@ class PyMCPrior(Prior):
 
     def prefix(self, family: Family, rows: Rows) -> str:
         """What `variables` puts before the names of the prior's own."""
-        return "prior::" * _clashes(*self.alone(family.size(rows.d)), family, rows)
+        return only_if(_clashes(*self.alone(family.size(rows.d)), family, rows), "prior::")
 
     def describe(self, family: Family) -> str:
         return "a PyMC prior"

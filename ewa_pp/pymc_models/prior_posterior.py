@@ -11,14 +11,9 @@ from ewa_pp.evidence.posterior import Posterior
 from ewa_pp.evidence.problem import Problem, Stream
 from ewa_pp.pymc_models.batched import BatchedModel
 from ewa_pp.pymc_models.prior_mass import Mass, check_constants, measure
-from ewa_pp.sampling import Annealer, Path, StudentMixture, Target, annealing, next_step, temper
-from ewa_pp.sampling.population import (
-    LEAST_BATCH,
-    PARTICLES,
-    Population,
-    fresh_population,
-    tempered_population,
-)
+from ewa_pp.sampling import LEAST_BATCH, PARTICLES, Annealer, StudentMixture, Target, annealing
+from ewa_pp.sampling.population import Population, fresh_population, tempered_population
+from ewa_pp.sampling.tempering import Path, next_step, temper
 
 
 @lru_cache(maxsize=32)

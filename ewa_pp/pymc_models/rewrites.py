@@ -95,6 +95,5 @@ def _widened(graphs: Sequence[Any], wide: dict[Any, Any]) -> list[Any]:
 
 def in_float64(graphs: Sequence[Any]) -> list[Any]:
     """The graphs in float64 throughout. One float32 constant can shift a long sum by nats."""
-    return (
-        _widened(detached(graphs), {}) if any(map(is_narrow, ancestors(graphs))) else list(graphs)
-    )
+    narrow = any(map(is_narrow, ancestors(graphs)))
+    return _widened(detached(graphs), {}) if narrow else list(graphs)

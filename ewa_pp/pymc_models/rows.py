@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp.core import Array, AssumptionError, InputError, as_floats, tiles
+from ewa_pp.core import Array, AssumptionError, InputError, as_floats, only_if, tiles
 from ewa_pp.data import require, require_aligned, require_finite
 from ewa_pp.pymc_models.problem import CompiledModel
 from ewa_pp.pymc_models.row_likelihood import TILE_ROWS, Table
@@ -62,8 +62,9 @@ def _not_row_by_row(model: CompiledModel, cause: str) -> AssumptionError:
     long = [repr(name) for name, shape in model.prior.shapes.items() if n > 1 and n in shape]
     return AssumptionError(
         f"the model does not score each row by itself: {cause}. "
-        + f"If {', '.join(long)} has an entry for each row, the prior grows with the rows. "
-        * bool(long)
+        + only_if(
+            long, f"If {', '.join(long)} has an entry for each row, the prior grows with the rows. "
+        )
         + "Whatever differs by row must be a pm.Data, any index must be in range, and no mean, "
         "scale or lag may be taken across rows: work those out beforehand, from earlier rows"
     )

@@ -97,7 +97,7 @@ class Landscape:
         if (best := self.valleys[0]).settled and best.value <= self._unsettled.value:
             return best
         found = self.surface.descend(self._best, self.frame)
-        other = self.rescue(self._best, 0 * self._best, 0.0, 1.0)
+        other = self.fallback(self._best, 0 * self._best, 0.0, 1.0)
         return min(found, other, key=lambda low: low.value)
 
     @cached_property
@@ -115,8 +115,8 @@ class Landscape:
             return "it rises above one of its chords"
         return "" if best.settled else "it has no smooth minimum"
 
-    def rescue(self, start: Array, direction: Array, value: float, unit: float) -> Low:
-        """A descent on the real line, where no wall is in the way, with a spring on the value."""
+    def fallback(self, start: Array, direction: Array, value: float, se: float) -> Low:
+        """A descent on the real line, free of the support's edges, with a penalty on the value."""
         from scipy.optimize import minimize
 
         prior, frame = self._prior, self._problem.sampler.proposal.frame
@@ -127,9 +127,9 @@ class Landscape:
 
         def objective(u: Array) -> tuple[float, Array]:
             near = prior.evaluate(origin + frame.factor @ u + steps)[1]
-            stretch = (direction @ near[0] - value) / unit
+            stretch = (direction @ near[0] - value) / se
             total = self.surface.value(near[0]) + _STIFFNESS / 2 * stretch**2
-            slope = self.surface.slopes(near[:1])[0] + _STIFFNESS * stretch / unit * direction
+            slope = self.surface.slopes(near[:1])[0] + _STIFFNESS * stretch / se * direction
             slope = np.subtract(*np.split(near[1:], 2)) @ slope / 2e-6
             return (total, slope) if np.isfinite([total, *slope]).all() else (1e100, 0 * u)
 
@@ -138,4 +138,4 @@ class Landscape:
         return Low(prior.evaluate((origin + frame.factor @ found.x)[None])[1][0], float(found.fun))
 
     def profile(self, direction: Array, certified: bool) -> Profile:
-        return Profile(self.surface, self.frame, direction, None if certified else self.rescue)
+        return Profile(self.surface, self.frame, direction, None if certified else self.fallback)

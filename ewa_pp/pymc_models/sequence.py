@@ -8,8 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import ErrorBudget, compat, exclusive
-from ewa_pp.core.errors import AssumptionError, InputError, check_integer
+from ewa_pp.core import AssumptionError, ErrorBudget, InputError, check_integer, compat, exclusive
 from ewa_pp.evidence import Evidence
 from ewa_pp.pymc_models import export as model_export
 from ewa_pp.pymc_models.from_bambi import is_bambi

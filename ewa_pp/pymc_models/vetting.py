@@ -127,7 +127,7 @@ def fractional_counts(model: Any) -> list[str]:
     for variable in model.observed_RVs:
         data = uncast(model.rvs_to_values[variable])
         if hasattr(data, "get_value") and not variable.dtype.startswith("float"):
-            found += [variable.name] * bool((data.get_value() % 1).any())
+            found += [variable.name] if (data.get_value() % 1).any() else []
     return found
 
 

@@ -56,7 +56,7 @@ def level(delta: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     """A count with its noun, as in 1,200 rows."""
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def strict(value: Any) -> Any:

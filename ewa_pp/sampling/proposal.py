@@ -124,13 +124,9 @@ def tune(proposal: StudentT, pilot: Sample) -> tuple[StudentT, float]:
     if effective_size(log_weights) > 30 * p:
         fits = [moment_match(shape, pilot.points[half], log_weights[half]) for half in halves]
         crossed = list(zip(fits[::-1], halves, strict=True))
-        radii.append(
-            (
-                moment_match(shape, pilot.points, log_weights),
-                np.concatenate([2 * fit.penalty(pilot.points[half]) for fit, half in crossed]),
-                np.concatenate([np.full(h.stop - h.start, fit.log_det) for fit, h in crossed]),
-            )
-        )
+        squares = np.concatenate([2 * fit.penalty(pilot.points[half]) for fit, half in crossed])
+        log_dets = np.concatenate([np.full(h.stop - h.start, fit.log_det) for fit, h in crossed])
+        radii.append((moment_match(shape, pilot.points, log_weights), squares, log_dets))
     # E_q[w²] = E_pilot[w_pilot² q_pilot / q], for weights of mean 1.
     squares = 2 * log_weights + pilot.log_proposal
     dfs, scales = (4.0, 6.0 + p, proposal.df, 30.0 + 10 * p), (0.9, 1.0, 1 + 0.3 / math.sqrt(p))

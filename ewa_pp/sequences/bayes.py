@@ -2,57 +2,31 @@
 
 import copy
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import Array, ErrorBudget, MonitorWarning, exclusive
-from ewa_pp.core.errors import (
-    AssumptionError,
-    InputError,
-    check_integer,
-    check_positive,
-)
+from ewa_pp.core import ErrorBudget, exclusive
+from ewa_pp.core.errors import AssumptionError, InputError, check_integer, check_positive
+from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows
 from ewa_pp.evidence import SMC, Estimator, Evidence, Problem, Stream, as_method, posterior_of
 from ewa_pp.families import Family, as_family, validate
 from ewa_pp.priors import Prior, as_prior
 from ewa_pp.regret.report import Regret, regret_at
 from ewa_pp.sampling.diagnostics import announced
-from ewa_pp.sequences.arguments import (
-    ADAPTIVE,
-    as_bound,
-    as_effects,
-    as_focus,
-    bounds_beside,
-    columns_of,
-    named_columns,
-    positions_of,
-    target_of,
-)
+from ewa_pp.sequences import arguments
+from ewa_pp.sequences.arguments import ADAPTIVE, as_bound, columns_of, positions_of, target_of
 from ewa_pp.sequences.export import to_arviz
 from ewa_pp.sequences.posterior_model import build_model
 from ewa_pp.sequences.snapshot import Snapshot
-from ewa_pp.sets import Rules, bregman_ball, likelihood_set, set_at
-from ewa_pp.sets.base import (
-    ConfidenceSet,
-    Contrast,
-    Target,
-    aligned,
-    as_vectors,
-)
-from ewa_pp.sets.focused import (
-    Focus,
-    Focused,
-    Projection,
-    focused_guarantee,
-)
+from ewa_pp.sets import Rules, bregman_ball, set_at
+from ewa_pp.sets.base import ConfidenceSet, Contrast, Target, aligned, as_vectors
+from ewa_pp.sets.focused import Focus, Focused, Projection, focused_guarantee
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -124,12 +98,19 @@ class ConfidenceSequence:
         family = as_family(family)
         prior = as_prior(prior, family)
         limit = None if norm_bound is None else check_positive("norm_bound", norm_bound)
-        self._named, self._focus, self._oblivious = names is not None, as_focus(focus), oblivious
+        self._named, self._focus, self._oblivious = (
+            names is not None,
+            arguments.as_focus(focus),
+            oblivious,
+        )
         self._columns = columns_of(names, family, prior)
         names, d = family.coefficient_names(self._columns), len(self._columns)
         if self._named:
             positions_of(self._focus, names)
-        self._bound, self._effects = as_bound(bound), as_effects(effect_size, len(self._focus))
+        self._bound, self._effects = (
+            as_bound(bound),
+            arguments.as_effects(effect_size, len(self._focus)),
+        )
         if self._effects:
             family.require("focus")
         if self._effects and oblivious and family.free_variance:
@@ -225,7 +206,7 @@ class ConfidenceSequence:
         """
         d = len(self._columns) or None
         rows = validate(self.family, aligned(X, self._columns), y, offset, trials, d, **columns)
-        names, named = named_columns(X, rows.d, self._columns, self._named)
+        names, named = arguments.named_columns(X, rows.d, self._columns, self._named)
         positions_of(self._focus, coefficients := self.family.coefficient_names(names))
         snapshot = self._snapshot.advanced(self.rows.extend(rows), coefficients)
         if self.n == 0:
@@ -275,19 +256,10 @@ class ConfidenceSequence:
             "auto" is the sequence's own. The others are for comparison: to pick between the
             adaptive set and another after seeing them is not valid.
         """
-        snapshot, bound = self._snapshot, self.bound if bound == "auto" else as_bound(bound)
-        if bound != ADAPTIVE:
-            seen, budget = snapshot.observed, snapshot.problem.budget
-            found = likelihood_set(seen, snapshot.certificate(bound), budget)
-            if note := self.prior.misread(self.family, self.rows, lambda: found.center):
-                warnings.warn(note, MonitorWarning, stacklevel=2)
-                return replace(found, notes=(note,))
-            return found
-        if self.bound != ADAPTIVE:
-            raise AssumptionError(
-                f"the bound is chosen in advance, and this sequence was made with {self.bound!r}"
-            )
-        return snapshot.adaptive
+        bound = self.bound if bound == "auto" else as_bound(bound)
+        if bound == ADAPTIVE != self.bound:
+            raise AssumptionError(f"the bound is chosen in advance, and here is {self.bound!r}")
+        return self._snapshot.confidence_set(bound)
 
     def set_at(self, radius: float) -> ConfidenceSet:
         """{θ : L(θ) − inf L ≤ radius}, for a radius of your own. Its coverage is yours to prove."""
@@ -300,7 +272,7 @@ class ConfidenceSequence:
 
         "adaptive" is there if it is the sequence's own. It is the radius of equal volume.
         """
-        found = dict.fromkeys(bounds_beside(self.bound), math.inf)
+        found = dict.fromkeys(arguments.bounds_beside(self.bound), math.inf)
         for bound in found:
             with suppress(AssumptionError):
                 found[bound] = float(self.confidence_set(bound).radius)

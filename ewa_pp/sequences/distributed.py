@@ -12,7 +12,7 @@ from ewa_pp.sampling.diagnostics import announced
 from ewa_pp.sequences.arguments import ADAPTIVE, columns_of, named_columns
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sequences.snapshot import Snapshot
-from ewa_pp.sets import ConfidenceSet, likelihood_set
+from ewa_pp.sets import ConfidenceSet
 
 
 class DaskSequence:
@@ -55,7 +55,7 @@ class DaskSequence:
         if missing := [need for need, lacking in needs.items() if lacking]:
             raise AssumptionError(f"on Dask partitions, a sequence needs {' and '.join(missing)}")
         given, self._named = own.snapshot.problem, names is not None
-        self._adaptive = own.bound == ADAPTIVE
+        self._bound = own.bound
         settings = given.rows, given.method, given.budget, given.seed
         self._problem = DistantProblem(given.family, given.prior, *settings)
         self._snapshot, self._columns = own.snapshot, columns_of(names, own.family, own.prior)
@@ -85,8 +85,8 @@ class DaskSequence:
             Arrays pair with X by position, and series must come from X's own frame. The last two
             may be numbers.
         """
-        d = len(self._columns) or None
-        problem = self._problem.extended(d, self._adaptive, X, y=y, offset=offset, trials=trials)
+        d, keep = len(self._columns) or None, self._bound == ADAPTIVE
+        problem = self._problem.extended(d, keep, X, y=y, offset=offset, trials=trials)
         if problem is not self._problem:
             columns, named = named_columns(X, problem.rows.d, self._columns, self._named)
             posterior_of(problem)  # a prior that does not fit these columns fails now
@@ -102,7 +102,4 @@ class DaskSequence:
 
     def confidence_set(self) -> ConfidenceSet:
         """The set after the rows so far. Collinear columns are refused."""
-        snapshot = self._snapshot
-        if self._adaptive:
-            return snapshot.adaptive
-        return likelihood_set(snapshot.observed, snapshot.certificate(), snapshot.problem.budget)
+        return self._snapshot.confidence_set(self._bound)

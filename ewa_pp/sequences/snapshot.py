@@ -17,7 +17,7 @@ from ewa_pp.regret.report import bound_certificate
 from ewa_pp.sampling.results import Evidence
 from ewa_pp.sampling.weights import resample
 from ewa_pp.sequences.arguments import ADAPTIVE
-from ewa_pp.sets import ConfidenceSet, Observed, Rules
+from ewa_pp.sets import ConfidenceSet, Observed, Rules, likelihood_set
 from ewa_pp.sets.adaptive import adaptive_set
 from ewa_pp.sets.base import as_direction
 from ewa_pp.sets.epochs import Epoch, current
@@ -112,6 +112,11 @@ class Snapshot:
     def adaptive(self) -> ConfidenceSet:
         return self.adaptive_beside(self.certificate())
 
+    def confidence_set(self, bound: str) -> ConfidenceSet:
+        if bound == ADAPTIVE:
+            return self.adaptive
+        return likelihood_set(self.observed, self.certificate(bound), self.problem.budget)
+
     def focused(
         self, focus: Focus, bound: str, oblivious: bool, rules: Rules
     ) -> tuple[Focused, Rules]:
@@ -133,9 +138,7 @@ class Snapshot:
         """Draws (size, d) of θ from the posterior, by way of the particles if there are any."""
         if not self.problem.rows.n:
             return self.posterior.coefficients(self.posterior.prior_points(size, rng))
-        found = (
-            self.posterior.population(size, rng) if self.state is None else self.state.population
-        )
+        found = self.state.population if self.state else self.posterior.population(size, rng)
         chosen = rng.permutation(resample(found.log_weights, size, rng))
         return self.posterior.coefficients(found.points[chosen])
 

@@ -7,19 +7,9 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import (
-    THIRD,
-    Array,
-    Certificate,
-    ErrorBudget,
-    PrecisionError,
-    averaged,
-    epoch_weight,
-    invert_triangle,
-    psd_root,
-    qr_triangle,
-    serial_blas,
-)
+from ewa_pp.core import THIRD, Certificate, ErrorBudget, averaged, epoch_weight, serial_blas
+from ewa_pp.core.errors import PrecisionError
+from ewa_pp.core.linalg import Array, invert_triangle, psd_root, qr_triangle
 from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets import truth_centred
 from ewa_pp.sets.base import EXACT_FIT, ConfidenceSet, Contrast, Observed
@@ -41,17 +31,17 @@ def _rays(d: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Cut:
-    """An epoch's set, where `growth` of (loss − least)/`unit` is at most `level`."""
+    """An epoch's set, where `growth` of (loss − least)/`scale` is at most `level`."""
 
     epoch: Epoch
     inner: ConfidenceSet
     growth: truth_centred.Growth
-    unit: float
+    scale: float
     level: float
 
     def _grown(self, excess: float) -> float:
         above = excess + self.inner.threshold - self.inner.region.minimum.value
-        return self.growth(max(above, -1.0) / self.unit) - self.level
+        return self.growth(max(above, -1.0) / self.scale) - self.level
 
     def excess(self, contrast: Contrast, value: float) -> float:
         return self._grown(self.inner.excess(contrast, value))
@@ -107,7 +97,7 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
         geometry = Observed(family, rows, loss, seen.names, seen.norm_bound).geometry
     except PrecisionError:
         return None
-    rank, fit, unit = geometry.rank, geometry.minimum, 1.0
+    rank, fit, scale = geometry.rank, geometry.minimum, 1.0
     if not 0 < rank <= epoch.factor.shape[1] or not fit.gap + geometry.slack < 0.01:
         return None
     # Only the prior's margin on the directions that these rows see plays any part.
@@ -123,13 +113,13 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
         ratios = np.linalg.svd(prior, compute_uv=False) ** 2
         growth = truth_centred.gaussian(ratios, weight)
         if variance:
-            unit = fit.value
+            scale = fit.value
             growth = truth_centred.Studentised(ratios * variance, weight, rows.n, epoch.planned / 2)
-    radius = unit * growth.reach(level)
+    radius = scale * growth.reach(level)
     if not 0 < radius < math.inf:
         return None
     region = Region(geometry, geometry.whitened, fit.value + radius, seen.norm_bound)
-    return Cut(epoch, ConfidenceSet(region, region.level, "", seen.names), growth, unit, level)
+    return Cut(epoch, ConfidenceSet(region, region.level, "", seen.names), growth, scale, level)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

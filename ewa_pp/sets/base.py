@@ -102,15 +102,12 @@ class ConfidenceSet:
         In words, what holds and what it assumes.
     names : tuple of str
         Of the d coefficients.
-    notes : tuple of str
-        Warnings from whatever made the set.
     """
 
     region: Region
     threshold: float
     guarantee: str
     names: tuple[str, ...]
-    notes: tuple[str, ...] = field(default=(), kw_only=True)
 
     def __repr__(self) -> str:
         numbers = f"threshold={self.threshold:.6g}, radius={self.radius:.6g}"
@@ -213,10 +210,7 @@ class ConfidenceSet:
             )
         geometry, collinear, separated = self.region.geometry, [], []
         cost = f"The set is {geometry.slack:.2g} nats wider than it could be: "
-        blurred: tuple[str, ...] = (
-            (f"{cost}{too_close(geometry, self.names)}.",) if geometry.slack > 1 else ()
-        )
-        blurred += self.notes
+        blurred = (f"{cost}{too_close(geometry, self.names)}.",) if geometry.slack > 1 else ()
         if self.region.bounded or self.region.norm_bound is not None:
             return blurred
         for name, axis in zip(self.names, np.eye(len(self.names)), strict=True):

@@ -9,11 +9,7 @@ from numpy.typing import ArrayLike
 from ewa_pp.core import Array, MultivariateNormal, gram, psd_solve
 from ewa_pp.core.errors import AssumptionError, InputError, check_delta, check_positive
 from ewa_pp.data import Rows
-from ewa_pp.families import (
-    Family,
-    as_family,
-    validate,
-)
+from ewa_pp.families import Family, as_family, validate
 from ewa_pp.graphs import kernel_of
 from ewa_pp.likelihood.glm import GLM
 from ewa_pp.optimize import Geometry, Region, minimise, variational
@@ -47,24 +43,24 @@ def _design_basis(family: Family, rows: Rows) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class _Walled:
-    """u ↦ loss(u) − softness Σ log(1 − ⟨wall, u⟩²), for `walls` (m, r)."""
+class _Barrier:
+    """u ↦ loss(u) − softness Σ log(1 − ⟨c, u⟩²), for `constraints` (m, r)."""
 
     loss: GLM
-    walls: Array
+    constraints: Array
     softness: float
 
     def value(self, point: Array) -> float:
-        room = 1 - (self.walls @ point) ** 2
+        room = 1 - (self.constraints @ point) ** 2
         inside = (room > 0).all()
         return self.loss.value(point) - self.softness * np.log(room).sum() if inside else math.inf
 
     def derivatives(self, point: Array) -> tuple[float, Array, Array]:
         _, gradient, hessian = self.loss.derivatives(point)
-        at = self.walls @ point
+        at = self.constraints @ point
         push = 2 * self.softness / (1 - at**2)
-        hessian = hessian + gram(self.walls, push * (1 + at**2) / (1 - at**2))
-        return self.value(point), gradient + (push * at) @ self.walls, hessian
+        hessian = hessian + gram(self.constraints, push * (1 + at**2) / (1 - at**2))
+        return self.value(point), gradient + (push * at) @ self.constraints, hessian
 
 
 def _constrained_mle(loss: GLM, rows: Rows, basis: Array, bound: float) -> tuple[Array, float]:
@@ -72,21 +68,24 @@ def _constrained_mle(loss: GLM, rows: Rows, basis: Array, bound: float) -> tuple
 
     For every feasible θ, ⟨∇L, θ − θ̂⟩ is at least minus the second result.
     """
-    loss, walls = loss.rebased(basis), np.unique(rows.X[rows.trials > 0], axis=0) @ basis / bound
+    loss, constraints = (
+        loss.rebased(basis),
+        np.unique(rows.X[rows.trials > 0], axis=0) @ basis / bound,
+    )
     point = minimise(loss, np.zeros(loss.size), tolerance=1e-18).point
     softness = 0.0
-    if np.abs(walls @ point).max(initial=0.0) > 1:
+    if np.abs(constraints @ point).max(initial=0.0) > 1:
         point = np.zeros(loss.size)
-        for softness in 10.0 ** -np.arange(9) / math.sqrt(len(walls)):
-            point = minimise(_Walled(loss, walls, softness), point, tolerance=1e-18).point
+        for softness in 10.0 ** -np.arange(9) / math.sqrt(len(constraints)):
+            point = minimise(_Barrier(loss, constraints, softness), point, tolerance=1e-18).point
     # What is left of the gradient is measured against the farthest that a feasible θ can be.
     _, residual, curvature = loss.derivatives(point)
-    if softness:  # rounding in the walls' push would swamp it, so it is read off the Newton step
-        _, gradient, hessian = _Walled(loss, walls, softness).derivatives(point)
+    if softness:  # rounding in the barrier would swamp it, so it is read off the Newton step
+        _, gradient, hessian = _Barrier(loss, constraints, softness).derivatives(point)
         residual = curvature @ psd_solve(hessian, gradient)
     reach = 2 * min(bound * math.sqrt(rows.trials.sum()), 1e100)
     error = 0.0 if math.isinf(bound) else reach * float(np.linalg.norm(residual))
-    return basis @ point, 2 * len(walls) * softness + error
+    return basis @ point, 2 * len(constraints) * softness + error
 
 
 def _closed_form(family: Family, rows: Rows, delta: float, bound: float | None) -> ConfidenceSet:
@@ -115,9 +114,9 @@ def _closed_form(family: Family, rows: Rows, delta: float, bound: float | None) 
     divergence = replace(loss, target=target, constant=level)
     radius = fixed_design_radius(basis.shape[1], family.smoothness, convexity, delta) + 2 * error
     detail = "The radius is a closed form, on the Bregman divergence from the MLE"
-    detail += (
-        "." if bound is None else f" under |⟨θ, x⟩| ≤ {bound:g}, which the truth must satisfy."
-    )
+    if bound is not None:
+        detail += f" under |⟨θ, x⟩| ≤ {bound:g}, which the truth must satisfy"
+    detail += "."
     return _convex(Geometry(divergence), radius, _guarantee(family, rows, delta, detail))
 
 
@@ -157,11 +156,8 @@ def _nml(family: Family, rows: Rows, delta: float) -> ConfidenceSet:
             'sum need not be finite. Use bound="exact"'
         )
     log_sum, exact = log_shtarkov_sum(rows.X, rows.trials, _design_basis(family, rows))
-    detail = "The radius comes from " + (
-        "the exact Shtarkov sum."
-        if exact
-        else "an upper bound on the Shtarkov sum, which is loose if few rows repeat."
-    )
+    loose = "an upper bound on the Shtarkov sum, which is loose if few rows repeat."
+    detail = "The radius comes from " + ("the exact Shtarkov sum." if exact else loose)
     geometry = Geometry(family.compact(rows))
     threshold = geometry.minimum.value + log_sum - math.log(delta)
     return _convex(geometry, threshold, _guarantee(family, rows, delta, detail))

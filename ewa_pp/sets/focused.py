@@ -9,17 +9,12 @@ import numpy as np
 from ewa_pp.core import Array, Certificate, ErrorBudget
 from ewa_pp.families import Family
 from ewa_pp.optimize import Region
+from ewa_pp.sets import focused_steering as steering
 from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, Target, as_direction
 from ewa_pp.sets.focused_mixture import JOINT_WEIGHT, Mixture, plain_bets, tuned_bets
 from ewa_pp.sets.focused_scale import UnknownScale, unknown_scale
 from ewa_pp.sets.focused_sketch import Sketch
-from ewa_pp.sets.focused_steering import (
-    Rules,
-    directions,
-    extend_rules,
-    tuned_steps,
-    with_column_for,
-)
+from ewa_pp.sets.focused_steering import Rules
 from ewa_pp.sets.likelihood import assumptions, likelihood_set
 
 _SKETCH_FROM = 5000  # terms
@@ -111,13 +106,15 @@ def focus_on(
     """The interval of a `focus`, and its steering `rules` brought up to date."""
     family, rows, geometry = seen.family, seen.rows, seen.geometry
     j, among, effect = focus
-    steered, column = (rows, j) if isinstance(j, int) else with_column_for(np.array(j), rows)
-    rules = extend_rules(family, steered, column, rules)
+    steered, column = (
+        (rows, j) if isinstance(j, int) else steering.with_column_for(np.array(j), rows)
+    )
+    rules = steering.extend_rules(family, steered, column, rules)
     level = budget.level(certificate.basis, among)
     if effect is None:
-        bets = plain_bets(family, directions(steered, rules))
+        bets = plain_bets(family, steering.directions(steered, rules))
     else:
-        bets = tuned_bets(family, tuned_steps(family, steered, rules, effect))
+        bets = tuned_bets(family, steering.tuned_steps(family, steered, rules, effect))
     if family.free_scale:
         alone = certificate._replace(loss=certificate.loss + math.log(among / JOINT_WEIGHT))
         found = unknown_scale(seen, as_direction(j, seen.names), bets, certificate.loss, level)
@@ -134,11 +131,8 @@ def focused_guarantee(
 ) -> str:
     """The promise of the focused intervals, in words."""
     closed_form = oblivious and family.least_squares
-    design = (
-        "any stopping rule, provided that no covariate depends on earlier outcomes"
-        if closed_form
-        else "any adaptive design and any stopping rule"
-    )
+    provided = "any stopping rule, provided that no covariate depends on earlier outcomes"
+    design = provided if closed_form else "any adaptive design and any stopping rule"
     text = (
         f"With probability at least {100 * (1 - delta):.10g}%, every focused interval holds its "
         f"true coefficient at every sample size at once, under {design}. "

@@ -87,9 +87,8 @@ class UnknownScale:
 
     def interval(self) -> tuple[float, float]:
         far = math.asinh(self._reach()) + 1e-6
-        lower, upper = (
-            self.estimate + self.se * math.sinh(side * self._end(side, far)) for side in (-1, 1)
-        )
+        ends = (math.sinh(side * self._end(side, far)) for side in (-1, 1))
+        lower, upper = (self.estimate + self.se * end for end in ends)
         lower, upper = max(lower, -self.norm_bound), min(upper, self.norm_bound)
         return (lower, upper) if lower <= upper else (math.inf, -math.inf)
 

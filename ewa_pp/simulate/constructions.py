@@ -73,14 +73,8 @@ class Replication:
         options = {"bound": "exact", "effect_size": None} | options
         if (key := (bounded, repr(options))) not in self._sequences:
             limit = self.norm_bound or (float(np.linalg.norm(self.theta)) + 1 if bounded else None)
-            settings = (
-                self.family,
-                self.prior,
-                self.delta,
-                self.method,
-                limit,
-                [len(self.theta) - 1],
-            )
+            focus = [len(self.theta) - 1]
+            settings = self.family, self.prior, self.delta, self.method, limit, focus
             self._sequences[key] = ConfidenceSequence(*settings, self.seed, **options)
         cs = self._sequences[key]
         return cs.update(*self._from(cs.n)) if cs.n < self.n else cs

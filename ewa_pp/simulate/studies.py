@@ -20,14 +20,8 @@ from ewa_pp.families import Family, as_family
 from ewa_pp.priors import Prior
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets.base import as_vectors
-from ewa_pp.simulate.constructions import (
-    CONSTRUCTIONS,
-    Claim,
-    Construction,
-    Replication,
-    claim,
-    size_of,
-)
+from ewa_pp.simulate import constructions as ways
+from ewa_pp.simulate.constructions import CONSTRUCTIONS, Claim, Construction, Replication
 from ewa_pp.simulate.designs import DESIGNS, Design, generate
 
 _CHUNK = 10  # replications in one task
@@ -56,14 +50,14 @@ def _replicate(
     for run.n in looks if stop or design == "stopping" else looks[-1:]:
         for k in [k for k in range(len(constructions)) if k not in results]:
             try:
-                found = claim(constructions[k], run)
+                found = ways.claim(constructions[k], run)
                 stopped = stop and stop(found, run.own())
             except AssumptionError as refusal:
                 results[k] = str(refusal)
                 continue
             covered = found.contains(theta)
             if run.n == rows.n or (stopped if stop else not covered):
-                results[k] = covered, *size_of(found), run.n
+                results[k] = covered, *ways.size_of(found), run.n
     return [results[k] for k in range(len(constructions))]
 
 
@@ -78,11 +72,8 @@ def _summary(results: Sequence[Result]) -> dict[str, Any]:
     covered, width, radius, n = np.array(results, dtype=float).T
     ends = binomtest(int(covered.sum()), len(covered)).proportion_ci()
     values = covered.mean(), *ends, np.median(width), np.median(radius), n.mean()
-    return {
-        "replications": len(covered),
-        **dict(zip(_MEASURES, values, strict=True)),
-        "refusal": "",
-    }
+    measures = dict(zip(_MEASURES, values, strict=True))
+    return {"replications": len(covered), **measures, "refusal": ""}
 
 
 def _chosen(kind: str, given: Any, known: Sequence[str]) -> dict[str, Any]:

@@ -41,9 +41,8 @@ _DAMAGE = "SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR"
 
 def is_database(start: bytes) -> bool:
     """Whether a file's `opening` is that of such a file."""
-    return (
-        start.startswith(b"SQLite format 3\0") and int.from_bytes(start[68:72]) == _APPLICATION_ID
-    )
+    ours = int.from_bytes(start[68:72]) == _APPLICATION_ID
+    return ours and start.startswith(b"SQLite format 3\0")
 
 
 @contextmanager

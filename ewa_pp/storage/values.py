@@ -57,8 +57,7 @@ def decode_setting(key: str, found: Any) -> Any:
     """The inverse of `encode_setting`."""
     if key not in _KINDS:
         return tuple(found) if isinstance(found, list) else found
-    kind = _KINDS[key][found["name"]]
-    return kind(**{part.name: found[part.name] for part in fields(kind)})
+    return _KINDS[key][found["name"]](**{k: v for k, v in found.items() if k != "name"})
 
 
 def encode_design(design: Design) -> Json:

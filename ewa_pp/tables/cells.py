@@ -175,15 +175,12 @@ def _from_text(name: str, labels: np.ndarray, role: Role, place: Place) -> np.nd
     if 2 * len(days := {text for text in odd if dates.DATE.fullmatch(text)}) > len(distinct):
         row = next(k for k, label in enumerate(labels) if label in days)
         raise dates.refusal(name, labels[row], place(row))
-    dressed = numerals.dressed(odd)
-    if role == "either" and 2 * sum(_number(x) is None for x in distinct - dressed) > len(distinct):
+    marked = numerals.with_marks(odd)
+    if role == "either" and 2 * sum(_number(x) is None for x in distinct - marked) > len(distinct):
         return labels
-    advice = (
-        numerals.advice(labels[row], distinct)
-        if labels[row] in dressed
-        else "If it stands for a missing value, blank it or name it with --missing"
-    )
-    if role == "either" and (labels[row] not in dressed or len(distinct) <= _FEW_LEVELS):
+    advice = "If it stands for a missing value, blank it or name it with --missing"
+    advice = numerals.advice(labels[row], distinct) if labels[row] in marked else advice
+    if role == "either" and (labels[row] not in marked or len(distinct) <= _FEW_LEVELS):
         advice += f"; if the column holds labels, write C({name}) in the formula"
     raise InputError(
         f"column {name!r} has {labels[row][:60]!r} at {place(row)}, which is not a number. {advice}"

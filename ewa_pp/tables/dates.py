@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from ewa_pp.core import Array, InputError
+from ewa_pp.core import Array, InputError, only_if
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\\.?"
 _CLOCK = r"(?:,?[ T]\d\d?:\d\d[\d:.]{0,13}(?: ?[ap]m)?)?"
@@ -32,8 +32,7 @@ def refusal(name: str, label: str, where: str) -> InputError:
         f"column {name!r} holds dates, such as {label!r} at {where}. In a formula, write "
         f"days({name_}) for a trend, I({name_} >= '{day}') for a phase, or "
         f"C({name_}, levels=dates('{day}', 28)) for a term for each of 28 days"
-        + f". {_TO_ISO}"
-        * (not is_iso(label))
+        + only_if(not is_iso(label), f". {_TO_ISO}")
     )
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core import Array, InputError
+from ewa_pp.core import Array, InputError, only_if
 from ewa_pp.data import MAX_MAGNITUDE
 from ewa_pp.tables import dates
 from ewa_pp.tables.cells import Place, Table, as_labels, is_labels, likeness, listing, size
@@ -184,11 +184,9 @@ class Design:
         design = self
         for factor in self.factors:
             if factor.learns and factor.text not in design.constants:
-                design = replace(
-                    design,
-                    constants={**design.constants, factor.text: factor.learn(first)},
-                    learnt={**design.learnt, factor.text: size(first)},
-                )
+                constants = {**design.constants, factor.text: factor.learn(first)}
+                learnt = {**design.learnt, factor.text: size(first)}
+                design = replace(design, constants=constants, learnt=learnt)
         waiting = design
         for factor in self.factors:
             values = design._values(factor, at_hand, place)
@@ -271,7 +269,7 @@ def require(good: np.ndarray, name: str, values: Array, wanted: str, place: Plac
         row = int(good.argmin())
         value = "undefined" if np.isnan(values[row]) else f"{values[row]:.12g}"
         marked = "whole number" in wanted and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value)
-        hint = '. If that point marks thousands, give --thousands "."' * bool(marked)
+        hint = only_if(marked, '. If that point marks thousands, give --thousands "."')
         raise InputError(f"{name!r} is {value} at {place(row)}, but must be {wanted}{hint}")
 
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ewa_pp.core import InputError
+from ewa_pp.core import InputError, only_if
 from ewa_pp.tables import dates
 from ewa_pp.tables.cells import Role, Table, as_labels, label_of, size
 
@@ -231,7 +231,7 @@ class Expression:
             )
         count = _FUNCTIONS[name].nin if name in _FUNCTIONS else 1
         if call.keywords or len(call.args) != count:
-            raise self._refusal(f"{name}() takes exactly {count} argument{'s' * (count > 1)}")
+            raise self._refusal(f"{name}() takes exactly {count} argument{only_if(count > 1, 's')}")
         operands = [self._compile(argument) for argument in call.args]
         if name in _FUNCTIONS:
             return _applying(_FUNCTIONS[name], *operands)

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from statistics import median
 
-from ewa_pp.core import InputError
+from ewa_pp.core import InputError, only_if
 from ewa_pp.tables.dates import DATE
 
 NUMBER = re.compile(r"[-+]?((\d++\.?\d*+|\.\d++)(e[-+]?\d++)?|inf|infinity)", re.I)
@@ -35,7 +35,7 @@ def _is_money(text: str) -> bool:
     return bool(_CURRENCY.fullmatch(text)) or "Sc" in map(unicodedata.category, text)
 
 
-def dressed(labels: Collection[str]) -> set[str]:
+def with_marks(labels: Collection[str]) -> set[str]:
     """Those of some distinct labels that are numbers with marks, a currency or a unit."""
     affixes = {label: parts for label in labels if (parts := _affix(label))}
     counts = Counter(affixes.values())
@@ -49,7 +49,7 @@ def dressed(labels: Collection[str]) -> set[str]:
 
 def _grouped(mark: str, decimal: str) -> re.Pattern[str]:
     """Numbers with thousands marks, in threes or in the Indian way."""
-    mark = f"[{_SPACES if mark == ' ' else mark + '’' * (mark == chr(39))}]"
+    mark = f"[{_SPACES if mark == ' ' else mark + only_if(mark == chr(39), '’')}]"
     return re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:{mark}\d\d\d?)*{mark}\d\d\d(?:[{decimal}]\d*+)?")
 
 
@@ -64,15 +64,13 @@ def _advice_on_marks(labels: Collection[str]) -> str:
         if any(map(grouped.fullmatch, numeric)) and all(
             plain.fullmatch(label) or grouped.fullmatch(label) for label in numeric
         ):
-            option = f'--thousands "{mark}"' + ' --decimal ","' * (point == ",")
+            option = f'--thousands "{mark}"' + only_if(point == ",", ' --decimal ","')
             if not decimal or _thousands_likely(commas, small, mark):
                 return f"For thousands marks, give {option}"
-            return (
-                f'If its comma marks thousands, give {option}; if it marks decimals, --decimal ","'
-            )
-    return (
-        'For a decimal comma, give --decimal ","' if commas and decimal else "Write plain numbers"
-    )
+            otherwise = 'if it marks decimals, --decimal ","'
+            return f"If its comma marks thousands, give {option}; {otherwise}"
+    comma = 'For a decimal comma, give --decimal ","'
+    return comma if commas and decimal else "Write plain numbers"
 
 
 def _thousands_likely(marked: Sequence[str], whole: Sequence[str], mark: str) -> bool:
@@ -84,7 +82,7 @@ def _thousands_likely(marked: Sequence[str], whole: Sequence[str], mark: str) ->
 
 
 def advice(label: str, labels: Collection[str]) -> str:
-    """How to read a column of these distinct `labels`, of which `label` is a dressed number."""
+    """How to read a column of these distinct `labels`, of which `label` is a number with marks."""
     if _affix(label) == ("", ""):
         return _advice_on_marks(labels)
     affixes = Counter(parts for each in labels if (parts := _affix(each)) and each.strip("0.,"))
@@ -97,9 +95,7 @@ def advice(label: str, labels: Collection[str]) -> str:
 def _ambiguous(texts: Sequence[str], decimal: str) -> tuple[str, str] | None:
     """A cell whose decimal mark looks like one for thousands, and what to do about it."""
     grouped = _grouped(decimal, "x")
-    marked = (
-        text for text in texts if decimal in text and NUMBER.fullmatch(text.replace(decimal, ""))
-    )
+    marked = (t for t in texts if decimal in t and NUMBER.fullmatch(t.replace(decimal, "")))
     first, second = itertools.tee(marked)
     if not all(map(grouped.fullmatch, first)) or not (found := [*second]):
         return None
@@ -121,7 +117,7 @@ def _bare(label: str, strip: Collection[str]) -> str:
     return label if _DIGITS.fullmatch(label) and not DATE.fullmatch(label) else ""
 
 
-def undressed(
+def without_marks(
     labels: list[str], decimal: str, thousands: str | None, strip: Collection[str]
 ) -> list[str] | tuple[str, str]:
     """Distinct cells with their numbers written plainly; or a cell that prevents that, and why."""
@@ -152,11 +148,8 @@ def _points(bare: Sequence[str], thousands: str | None) -> str:
 def marks(decimal: str, thousands: str | None) -> tuple[str, str | None]:
     """The two marks, checked. Points for thousands mean commas for decimals."""
     thousands = {"space": " ", "none": ""}.get(thousands or "", thousands)
-    if (
-        decimal not in (".", ",")
-        or thousands not in (None, "", ".", ",", " ", "'")
-        or decimal == thousands == ","
-    ):
+    known = decimal in (".", ",") and thousands in (None, "", ".", ",", " ", "'")
+    if not known or decimal == thousands == ",":
         raise InputError(
             "--decimal must be '.' or ',', and --thousands another of . , ' space and none"
         )

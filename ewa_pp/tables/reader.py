@@ -9,16 +9,16 @@ import lzma
 import os
 import re
 import shlex
-import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
 
 import numpy as np
 import pandas as pd
 
-from ewa_pp.core import InputError, check_integer
+from ewa_pp.core import InputError, check_integer, only_if
 from ewa_pp.options import ReadOptions, takes
 from ewa_pp.tables import numerals
 from ewa_pp.tables.cells import require_columns
@@ -32,18 +32,11 @@ _LAYOUT = (
     " If the separator is not {!r}, give it with --sep (such as ';' or tab); if other lines stand "
     "above the header, count them in --skip-rows."
 )
-_SUFFIXES = {
-    ".parquet": "parquet",
-    ".pq": "parquet",
-    ".gz": "gzip",
-    ".bz2": "bz2",
-    ".xz": "xz",
-    ".zip": "zip",
-}
+_SUFFIXES = dict(parquet="parquet", pq="parquet", gz="gzip", bz2="bz2", xz="xz", zip="zip")
 
 
 def _open_zip(path: Any, _: str, **options: Any) -> IO[str]:
-    with zipfile.ZipFile(path) as archive:
+    with ZipFile(path) as archive:
         names = [
             n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX")
         ]
@@ -52,13 +45,8 @@ def _open_zip(path: Any, _: str, **options: Any) -> IO[str]:
         return io.TextIOWrapper(archive.open(names[0]), **options)
 
 
-_OPENERS: dict[str, Any] = {
-    "csv": open,
-    "gzip": gzip.open,
-    "bz2": bz2.open,
-    "xz": lzma.open,
-    "zip": _open_zip,
-}
+_OPENERS: Any = {"csv": open, "gzip": gzip.open, "bz2": bz2.open, "xz": lzma.open, "zip": _open_zip}
+_UNREADABLE = csv.Error, LookupError, EOFError, OSError, zlib.error, lzma.LZMAError, BadZipFile
 
 
 def _require_no_total(
@@ -114,8 +102,9 @@ def _records(
             raise InputError(
                 f"line {line} has {len(cells)} cells, but the header has {len(header)}. Look "
                 f"there for a line that is cut off or is not data, or for an unquoted {sep!r}."
-                + " It has no line end: if it is still being written, run again."
-                * (not ended)
+                + only_if(
+                    not ended, " It has no line end: if it is still being written, run again."
+                )
             )
         if last > before + 1 and any(
             part.count(sep) >= len(header) - 1 for cell in cells for part in cell.splitlines()[1:]
@@ -175,50 +164,28 @@ def read_table(given: dict[str, Any]) -> pd.DataFrame:
     if len(sep) != 1 or sep in '"\r\n':
         raise InputError("--sep must be one character or 'tab'")
     marks = numerals.marks(o.decimal, o.thousands)
-    format = o.format or _SUFFIXES.get(Path(path).suffix.lower(), "csv")
-    strip, skipped = (
-        {each} if isinstance(each, str) else set(each) for each in (o.strip, o.skip_marked)
-    )
+    format = o.format or _SUFFIXES.get(Path(path).suffix.lower()[1:], "csv")
+    strip, skipped = ({k} if isinstance(k, str) else set(k) for k in (o.strip, o.skip_marked))
     if format not in (*_OPENERS, "parquet"):
         raise InputError(f"--format is one of {', '.join(_OPENERS)} and parquet, not {format!r}")
-    usual = (
-        format == "csv"
-        and encoding in ("utf-8-sig", "utf-8")
-        and not (skip_rows or skipped or sep == " ")
-    )
+    usual = format == "csv" and encoding in ("utf-8-sig", "utf-8") and sep != " "
+    by_arrow = usual and o.labels is not None and not (skip_rows or skipped)
     rewritten = missing or strip or o.date_format or marks[0] != "." or marks[1]
+    text = None if rewritten else o.labels
     try:
         if format == "parquet":
             frame = _parquet(path, columns, skipped)
-        elif (
-            o.labels is None
-            or not usual
-            or (frame := _long_csv(path, columns, sep, None if rewritten else o.labels)) is None
-        ):
+        elif not by_arrow or (frame := _long_csv(path, columns, sep, text)) is None:
             with _OPENERS[format](path, "rt", encoding=encoding, newline="") as file:
-                frame = _records(
-                    itertools.islice(file, skip_rows, None),
-                    columns,
-                    sep,
-                    skip_rows,
-                    skipped,
-                    missing,
-                )
+                lines = itertools.islice(file, skip_rows, None)
+                frame = _records(lines, columns, sep, skip_rows, skipped, missing)
     except UnicodeError:
         raise InputError(
             f"{name} is not text in the encoding {encoding}. Name the right one with --encoding, "
             "such as cp1252 or utf-16. For a Parquet or compressed file, give --format; a "
             "spreadsheet must first be saved as CSV"
         ) from None
-    except (
-        csv.Error,
-        LookupError,
-        EOFError,
-        OSError,
-        zlib.error,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-    ) as error:
+    except _UNREADABLE as error:
         if getattr(error, "filename", None):
             raise
         raise InputError(f"{name} cannot be read as {format}: {error}") from None
@@ -236,5 +203,5 @@ def as_frame(rows: Any) -> pd.DataFrame:
         return pyarrow.table(rows).to_pandas(ignore_metadata=True, integer_object_nulls=True)
     raise InputError(
         f"the rows must be a pandas, polars or Arrow table, not a {type(rows).__name__}"
-        + ": collect() it first" * hasattr(rows, "collect")
+        + only_if(hasattr(rows, "collect"), ": collect() it first")
     )

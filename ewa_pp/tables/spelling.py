@@ -35,7 +35,7 @@ class Spelling(NamedTuple):
         if all(isinstance(label, str) for label in distinct):
             found = ["" if label in self.missing else label for label in distinct]
             found = self._dated(found) if self.date_format else found
-            found = numerals.undressed(found, self.decimal, self.thousands, self.strip)
+            found = numerals.without_marks(found, self.decimal, self.thousands, self.strip)
         if isinstance(found, tuple):
             row = column.index[column.str.contains(found[0], regex=False, na=False)][0]
             where = f"{column.index.name or 'row'} {row}"
