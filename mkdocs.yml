@@ -20,6 +20,8 @@ plugins:
       handlers:
         python:
           options:
+            extensions: [docs/declared.py]
+            inherited_members: true
             docstring_style: numpy
             docstring_section_style: list
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}

@@ -13,7 +13,7 @@ from nbconvert import MarkdownExporter
 import ewa_pp
 
 NOTEBOOKS = sorted(Path(__file__).parent.parent.glob("notebooks/*.ipynb"))
-TITLES = {"core": "Errors and warnings", "sampling": "Evidence"}
+TITLES = {"core": "Errors and warnings", "sampling": "Evidence", "pymc_models": "PyMC models"}
 
 
 def _reference() -> dict[str, str]:

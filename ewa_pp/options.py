@@ -64,9 +64,8 @@ def _declaring(options: Any, function: Callable[..., Any], own: int) -> Any:
 
     @wraps(function)
     def bound(*args: Any, **kwargs: Any) -> Any:
-        return function(
-            *args[:own], dict([*signature.bind(*args, **kwargs).arguments.items()][own:])
-        )
+        given = [*signature.bind(*args, **kwargs).arguments.items()]
+        return function(*args[:own], dict(given[own:]))
 
     listed = "".join(f"\n{name}\n    {each.text}" for name, each in options.declared().items())
     text, mark, examples = inspect.cleandoc(function.__doc__ or "").partition("\n\nExamples\n")

@@ -133,9 +133,7 @@ def sets(
     ax: "Axes | None" = None,
 ) -> "Axes":
     """The shadows of labelled sets on two coefficients. An unbounded set runs off the axes."""
-    if not confidence_sets or not all(
-        isinstance(s, ConfidenceSet) for s in confidence_sets.values()
-    ):
+    if {isinstance(each, ConfidenceSet) for each in confidence_sets.values()} != {True}:
         raise InputError("give one or more convex sets; a MembershipSet has no outline to draw")
     names, ax = next(iter(confidence_sets.values())).names, _axes(ax)
     plane = np.array([as_direction(contrast, names) for contrast in coefficients])
@@ -160,9 +158,7 @@ def _interval_table(sequence: ConfidenceSequence, j: int, at: Sequence[int] | No
         ends = cs.focused_interval(j) if j in cs.focus else joint.interval(j)
         rows.append((cs.n, joint.estimate(j), *ends))
     table = pd.DataFrame(rows, columns=["n", "estimate", "lower", "upper"])
-    return table.assign(
-        running_lower=table["lower"].cummax(), running_upper=table["upper"].cummin()
-    )
+    return table.assign(running_lower=table.lower.cummax(), running_upper=table.upper.cummin())
 
 
 def intervals(

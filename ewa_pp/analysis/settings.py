@@ -54,7 +54,5 @@ class Settings(Options):
     def changes_from(self, saved: Self) -> str:
         """Each difference, in words."""
         after = self.compared()
-        pairs = [
-            (k, old, after[k]) for k, old in saved.compared().items() if old != after.get(k, old)
-        ]
+        pairs = [(k, v, after[k]) for k, v in saved.compared().items() if v != after.get(k, v)]
         return "; ".join(f"{k} was {_words(old)} and is now {_words(new)}" for k, old, new in pairs)

@@ -16,9 +16,7 @@ from ewa_pp.cli import parsing
 from ewa_pp.cli.declared import Given, Job, Printing, Reporting, command
 from ewa_pp.options import Several, option
 
-File = Annotated[
-    Path, typer.Argument(metavar="FILE", help="A CSV or Parquet file, oldest row first.")
-]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="CSV or Parquet, oldest row first.")]
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,

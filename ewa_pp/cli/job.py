@@ -53,9 +53,7 @@ def check_outputs(file: Path | None, state: Path | None, report: Path | None) ->
         raise InputError("the data, --state and --report must be different files")
     for path in filter(None, (state, report)):
         if path.is_dir() or not os.access(path.resolve().parent, os.W_OK):
-            raise InputError(
-                f"{str(path)!r} must be a file in a folder that exists and is writable"
-            )
+            raise InputError(f"{str(path)!r} must be a file in a folder that can be written to")
     if state is not None and state.is_file() and not state.stat().st_size:
         output.aside(f"the state file {str(state)!r} is empty, so this run starts afresh")
 

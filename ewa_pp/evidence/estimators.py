@@ -48,9 +48,8 @@ class Estimator:
         """The log integral of any density. The lower bound fails with probability exp(−risk)."""
         effort = self.effort
         draws = sampler.chains(sampler.draw_count(effort), rng)
-        return sampler.bridged(
-            draws, sampler.certified(risk, effort.max_draws, rng)[0], effort, rng
-        )
+        lower = sampler.certified(risk, effort.max_draws, rng)[0]
+        return sampler.bridged(draws, lower, effort, rng)
 
 
 @dataclass(frozen=True)
@@ -137,9 +136,7 @@ class Variational(Estimator):
 
     def step(self, state: None, problem: Problem) -> None:
         if not problem.prior.has_variational_bound:
-            raise AssumptionError(
-                'the variational bound needs a Gaussian prior; use "bridge" or "smc"'
-            )
+            raise AssumptionError('the variational bound needs a Gaussian prior; use "bridge"')
 
     def certificate(self, posterior: Posterior, state: None) -> Certificate:
         return posterior.variational_bound

@@ -15,7 +15,7 @@ from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.totals import own_units
 from ewa_pp.experiment.units import names_in
 from ewa_pp.tables import cells
-from ewa_pp.tables.cells import Place, Table, select, size
+from ewa_pp.tables.cells import Place, Table, first_difference, select, size
 
 _WHOLE_UNITS = (
     "All of a unit's rows must be in before it is analysed: give units only once their window has "
@@ -40,9 +40,7 @@ def _copy_in(record: Record, batch: Table) -> Copy | None:
     held, count, which = size(record.table), size(batch), "rows that were given before"
     if 0 < record.read <= count and table_digest(select(batch, slice(record.read))) == record.given:
         return Copy(record.read, which, 1)
-    if count <= held and not cells.first_difference(
-        select(record.table, slice(-count, None)), batch
-    ):
+    if count <= held and not first_difference(select(record.table, slice(-count, None)), batch):
         return Copy(count, which, 1 + len(record.batches))
     known = _key_of(batch) in record.batches
     return Copy(count, which, (1 + len(record.batches)) ** 2) if known else None
@@ -107,7 +105,7 @@ def _caught_up(record: Record, rows: Delivery) -> Record:
 
 def _before_cut(record: Record, rows: Delivery) -> Record | None:
     last = select(rows.table, slice(record.read - 1, record.read))
-    if not (record.before and size(last) and cells.first_difference(record.tail, last)):
+    if not (record.before and size(last) and first_difference(record.tail, last)):
         return None
     then = select(rows.table, slice(record.read))
     then |= {name: np.append(then[name][:-1], cell) for name, cell in record.tail.items()}

@@ -161,10 +161,8 @@ class Ledger:
                 level = np.full(extra.shape, plain.mean())
                 sums[0, j, PLACEBO] += gains(c, placebo, level, sizes[j, DIFFERENCE])
             tallies[j] += _tally(each, draws, extra)
-        done = self.done + len(rows.arm)
-        ledger = replace(
-            self, sums=sums, tallies=tallies, totals=totals, matches=matches, done=done
-        )
+        ledger = replace(self, sums=sums, tallies=tallies, totals=totals, matches=matches)
+        ledger = replace(ledger, done=self.done + len(rows.arm))
         if self.regression is None:
             return ledger
         found = log_sum(log_sum(ledger.log_wealth(settings)[:, PLACEBO])).max()

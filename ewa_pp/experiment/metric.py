@@ -16,8 +16,10 @@ CAP_ADVICE = (
 
 def finite(name: str, value: Any) -> float:
     """Return `value` as a float, if it is a number of a usable size."""
-    if isinstance(value, bool) or not (
-        isinstance(value, Real) and abs(float(value)) <= MAX_MAGNITUDE
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Real)
+        or not abs(float(value)) <= MAX_MAGNITUDE
     ):
         raise InputError(f"{name} must be a finite number, not {value!r}")
     return float(value)

@@ -126,9 +126,7 @@ def plan(given: dict[str, Any]) -> Plan:
     size: Any = None if o.n is None else check_integer("n", o.n, 2)
     if effect is None:
         if size is None:
-            raise InputError(
-                "give a lift or a difference to find the size, or n to find the effect"
-            )
+            raise InputError("give a lift or a difference to find the size, or n for the effect")
         effect = _detectable(trial, size, power)
     elif size is None:
         refusal = f"that effect would take over {_MOST_UNITS:.0e} units"

@@ -90,9 +90,7 @@ class Record:
     @property
     def frozen(self) -> dict[str, int]:
         """For each column, how many rows may no longer change."""
-        done = {
-            m.name: each.done for m, each in zip(self.settings.metrics, self.ledgers, strict=True)
-        }
+        done = {self.settings.metrics[each.metric].name: each.done for each in self.ledgers}
         return {name: done.get(name, self.rows) for name in self.settings.roles}
 
     @property

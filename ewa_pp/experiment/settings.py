@@ -95,9 +95,7 @@ class Settings(ExperimentOptions, settings.Settings):
                 "all metrics must have the same trials: the column of units that were randomised"
             )
         if (self.unit, self.trials, self.weights).count(None) < 2:
-            raise InputError(
-                "a row is one unit's or stands for many: give unit or trials or weights"
-            )
+            raise InputError("a row is one unit or many: give unit or trials or weights")
         if self.cumulative and self.trials is None:
             raise InputError("running totals need a column of trials")
         if self.horizon and (vague := [m.name for m in self.metrics if m.spread is None]):
@@ -108,9 +106,7 @@ class Settings(ExperimentOptions, settings.Settings):
         if len({frozenset(pair) for pair in self._pairs if pair[0] != pair[1]}) < len(self._pairs):
             raise InputError("a pair names two different arms that are not compared already")
         if self.among > MAX_COMPARISONS:
-            raise InputError(
-                f"that makes {self.among:,} comparisons; the limit is {MAX_COMPARISONS}"
-            )
+            raise InputError(f"that is {self.among:,} comparisons; the limit is {MAX_COMPARISONS}")
         late = [self.arm, *names, *filter(None, [self.counts])]
         early = {*self.traits, *self.split.columns, self.unit, self.period}
         if clash := [name for name in late if name in early or late.count(name) > 1]:
@@ -165,9 +161,7 @@ class Settings(ExperimentOptions, settings.Settings):
 
     @property
     def _pairs(self) -> list[tuple[str, str]]:
-        return [(arm, self.control) for arm in self.split.arms if arm != self.control] + [
-            *self.pairs
-        ]
+        return [*((a, self.control) for a in self.split.arms if a != self.control), *self.pairs]
 
     @cached_property
     def comparisons(self) -> list[Comparison]:
@@ -207,9 +201,7 @@ class Settings(ExperimentOptions, settings.Settings):
                 spread = metric.spread * math.sqrt(self.horizon * (1 / chances).sum())
             return stakes_for(chances, spread, self.levels[part])
 
-        found = [
-            [[of(m, c, part) for part in (0, 1)] for c in self.comparisons] for m in self.metrics
-        ]
+        found = [[[of(m, c, 0), of(m, c, 1)] for c in self.comparisons] for m in self.metrics]
         return [Stakes(*np.moveaxis(np.array(table), 2, 0)) for table in found]
 
     def encoded(self) -> dict[str, Any]:

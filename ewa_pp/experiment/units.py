@@ -52,9 +52,7 @@ def _zero_or_one(metric: Metric, labels: np.ndarray, place: Place) -> Array:
 def read_outcomes(settings: Settings, table: Table, place: Place) -> Table:
     """The table, with the 0/1 outcomes that it holds as numbers."""
     coded = [m for m in settings.metrics if m.name in table and settings.roles[m.name] == "code"]
-    return table | {
-        metric.name: _zero_or_one(metric, table[metric.name], place) for metric in coded
-    }
+    return table | {m.name: _zero_or_one(m, table[m.name], place) for m in coded}
 
 
 def read(settings: Settings, frame: pd.DataFrame, kinds: Table) -> Table:

@@ -124,9 +124,8 @@ class Chunked(Likelihood):
     chunks: tuple[Likelihood, ...]
 
     def __post_init__(self) -> None:
-        sizes, terms, probes = zip(
-            *self.each(attrgetter("size", "terms", "can_probe")), strict=True
-        )
+        facts = self.each(attrgetter("size", "terms", "can_probe"))
+        sizes, terms, probes = zip(*facts, strict=True)
         self.size, self.terms, self.can_probe = sizes[0], sum(terms), all(probes)
         self._lengths = terms
 

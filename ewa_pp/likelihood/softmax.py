@@ -157,9 +157,8 @@ class Softmax(Likelihood):
             pinned = qr_triangle(np.vstack([pinned, held @ lead]))
             constraints.append(self.X[own & free[k]] @ lead)
         zeros = np.zeros(self.size)
-        return GLM(kernel_of(SOFTPLUS), pinned, zeros, zeros + 1, zeros, zeros), np.vstack(
-            constraints
-        )
+        rising = GLM(kernel_of(SOFTPLUS), pinned, zeros, zeros + 1, zeros, zeros)
+        return rising, np.vstack(constraints)
 
     def expectation(self, mean: Array, factor: Array, terms: int) -> tuple[float, Slopes]:
         """By Jensen, E logsumexp(η) ≤ logsumexp_k(E η_k + ½ Var(η_k − ⟨a, η⟩)) for any a."""

@@ -172,9 +172,7 @@ def _frequencies(record: Record) -> Iterator[Notice]:
 
 def blank_rows(record: Record) -> int:
     """The number of rows that were dropped for a blank."""
-    return int(
-        np.any([*blanks(record.settings, record.design, record.table).values()], axis=0).sum()
-    )
+    return int(np.any([*blanks(record.settings, record.design, record.table).values()], 0).sum())
 
 
 def _table_notices(record: Record) -> Iterator[Notice]:

@@ -105,9 +105,7 @@ class BatchedModel:
         self.sizes = [image.size for image in found]
         self.size = sum(self.sizes)
         if self.size > MAX_LATENTS:
-            raise InputError(
-                f"the model has {self.size:,} latent values; the limit is {MAX_LATENTS:,}"
-            )
+            raise InputError(f"there are {self.size:,} latent values; the limit is {MAX_LATENTS:,}")
 
         try:
             graphs = _densities(model, vector)

@@ -50,9 +50,7 @@ def diagnosed(
     if not (rhat := diagnostics.get("rhat", 1.0)) <= MAX_RHAT:
         failures.append(f"the chains disagree (R-hat {rhat:.2f}, above {MAX_RHAT}); raise {more}")
     if not (ess := diagnostics.get("ess", MIN_ESS)) >= MIN_ESS:
-        failures.append(
-            f"the effective sample size is {ess:.0f}, below {MIN_ESS:.0f}; raise {more}"
-        )
+        failures.append(f"the effective sample size is {ess:.0f}, below {MIN_ESS:g}; raise {more}")
     if not (k := diagnostics.get("pareto_k", 0.0)) <= MAX_PARETO_K:
         failures.append(
             f"the importance weights have a heavy tail (Pareto k {k:.2f}, above {MAX_PARETO_K}); "

@@ -333,9 +333,7 @@ class ConfidenceSequence:
                 f"coefficient {coefficient!r} is not in focus={list(self._focus)}; a focus has to "
                 "be chosen before the outcomes are seen"
             )
-        if self.n == 0 or not self.family.supports(
-            "focus"
-        ):  # the joint set serves, at the whole of δ
+        if self.n == 0 or not self.family.supports("focus"):  # the joint set serves, at all of δ
             return Projection(self.confidence_set(), j)
         if j not in self._focused:
             effect = self._effects[self.focus.index(j)] if self._effects else None

@@ -21,9 +21,7 @@ def algorithmic_set(
     if not isinstance(a, float) or not 0 < a < 1:
         raise InputError(f"a must lie strictly between 0 and 1, not {a!r}")
     if not family.canonical:
-        raise AssumptionError(
-            f"the algorithmic set needs a canonical link, which {family.name} lacks"
-        )
+        raise AssumptionError(f"the algorithmic set needs a canonical link, unlike {family.name}'s")
     loss = family.loss(rows)
     kernel, own = loss.kernel, predictions + loss.shift
     paid = loss.total(kernel.values(own), own)

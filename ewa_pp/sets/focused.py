@@ -14,7 +14,7 @@ from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, Target, as_direc
 from ewa_pp.sets.focused_mixture import JOINT_WEIGHT, Mixture, plain_bets, tuned_bets
 from ewa_pp.sets.focused_scale import UnknownScale, unknown_scale
 from ewa_pp.sets.focused_sketch import Sketch
-from ewa_pp.sets.focused_steering import Rules
+from ewa_pp.sets.focused_steering import Rules, with_column_for
 from ewa_pp.sets.likelihood import assumptions, likelihood_set
 
 _SKETCH_FROM = 5000  # terms
@@ -106,9 +106,7 @@ def focus_on(
     """The interval of a `focus`, and its steering `rules` brought up to date."""
     family, rows, geometry = seen.family, seen.rows, seen.geometry
     j, among, effect = focus
-    steered, column = (
-        (rows, j) if isinstance(j, int) else steering.with_column_for(np.array(j), rows)
-    )
+    steered, column = (rows, j) if isinstance(j, int) else with_column_for(np.array(j), rows)
     rules = steering.extend_rules(family, steered, column, rules)
     level = budget.level(certificate.basis, among)
     if effect is None:

@@ -121,7 +121,5 @@ def directions(rows: Rows, rules: Rules) -> Array:
 def tuned_steps(family: Family, rows: Rows, rules: Rules, effect: float) -> Array:
     """The step in each η_t, (n,), that suits a coefficient of size `effect`."""
     lengths = np.diff([*(rule.start for rule in rules), rows.n])
-    sizes = np.minimum(
-        [effect * rule.gain for rule in rules], _LARGEST_STEP * family.predictor_unit
-    )
+    sizes = np.minimum([effect * r.gain for r in rules], _LARGEST_STEP * family.predictor_unit)
     return np.repeat(sizes, lengths) * directions(rows, rules)

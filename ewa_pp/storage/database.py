@@ -134,9 +134,7 @@ def _put(link: sqlite3.Connection, section: str, parts: Iterator[bytes]) -> str:
     for position, data in enumerate(parts):
         digests.append(digest := _hash(data))
         if known.get(position) != digest:
-            link.execute(
-                "REPLACE INTO parts VALUES (?, ?, ?, ?)", [section, position, digest, data]
-            )
+            link.execute("REPLACE INTO parts VALUES (?,?,?,?)", [section, position, digest, data])
     link.execute("DELETE FROM parts WHERE section = ? AND position >= ?", [section, len(digests)])
     return _hash(b"".join(digests)).hex()
 

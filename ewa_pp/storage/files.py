@@ -5,7 +5,7 @@ import secrets
 import shutil
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 from ewa_pp.core.threads import STATE_FILES
@@ -41,13 +41,6 @@ def drafting(path: str | os.PathLike[str], locked: bool = False) -> Iterator[Pat
             _flush(target.parent, os.O_RDONLY)
     except OSError as error:
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
-
-
-def replace_file(path: str | os.PathLike[str], content: bytes) -> None:
-    """Replace a file in one step. A device or a pipe is written to instead."""
-    special = Path(path).exists() and not Path(path).is_file()
-    with nullcontext(Path(path)) if special else drafting(path) as draft:
-        draft.write_bytes(content)
 
 
 def opening(path: str | os.PathLike[str]) -> bytes:

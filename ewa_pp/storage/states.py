@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
@@ -10,7 +11,7 @@ import ewa_pp
 from ewa_pp.core import InputError
 from ewa_pp.storage import database, migrations
 from ewa_pp.storage.database import VERSION, is_database
-from ewa_pp.storage.files import opening, replace_file
+from ewa_pp.storage.files import drafting, opening
 from ewa_pp.storage.values import Damaged, Json
 
 State = TypeVar("State", bound=Any)
@@ -30,7 +31,9 @@ def write_report(path: str | os.PathLike[str], page: str) -> None:
     """Write a page, but never over a state file."""
     if Path(path).is_file() and _is_state(opening(path)):
         raise InputError(f"{os.fspath(path)!r} is a state file: give the report another name")
-    replace_file(path, page.encode())
+    special = Path(path).exists() and not Path(path).is_file()  # a device or a pipe
+    with nullcontext(Path(path)) if special else drafting(path) as draft:
+        draft.write_bytes(page.encode())
 
 
 @dataclass(frozen=True)

@@ -69,16 +69,13 @@ def is_blank(column: np.ndarray) -> np.ndarray:
 
 def _unsettled(column: np.ndarray) -> bool:
     """Whether a column has held nothing yet that tells numbers from labels."""
-    return bool(
-        (np.isin(column, ("", *_NO_NUMBER)) if is_labels(column) else np.isnan(column)).all()
-    )
+    blank = np.isin(column, ("", *_NO_NUMBER)) if is_labels(column) else np.isnan(column)
+    return bool(blank.all())
 
 
 def examples(table: Table) -> Table:
     """A cell of each column that is settled, which `read_cells` can take as its earlier rows."""
-    found = {
-        name: np.array(["a"], object) if is_labels(c) else np.ones(1) for name, c in table.items()
-    }
+    found = {k: np.array(["a"], object) if is_labels(c) else np.ones(1) for k, c in table.items()}
     return {name: cell for name, cell in found.items() if not _unsettled(table[name])}
 
 

@@ -55,9 +55,7 @@ def _require_no_total(
     """Refuse a row that says Total where a `usual` one has a date, whether or not it adds up."""
     for k in [k for k, cell in enumerate(usual) if DATE.fullmatch(cell.strip())]:
         texts = {line: cells[k].strip() for line, cells in named if k < len(cells)}
-        lines = [
-            line for line, text in texts.items() if _TOTAL.fullmatch(text) and text not in missing
-        ]
+        lines = [n for n, text in texts.items() if _TOTAL.fullmatch(text) and text not in missing]
         if lines:
             where, text = ", ".join(f"line {line}" for line in lines[:8]), texts[lines[0]][:60]
             raise InputError(
@@ -102,9 +100,7 @@ def _records(
             raise InputError(
                 f"line {line} has {len(cells)} cells, but the header has {len(header)}. Look "
                 f"there for a line that is cut off or is not data, or for an unquoted {sep!r}."
-                + only_if(
-                    not ended, " It has no line end: if it is still being written, run again."
-                )
+                + only_if(not ended, " It has no line end: if it is being written, run again.")
             )
         if last > before + 1 and any(
             part.count(sep) >= len(header) - 1 for cell in cells for part in cell.splitlines()[1:]

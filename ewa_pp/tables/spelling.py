@@ -25,9 +25,7 @@ class Spelling(NamedTuple):
                 pd.Series(labels, dtype=object), format=self.date_format, errors="coerce"
             )
         except ValueError as error:
-            raise InputError(
-                f"--date-format {self.date_format!r} cannot be used: {error}"
-            ) from None
+            raise InputError(f"--date-format {self.date_format!r} is unusable: {error}") from None
         return pd.Series(labels, dtype=object).mask(times.notna(), times.astype(str)).tolist()
 
     def _plain(self, distinct: list[Any], column: pd.Series) -> list[Any]:
