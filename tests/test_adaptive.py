@@ -164,7 +164,7 @@ def test_it_is_chosen_in_advance():
         oracles.exact("poisson").update([1.0], 2).confidence_set("adaptive")
     with pytest.raises(ep.InputError, match='"adaptive", "exact"'):
         ep.Monitor("y ~ x", bound="tight")
-    with pytest.raises(ep.AssumptionError, match="no logdet"):
+    with pytest.raises(ep.AssumptionError, match="does not support the logdet"):
         ep.ConfidenceSequence("poisson", bound="logdet")
     assert "adaptive" not in oracles.exact("poisson").update([1.0], 2).radii()
     assert ep.ConfidenceSequence("poisson", bound="adaptive").confidence_set().contains([9.0, 9.0])
@@ -249,7 +249,8 @@ def test_a_look_at_every_one_of_a_few_gaussian_rows_raises_no_doubt():
 def test_the_plain_call_has_the_adaptive_bound_and_a_stored_exact_one_stays(tmp_path):
     X, y, extra, _ = oracles.problem("bernoulli", 5000, 8, seed=0)
     plain = ep.ConfidenceSequence("bernoulli").update(X, y)
-    assert plain.confidence_set().radius == adaptive("bernoulli", X, y, extra).radii()["adaptive"]
+    named = adaptive("bernoulli", X, y, extra, method="auto")
+    assert plain.confidence_set().radius == named.radii()["adaptive"]
     assert plain.confidence_set().radius < 0.6 * plain.confidence_set("exact").radius
     ep.Monitor("y ~ x", bound="exact").save(path := tmp_path / "state.db")
     assert ep.Monitor("y ~ x").findings().bound == "adaptive"

@@ -96,7 +96,7 @@ def test_a_baseline_names_what_it_lacks():
         ep.baselines.ofuglb(ep.ConfidenceSequence("poisson").update([1.0], 1))
     with pytest.raises(ep.AssumptionError, match="linear models"):
         ep.baselines.self_normalised(bounded("poisson", 5, 0)[0])
-    with pytest.raises(ep.AssumptionError, match="known variance"):
+    with pytest.raises(ep.AssumptionError, match=r"unknown sigma.*do:.*known sigma"):
         ep.baselines.ofuglb(ep.ConfidenceSequence("gaussian", norm_bound=1).update([1.0], 1))
 
 

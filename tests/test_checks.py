@@ -131,12 +131,12 @@ def test_repeats_of_a_named_unit_are_found_and_change_no_number(tmp_path):
     assert result.coefficients == found(frame).coefficients
 
 
-def test_one_hot_arms_are_told_that_the_prior_saw_an_intercept():
+def test_one_hot_arms_that_the_prior_takes_for_an_intercept_cost_the_default_little():
     arm = np.arange(300) % 3
     X, y = np.eye(3)[arm], np.random.default_rng(0).normal(500 * (arm > 0))
-    with pytest.warns(ep.MonitorWarning, match="for an intercept"):
-        exact = ep.ConfidenceSequence(ep.Gaussian(1.0)).update(X, y).confidence_set()
-    swapped = ep.ConfidenceSequence(ep.Gaussian(1.0)).update(X[:, [1, 0, 2]], y).confidence_set()
-    assert "for an intercept" in exact.warnings[0] and swapped.warnings == ()
-    adaptive = ep.ConfidenceSequence(ep.Gaussian(1.0), bound="adaptive").update(X, y)
+    exact, swapped = (
+        ep.ConfidenceSequence(ep.Gaussian(1.0), bound="exact").update(rows, y).confidence_set()
+        for rows in (X, X[:, [1, 0, 2]])
+    )
+    adaptive = ep.ConfidenceSequence(ep.Gaussian(1.0)).update(X, y)
     assert adaptive.confidence_set().radius < 1.2 * swapped.radius < exact.radius / 10

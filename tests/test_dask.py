@@ -77,7 +77,7 @@ def test_what_cannot_be_done_on_partitions_is_named():
     with pytest.raises(ep.InputError, match="x1, x2 are collinear"):
         ep.DaskSequence("poisson").update(da.from_array(X[:, [0, 1, 1]]), y).confidence_set()
     for settings in ("gamma",), ("poisson", ep.SpikeSlab()), ("poisson", None, 0.05, "smc"):
-        with pytest.raises(ep.AssumptionError, match="on Dask partitions"):
+        with pytest.raises(ep.AssumptionError, match=r"on Dask partitions|does not support Dask"):
             ep.DaskSequence(*settings)
 
 

@@ -139,7 +139,7 @@ def test_a_known_variance_under_a_fixed_design_is_tuned_as_the_normal_mixture():
         ("poisson", {"effect_size": 0}, "not 0"),
         ("poisson", {"effect_size": np.nan}, "finite"),
         ("poisson", {"effect_size": [1, 2]}, "one for each focus"),
-        ("gaussian", {}, 'use bound="adaptive"'),
+        ("gamma", {}, "does not support narrower focused"),
         ("gaussian", {"oblivious": True}, "prior's scale"),
     ],
 )

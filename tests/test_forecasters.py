@@ -87,7 +87,7 @@ def test_the_algorithmic_statistic_makes_a_martingale(a):
 
 
 def test_families_without_the_needed_form_are_refused():
-    with pytest.raises(ep.AssumptionError, match="known variance"):
+    with pytest.raises(ep.AssumptionError, match=r"unknown sigma.*do:.*known sigma"):
         ep.PlugInForecaster("gaussian")
     cs = ep.ForecasterSequence(ep.NegativeBinomial(2.0), Spy([])).update([1.0], 3)
     with pytest.raises(ep.AssumptionError, match="canonical link"):

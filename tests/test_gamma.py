@@ -164,7 +164,10 @@ def test_bad_input_is_named():
     for call, cause in [
         (lambda: ep.ConfidenceSequence("gamma").update([1.0], 0.0), "must be a number above 0"),
         (lambda: ep.Gamma(0), "above 0"),
-        (lambda: ep.ConfidenceSequence("gamma", ep.SpikeSlab()), r"Gamma\(shape=...\)"),
+        (
+            lambda: ep.ConfidenceSequence("gamma", ep.SpikeSlab()),
+            r"does not support priors.*gamma \(known shape\)",
+        ),
         (lambda: ep.PlugInForecaster("gamma"), "known shape"),
     ]:
         with pytest.raises(ep.InputError, match=cause):

@@ -28,7 +28,7 @@ X, Y = np.array([[1.0, 0], [1, 1], [1, 2]]), np.array([0, 1, 1])
         ("bernoulli", {"X": np.ones((3, 1001))}, "from 1 to 1000"),
         ("bernoulli", {"X": [1, 2, 3]}, r"x\[:, None\]"),
         ("bernoulli", {"X": X + 1j}, "complex"),
-        ("bernoulli", {"trials": 3}, "belong to the binomial"),
+        ("bernoulli", {"trials": 3}, "takes no trials"),
         ("bernoulli", {"offset": [0, 1]}, "offset has shape"),
         ("binomial", {"trials": None}, "needs trials"),
         ("binomial", {"y": [0, 11, 1]}, "y is 11 at row 1"),

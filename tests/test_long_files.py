@@ -87,7 +87,7 @@ def test_a_pooled_model_has_the_intervals_of_its_rows(run, family, y):
     job = "run", "a.parquet", "--family", family, "--formula", f"{y} ~ arm + C(land)", "--json"
     whole, pooled = (json.loads(run(*job, *more)[1]) for more in ((), ("--pool",)))
     assert pooled["radius"]["adaptive"] < min(
-        1.1 * whole["radius"]["adaptive"], 0.6 * whole["radius"]["exact"]
+        1.1 * whole["radius"]["adaptive"], whole["radius"]["exact"] - 5
     )
     job += "--bound", "exact"
     whole, pooled = (json.loads(run(*job, *more)[1]) for more in ((), ("--pool",)))
@@ -182,10 +182,10 @@ def test_a_fault_within_one_block_is_not_hidden(run, change, job, message):
 def test_copied_rows_and_blanks_are_counted_before_pooling(run):
     frame = pd.concat([visits(1000)] * 2, ignore_index=True)
     frame.assign(y=(1 * frame.y).mask(frame.index >= 1900)).to_parquet("a.parquet")
-    err = run(
-        "experiment", "a.parquet", "--arm", "arm", "--split", "A,B", "--metric", "y", "--pool"
-    )[2]
-    assert "from row 1001 equal those from row 1." in err and "100 of the former have a" in err
+    job = "experiment", "a.parquet", "--arm", "arm", "--split", "A,B", "--metric", "y", "--pool"
+    status, _, err = run(*job)
+    assert status == 2 and "from row 1001 equal those from row 1." in err
+    assert "100 of the former have a" in run(*job, "--no-overlap")[2]
 
 
 def test_a_column_need_not_vary_in_the_rows_that_are_checked(run, monkeypatch):

@@ -161,7 +161,9 @@ def test_the_adaptive_radius_stops_growing_and_covers():
     options = {"theta": [-0.3, 0.5, 0.2, -0.5], "n": 400, "looks": 3, "replications": 16}
     names = ["exact", "adaptive", "logdet", "plug_in"]
     table = ep.simulate.study("stopping", THREE, names, delta=0.4, method="variational", **options)
-    assert (table["coverage"][:3] >= 0.6).all() and "one linear predictor" in table["refusal"][3]
+    assert (table["coverage"][:3] >= 0.6).all() and "does not support forecasters" in table[
+        "refusal"
+    ][3]
 
 
 def test_bad_input_is_named():
@@ -170,7 +172,7 @@ def test_bad_input_is_named():
         (lambda: ep.Multinomial(["a", "a"]), "different labels"),
         (lambda: ep.Multinomial(1), "at least 2"),
         (lambda: ep.ConfidenceSequence(THREE, ep.Normal([0, 0, 0])), "needs 2 for each column"),
-        (lambda: ep.OptimisticPolicy(THREE), "one linear predictor"),
+        (lambda: ep.OptimisticPolicy(THREE), "does not support bandits"),
     ]:
         with pytest.raises(ep.InputError, match=cause):
             call()

@@ -108,7 +108,7 @@ def test_a_monitor_refuses_whole_and_passes_over_early_looks_that_later_rows_set
 def test_a_stored_monitor_with_such_columns_opens_and_draws_no_conclusion(tmp_path):
     ep.Monitor.load(FIXTURES / "collinear-v1.json").save(tmp_path / "state.db")
     loaded = ep.Monitor.load(tmp_path / "state.db")
-    assert np.isfinite(loaded.summary().upper["arm"])  # as it was stored
+    assert np.isfinite(loaded.summary().upper["arm[T.B]"])  # as it was stored
     found = loaded.findings()
     assert found.guarantee_in_doubt and "nearly collinear" in found.warnings[0]
     assert "no conclusion is safe" in str(loaded) and json.dumps(found.as_dict(), allow_nan=False)
@@ -143,8 +143,8 @@ def test_the_units_and_origins_of_columns_change_no_interval(family, scales, shi
     shift = np.eye(3)
     shift[0, 1:] = shifts
     A, back = shift * units, (2 * np.eye(3) - shift) / units[:, None]
-    first = ep.ConfidenceSequence(family, ep.Normal(scale=2.0), method="variational")
-    second = ep.ConfidenceSequence(family, ep.Normal(cov=4 * back @ back.T), method="variational")
+    first = oracles.exact(family, ep.Normal(scale=2.0), method="variational")
+    second = oracles.exact(family, ep.Normal(cov=4 * back @ back.T), method="variational")
     wanted = first.update(X, y, **extra).confidence_set().intervals()
     found = second.update(X @ A, y, **extra).confidence_set()
     np.testing.assert_allclose([found.interval(row) for row in A], wanted, atol=2e-4)
@@ -155,7 +155,7 @@ def test_the_units_of_columns_change_no_focused_interval(family, first, second, 
     X, y, extra, _ = oracles.problem(family, 80, 3, seed)
     intervals = []
     for units in np.ones(3), 10.0 ** np.array([0, first, second]):
-        cs = ep.ConfidenceSequence(family, ep.Normal(scale=2 / units), 0.05, "variational", focus=1)
+        cs = oracles.exact(family, ep.Normal(scale=2 / units), 0.05, "variational", focus=1)
         intervals.append(units[1] * np.array(cs.update(X * units, y, **extra).focused_interval(1)))
     np.testing.assert_allclose(*intervals, atol=1e-5)
 
@@ -172,7 +172,7 @@ def test_the_unit_and_origin_of_an_outcome_change_no_interval(
             model = ep.Gaussian(unit), ep.Normal(mean, 2 * unit)
         else:
             model = "gaussian", ep.NormalInverseGamma(mean, 4.0, 2.0, unit**2)
-        cs = ep.ConfidenceSequence(*model, focus=[1], oblivious=oblivious)
+        cs = oracles.exact(*model, focus=[1], oblivious=oblivious)
         joint = cs.update(X, unit * (y + shift)).confidence_set()
         ends = np.vstack([joint.intervals() - mean[:, None], cs.focused_interval(1)])
         intervals.append([*ends.ravel() / unit, joint.estimate(1) / unit, cs.log_e_value(1)])
@@ -287,9 +287,9 @@ def test_a_dependence_that_is_exact_but_for_its_last_digits_is_not_refused(digit
 
 def test_a_stored_early_look_that_would_now_be_refused_is_flagged():
     loaded = ep.Monitor.load(FIXTURES / "collinear-at-first-v1.json")
-    assert loaded.contrast("arm").upper == pytest.approx(loaded.summary().upper["arm"])
+    assert loaded.contrast("arm[T.B]").upper == pytest.approx(loaded.summary().upper["arm[T.B]"])
     with pytest.warns(ep.MonitorWarning, match="cannot be trusted"):
-        loaded.update(stamped(1))
+        loaded.update(pd.DataFrame({"score": [0.1], "arm": "A", "time": 1.7002e9}))
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -106,7 +106,7 @@ def test_the_sequences_model_holds_the_prior(name):
         assert ep.model_evidence(cs.model).estimate == pytest.approx(cs.evidence.estimate, abs=0.04)
         assert set(cs.to_arviz().posterior.data_vars) == {"theta", "scale", "z"}
     assert cs.regret().holds and cs.regret().gain == math.inf
-    with pytest.raises(ep.AssumptionError, match="prior is not Gaussian"):
+    with pytest.raises(ep.AssumptionError, match="without a Gaussian prior"):
         cs.confidence_set("logdet")
 
 

@@ -55,7 +55,7 @@ def run_sql(path, *statement):
 def test_a_stored_version_2_file_goes_on_with_the_same_numbers(start, tmp_path):
     path = shutil.copy(FIXTURES / f"{start.__name__}-v2.db", tmp_path)
     start().resume(path).catch_up(visits(900)).save(path)
-    whole = start().catch_up(visits(900), 300)
+    whole = type(start())(**start().resume(path).options).catch_up(visits(900), 300)
     pd.testing.assert_frame_equal(start().resume(path).history(), whole.history(), atol=1e-6)
 
 

@@ -144,13 +144,13 @@ def test_the_monte_carlo_bound_fails_no_more_often_than_it_may(zeros):
 @pytest.mark.parametrize("family", ["bernoulli", "poisson", "gaussian"])
 def test_default_settings_cover_under_a_greedy_design(family):
     """Nine rows in ten get the arm that is ahead. Only δ is not at its default."""
-    theta, runs, misses, cuts = np.array([-0.2, 0.1, 0.5]), 30, np.zeros(2), 0
+    theta, runs, misses, cuts = np.array([-0.2, 0.1, 0.5, 0.0, -0.3]), 25, np.zeros(2), 0
     for seed in range(runs):
         rng, ahead, missed = np.random.default_rng(seed), 1, np.zeros(2, dtype=bool)
         cs = ep.ConfidenceSequence(family, delta=DELTA, focus=[1])
-        for size in 20, 40, 90, 200, 450:
+        for size in 20, 60, 200, 700, 2500:
             arm = np.where(rng.random(size) < 0.9, ahead, 1 - ahead)
-            X = np.c_[np.ones(size), arm, rng.gamma(2.0, 0.5, size) - 1]
+            X = np.c_[np.ones(size), arm, rng.gamma(2.0, 0.5, (size, 3)) - 1]
             found = cs.update(X, oracles.outcomes(rng, family, X @ theta)).confidence_set()
             lower, upper = cs.focused_interval(1)
             missed |= [theta not in found, not lower <= theta[1] <= upper]

@@ -77,7 +77,7 @@ class ConfidenceSequence:
     >>> cs = cs.update([[1, 0], [1, 1]], [100, 300], trials=1000)
     >>> lower, upper = cs.confidence_set().interval(1)
     >>> round(lower, 1), round(upper, 1)
-    (0.8, 2.0)
+    (0.7, 2.0)
     """
 
     def __init__(

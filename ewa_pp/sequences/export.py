@@ -77,7 +77,7 @@ def to_arviz(
         groups["log_likelihood"] = _by_row(posterior, draws.points, lambda *at: logs(*at).T)
     if small if posterior_predictive is None else posterior_predictive:
         work = partial(_replicated, problem, problem.generator(Stream.PREDICTIVE))
-        with suppress(InputError if posterior_predictive is None else ()):  # a family of your own
+        with suppress(*[] if posterior_predictive else [InputError]):  # a family of your own
             groups["posterior_predictive"] = _by_row(posterior, draws.points, work)
     return assembled(groups, {"coefficient": snapshot.names}, snapshot.evidence)
 

@@ -110,6 +110,7 @@ class Snapshot:
 
     @cached_property
     def adaptive(self) -> ConfidenceSet:
+        _ = self.observed  # rows that are refused must not wait for their evidence
         return self.adaptive_beside(self.certificate())
 
     def confidence_set(self, bound: str) -> ConfidenceSet:
