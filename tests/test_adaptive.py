@@ -248,7 +248,7 @@ def test_a_look_at_every_one_of_a_few_gaussian_rows_raises_no_doubt():
 
 def test_the_plain_call_has_the_adaptive_bound_and_a_stored_exact_one_stays(tmp_path):
     X, y, extra, _ = oracles.problem("bernoulli", 5000, 8, seed=0)
-    plain = ep.ConfidenceSequence("bernoulli").update(X, y)
+    plain = ep.ConfidenceSequence("bernoulli").update(X, y, **extra)
     named = adaptive("bernoulli", X, y, extra, method="auto")
     assert plain.confidence_set().radius == named.radii()["adaptive"]
     assert plain.confidence_set().radius < 0.6 * plain.confidence_set("exact").radius

@@ -287,7 +287,8 @@ def test_a_dependence_that_is_exact_but_for_its_last_digits_is_not_refused(digit
 
 def test_a_stored_early_look_that_would_now_be_refused_is_flagged():
     loaded = ep.Monitor.load(FIXTURES / "collinear-at-first-v1.json")
-    assert loaded.contrast("arm[T.B]").upper == pytest.approx(loaded.summary().upper["arm[T.B]"])
+    stored = loaded.summary().upper["arm[T.B]"]  # by an earlier release's solver
+    assert loaded.contrast("arm[T.B]").upper == pytest.approx(stored, 1e-4)
     with pytest.warns(ep.MonitorWarning, match="cannot be trusted"):
         loaded.update(pd.DataFrame({"score": [0.1], "arm": "A", "time": 1.7002e9}))
 

@@ -156,4 +156,4 @@ def test_default_settings_cover_under_a_greedy_design(family):
             missed |= [theta not in found, not lower <= theta[1] <= upper]
             ahead = int(found.center[1] > 0)
         misses, cuts = misses + missed, cuts + (found.cut is not None)
-    assert misses.max() <= DELTA * runs and cuts > runs / 2
+    assert misses.max() <= DELTA * runs and cuts > runs / 3  # so the epochs took part

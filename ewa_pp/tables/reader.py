@@ -100,7 +100,7 @@ def _records(
             raise InputError(
                 f"line {line} has {len(cells)} cells, but the header has {len(header)}. Look "
                 f"there for a line that is cut off or is not data, or for an unquoted {sep!r}."
-                + only_if(not ended, " It has no line end: if it is being written, run again.")
+                + only_if(not ended, " It has no line end: is it still being written?")
             )
         if last > before + 1 and any(
             part.count(sep) >= len(header) - 1 for cell in cells for part in cell.splitlines()[1:]
