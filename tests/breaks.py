@@ -217,6 +217,8 @@ BREAKS = {
         "if starts is None or row", "if True or row", "long_files within_a_block"),
     "a cut is used on rows that are out of order": ("sets/adaptive.py",
         " and cut.agrees(outer.region)", "", "adaptive sorted_by_outcome"),
+    "a focus reads rows that are out of order": ("sets/focused.py",
+        "if _sorted(rows.y):", "if False:", "focused sorted_by_outcome"),
     "a stored focus changes its martingale": ("storage/migrations.py",
         "bool(gaussian and not narrowed)", "False", "state joint_set"),
     "an epoch on Dask scores its own first rows": ("sequences/dask_rows.py",

@@ -100,6 +100,13 @@ class Focus(NamedTuple):
 Focused = Projection | SequentialT | UnknownScale
 
 
+def _sorted(y: Array) -> bool:
+    """Whether outcomes (n,) run one way, as when they were sorted, even within each day."""
+    steps, side = np.diff(y), np.sign(y - np.median(y))
+    turns = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
+    return bool(8 * (turns + 2) <= max(np.count_nonzero(side > 0), np.count_nonzero(side < 0)))
+
+
 def focus_on(
     seen: Observed, certificate: Certificate, budget: ErrorBudget, focus: Focus, rules: Rules
 ) -> tuple[Focused, Rules]:
@@ -109,12 +116,14 @@ def focus_on(
     steered, column = (rows, j) if isinstance(j, int) else with_column_for(np.array(j), rows)
     rules = steering.extend_rules(family, steered, column, rules)
     level = budget.level(certificate.basis, among)
+    alone = certificate._replace(loss=certificate.loss + math.log(among / JOINT_WEIGHT))
+    if _sorted(rows.y):  # the joint term alone gives a wider interval, and reads no order
+        return Projection(likelihood_set(seen, alone, budget), j), rules
     if effect is None:
         bets = plain_bets(family, steering.directions(steered, rules))
     else:
         bets = tuned_bets(family, steering.tuned_steps(family, steered, rules, effect))
     if family.free_scale:
-        alone = certificate._replace(loss=certificate.loss + math.log(among / JOINT_WEIGHT))
         found = unknown_scale(seen, as_direction(j, seen.names), bets, certificate.loss, level)
         return found or Projection(likelihood_set(seen, alone, budget), j), rules
     mixture = Mixture.of(family, rows, bets, geometry.moving_basis, certificate.loss)
