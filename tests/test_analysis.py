@@ -112,3 +112,38 @@ def test_a_table_passes_through_each_stage_once(start, how):
     finally:
         sys.setprofile(None)
     assert {stage: calls[stage] for stage in stages} == dict.fromkeys(stages, 1)
+
+
+@pytest.mark.parametrize("wards", [3, 8, 20])
+def test_quiet_days_with_fixed_sizes_are_no_copy(wards):
+    rng = np.random.default_rng(wards)
+    beds = np.tile(rng.integers(50, 900, wards), 200)
+    frame = pd.DataFrame({"beds": beds, "y": rng.poisson(beds * 2e-5)})
+    daily = ep.Monitor("y ~ 1", "poisson", exposure="beds", method="variational")
+    for day in range(1, 13):
+        daily.catch_up(frame[: day * wards])
+    whole = ep.Monitor("y ~ 1", "poisson", exposure="beds").catch_up(frame)
+    assert not [text for text in daily.warnings + whole.warnings if "copy" in text]
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_day_of_running_totals_that_comes_again_is_no_day_of_zeros(family):
+    totals = np.random.default_rng(0).poisson(200, (6, 12)).cumsum(axis=0)
+    analysis = ep.Monitor("y ~ 1", family, cumulative="shop")
+    for day in totals:
+        analysis.update(last := pd.DataFrame({"shop": [*"abcdefghijkl"], "y": day}))
+    with pytest.raises(ep.InputError, match="repeats rows 61 to 72"):
+        analysis.update(last)
+
+
+@both
+def test_a_doubled_table_is_still_mentioned_when_rows_are_said_not_to_overlap(start):
+    analysis = start(users, cumulative=False).catch_up(frame := users(1000))
+    analysis.catch_up(pd.concat([frame, frame], ignore_index=True))
+    assert analysis.rows_read == 2000 and "Is it a copy?" in analysis.warnings[0]
+
+
+def test_a_short_batch_that_comes_again_is_mentioned():
+    frame = pd.DataFrame({"y": np.random.default_rng(0).normal(size=7)})
+    twice = ep.Monitor("y ~ 1", "gaussian").update(frame).update(frame)
+    assert "Is it a copy?" in twice.warnings[0]

@@ -123,6 +123,7 @@ def test_a_pooled_experiment_goes_on_as_its_file_grows(run):
         status, out, err = run(*job, "--pool", "--state", "s.db")
     visits(49_664).to_parquet("a.parquet")
     assert status == 0 and "the last 336 rows wait" in err
+    assert "so give --pool" in run(*job, "--state", "s.db")[2]
     resumed, once, whole = (
         json.loads(text)["scores"][0] for text in (out, run(*job, "--pool")[1], run(*job)[1])
     )

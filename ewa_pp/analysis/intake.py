@@ -18,7 +18,7 @@ from ewa_pp.tables.reader import OPEN_END
 Record = TypeVar("Record", bound=Any)
 
 APPEND = "Earlier rows must stay as they were, and new ones go at the end"
-_FEW = 8  # rows
+_FEW = 5  # rows, of which fewer are too few to be odd
 _GIVEN_AGAIN = (
     "For a table that holds all the rows so far, use catch_up(); if the rows really are new, pass "
     "allow_repeat=True."
@@ -86,20 +86,22 @@ class Intake(Generic[Record]):
     extended: Callable[[Record, Delivery], Record]
 
     def _repeats(self, record: Record, rows: Delivery) -> list[Notice]:
-        """Running totals need no check, since a copy of them adds nothing, or falls."""
+        """Running totals stand still on a quiet day, and with their trials a copy adds nothing."""
         cumulative, new = record.settings.cumulative, select(rows.table, slice(rows.start, None))
-        trusted = cumulative is False
-        if cumulative or rows.allow_repeat or (trusted and rows.whole) or not size(new):
+        if rows.allow_repeat or not size(new) or (chance := self.chance(record)) is None:
             return []
-        if (chance := self.chance(record)) is None:
+        if cumulative and (rows.whole or chance.trials):
             return []
         if size(new) < _FEW and not (chance.trials or chance.weights):
             return []
         if copy := self.copy_in(record, new):
-            advice = _PASTED_AGAIN if rows.whole else _GIVEN_AGAIN
+            pasted = None if cumulative is False else _PASTED_AGAIN
+            advice = pasted if rows.whole else _GIVEN_AGAIN
             if notes := repeats.judged(copy, new, chance, rows.place(rows.start), advice):
                 return notes
-        return [] if trusted else repeats.copied_run(rows.table, rows.start, chance, rows.place)
+        if cumulative is not None:
+            return []
+        return repeats.copied_run(rows.table, rows.start, chance, rows.place)
 
     def take(self, record: Record, rows: Delivery) -> Record:
         """The record after a delivery. This one stays as it is."""

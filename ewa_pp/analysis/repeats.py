@@ -57,7 +57,8 @@ class Chance(NamedTuple):
         if self.weights:
             return sizes, 0.0
         spread = sum(_spread(y * np.where(y > counts, 1, 1 - y / counts.clip(1))) for y in totals)
-        return max(own, spread), sizes
+        # Sizes may be fixed, as beds are, so they count only beside unlikely outcomes.
+        return max(own, spread), min(sizes, 2 * max(own, spread))
 
 
 class Copy(NamedTuple):
@@ -68,12 +69,12 @@ class Copy(NamedTuple):
     chances: float
 
 
-def judged(copy: Copy, batch: Table, chance: Chance, where: str, advice: str) -> list[Notice]:
-    """Refuse a batch, from the row `where`, that was given before. If it may be chance, a note."""
+def judged(copy: Copy, batch: Table, chance: Chance, at: str, advice: str | None) -> list[Notice]:
+    """Refuse a batch that was given before. If it may be chance, or with no `advice`, a note."""
     surprise = sum(chance.surprise(select(batch, slice(copy.rows)))) - math.log(copy.chances)
-    if surprise > IMPLAUSIBLE:
-        raise InputError(f"the batch from {where} repeats {copy.which}. {advice}")
-    text = f"The batch from {where} equals {copy.which}, and is counted again. Is it a copy?"
+    if advice and surprise > IMPLAUSIBLE:
+        raise InputError(f"the batch from {at} repeats {copy.which}. {advice}")
+    text = f"The batch from {at} equals {copy.which}, and is counted again. Is it a copy?"
     return [Notice(text, text)] if surprise > ODD else []
 
 
@@ -103,6 +104,9 @@ def copied_run(table: Table, start: int, chance: Chance, place: Place) -> list[N
     longest = ((ends - begins) * (ends > start)).argmax()
     row, count = int(begins[longest]), min(int(ends[longest] - begins[longest]), lag)
     outcomes, others = chance.surprise(select(table, slice(row, row + count)))
+    if (sizes := table.get(chance.trials or "")) is not None:
+        same = np.count_nonzero(sizes[lag:] == sizes[:-lag])
+        others = 0.0 if same > 2 * count else others  # they recur outside the run too
     limit = IMPLAUSIBLE + 2 * math.log(n)
     text = (
         f"{count:,} rows from {place(row)} equal those from {place(row - lag)}. If they are a "

@@ -67,7 +67,9 @@ def _family(name: str | None, arguments: Given) -> Given | None:
             raise ep.InputError(f"--{next(iter(arguments))} needs its --family")
         return None
     arguments = {key: _argument(text) for key, text in arguments.items()}
-    if (name := name.lower().replace("-", "_")) == "exponential" and not arguments:
+    if (name := name.lower().replace("-", "_")) == "exponential":
+        if arguments:
+            raise ep.InputError(f"--family exponential takes no --{next(iter(arguments))}")
         return {"name": "gamma", "shape": 1.0}
     return {"name": name, **arguments}
 

@@ -78,7 +78,7 @@ def _require_prefix(record: Record, table: Table, place: Place) -> None:
         if (now := digest(table[name][:rows])) != record.digests[name]:
             row = changed_row(record.digests[name], now, rows)
             where = "in several rows" if row is None else f"at {place(row)}"
-            remedy = "only an outcome that is not yet analysed may. To correct one, start afresh"
+            remedy = "only an outcome that is not yet analysed may change. Or start afresh"
             raise changed(f"column {name!r}, {where}", remedy)
 
 
