@@ -89,20 +89,11 @@ def test_a_table_passes_through_each_stage_once(start, how):
         monitor: "read_cells take observe matrix update take_look notices",
         experiment: "read_cells take summed extended take_look notices",
     }[start].split()
-    homes = [
-        "cells",
-        "intake",
-        "observations",
-        "design",
-        "bayes",
-        "looks",
-        "checks",
-        "units",
-        "record",
-    ]
+    homes = {"cells", "intake", "observations", "design", "bayes", "looks", "checks"}
+    homes |= {"units", "record"}
 
     def count(running, event, _):
-        module = running.f_globals["__name__"]
+        module = running.f_globals.get("__name__", "")
         if event == "call" and module.startswith("ewa_pp") and module.split(".")[-1] in homes:
             calls[running.f_code.co_name] += running.f_code.co_qualname != "Units.take"
 
