@@ -48,7 +48,8 @@ def test_a_table_that_was_pasted_twice_draws_no_conclusion(start, rows, n, tmp_p
     found = start(rows).resume(tmp_path / "s.db").update(rows(n, seed=1)).findings()
     assert found.guarantee_in_doubt and "see the warnings" in found.conclusion
     assert f"{n:,} rows from row {n} equal those from row 0." in found.warnings[0]
-    assert not start(rows, cumulative=False).catch_up(twice).findings().guarantee_in_doubt
+    sure = start(rows, cumulative=False).catch_up(twice).findings()
+    assert not sure.guarantee_in_doubt and "equal those from row 0." in sure.warnings[0]
 
 
 @both
@@ -72,7 +73,7 @@ def test_chance_and_sorting_are_no_copy_and_a_copy_is_found_anywhere(seed, rate,
 
     def notes(rows):
         table = {"arm": rows.arm.to_numpy(object), "y": rows.y.to_numpy(float)}
-        return copied_run(table, 0, chance, str)
+        return copied_run(table, 0, chance, str, False)
 
     assert not notes(frame.sort_values(by, kind="stable") if by else frame)
     copied = frame[100 * seed :][: round(30 / rate) + 200]
@@ -138,3 +139,19 @@ def test_a_short_batch_that_comes_again_is_mentioned():
     frame = pd.DataFrame({"y": np.random.default_rng(0).normal(size=7)})
     twice = ep.Monitor("y ~ 1", "gaussian").update(frame).update(frame)
     assert "Is it a copy?" in twice.warnings[0]
+
+
+def test_a_day_whose_few_events_fall_in_the_same_wards_is_no_copy():
+    beds, events = np.random.default_rng(0).integers(50, 900, 40), np.eye(40)
+    daily = ep.Monitor("y ~ 1", "poisson", exposure="beds", method="variational")
+    for wards in [1, 2], [3], [4, 5], [4, 5]:
+        daily.update(pd.DataFrame({"beds": beds, "y": events[wards].sum(axis=0)}))
+    assert daily.rows_read == 160
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_running_totals_of_rare_events_may_stand_still(seed):
+    analysis = ep.Monitor("y ~ 1", "poisson", cumulative="shop", method="variational")
+    for day in np.random.default_rng(seed).poisson(0.05, (30, 20)).cumsum(axis=0):
+        analysis.update(pd.DataFrame({"shop": np.arange(20), "y": day}))
+    assert not [text for text in analysis.warnings if "copy" in text]

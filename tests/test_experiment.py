@@ -244,7 +244,7 @@ def test_rows_that_were_analysed_may_not_change_or_come_again():
         with pytest.raises(ep.InputError, match="repeats rows"):
             x.update(again)
     assert x.summary().equals(before) and x.update(frame[:4000], allow_repeat=True).n == 12_000
-    with pytest.warns(ep.MonitorWarning, match="counted again"):
+    with pytest.warns(ep.MonitorWarning, match="counts as new"):
         daily().update(totals(frame)[:6]).update(totals(frame)[3:6])
 
 
@@ -415,7 +415,7 @@ def test_a_day_or_a_table_that_is_appended_twice_is_refused():
     with pytest.raises(ep.InputError, match="from row 2000 repeats rows"):
         experiment().catch_up(frame).catch_up(pd.concat([frame, frame], ignore_index=True))
     assert (
-        "counted again" in daily().catch_up(days).catch_up(pd.concat([days, days[-3:]])).warnings[0]
+        "counts as new" in daily().catch_up(days).catch_up(pd.concat([days, days[-3:]])).warnings[0]
     )
     one_arm = days.query("arm == 'A'")
     assert daily().update(one_arm[:2]).update(one_arm[2:]).n == 0

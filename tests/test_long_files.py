@@ -116,6 +116,16 @@ def test_the_order_within_a_block_plays_no_part_in_a_pooled_model(tmp_path):
     np.testing.assert_allclose(*ends, atol=1e-4)
 
 
+def test_a_file_of_rows_that_were_pooled_earlier_goes_on_without_the_flag(run):
+    visits(3000).to_parquet("a.parquet")
+    ep.pool_table("a.parquet", ["arm"], events="y").to_csv("p.csv", index=False)
+    job = "--formula", "y ~ arm", "--state", "s.db", "--family"
+    for _ in range(2):
+        assert run("run", "p.csv", *job, "binomial", "--trials", "(units)", "--no-overlap")[0] == 0
+    assert "so give --pool" in run("run", "a.parquet", "--state", "s.db")[2]
+    assert "differ from those saved" in run("run", "a.parquet", *job, "bernoulli")[2]
+
+
 def test_a_pooled_experiment_goes_on_as_its_file_grows(run):
     job = "experiment", "a.parquet", "--arm", "arm", "--split", "A,B", "--metric", "y", "--json"
     for n in 20_000, 50_000:

@@ -234,8 +234,8 @@ def test_columns_that_nearly_cancel_give_a_set_that_holds_the_right_one(origin):
         arm, t = rng.integers(0, 2, 2000), rng.integers(-3, 4, 2000)
         y = rng.poisson(np.exp(3 + 0.5 * t))
         X, model = powers(t, arm, 1), ("poisson", ep.Normal(), 0.05, "variational")
-        right = ep.ConfidenceSequence(*model).update(X, y)
-        raw = ep.ConfidenceSequence("poisson").update(powers(t + origin, arm, 1), y).snapshot
+        right = oracles.exact(*model).update(X, y)
+        raw = oracles.exact("poisson").update(powers(t + origin, arm, 1), y).snapshot
         found = likelihood_set(raw.observed, right.snapshot.certificate(), raw.problem.budget)
         (lower, upper), wanted = found.interval(1), right.confidence_set().interval(1)
         assert lower <= wanted[0] + 1e-7 and wanted[1] - 1e-7 <= upper < 1

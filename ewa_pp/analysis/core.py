@@ -93,8 +93,12 @@ class Analysis(ABC, Generic[Record]):
         Any of the constructor's `options` that are given must agree with the file's.
         """
         record, found = cls._format.read(path), cls.__new__(cls)
-        settings = record.settings.overridden(options)
-        if changed := settings.changes_from(record.settings):
+        try:
+            settings = record.settings.overridden(options)
+            changed = settings.changes_from(record.settings)
+        except InputError as clash:  # such as another family, with the file's trials
+            changed = str(clash)
+        if changed:
             raise InputError(
                 f"the settings differ from those saved in {os.fspath(path)!r}: {changed}. The "
                 "guarantee needs them fixed in advance, so repeat the original options, or leave "

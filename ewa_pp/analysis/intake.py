@@ -99,9 +99,9 @@ class Intake(Generic[Record]):
             advice = pasted if rows.whole else _GIVEN_AGAIN
             if notes := repeats.judged(copy, new, chance, rows.place(rows.start), advice):
                 return notes
-        if cumulative is not None:
+        if cumulative:
             return []
-        return repeats.copied_run(rows.table, rows.start, chance, rows.place)
+        return repeats.copied_run(rows.table, rows.start, chance, rows.place, cumulative is False)
 
     def take(self, record: Record, rows: Delivery) -> Record:
         """The record after a delivery. This one stays as it is."""

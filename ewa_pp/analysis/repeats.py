@@ -10,7 +10,7 @@ from pandas.util import hash_array
 
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.analysis.totals import series_of
-from ewa_pp.core import Array, InputError
+from ewa_pp.core import Array, InputError, only_if
 from ewa_pp.tables.cells import Place, Table, select, size
 
 IMPLAUSIBLE = 20.0  # nats, beyond which a pattern is no coincidence
@@ -67,14 +67,16 @@ class Copy(NamedTuple):
     rows: int
     which: str
     chances: float
+    nats: float | None = None  # what they would cost to come again, if they alone do not tell
 
 
 def judged(copy: Copy, batch: Table, chance: Chance, at: str, advice: str | None) -> list[Notice]:
     """Refuse a batch that was given before. If it may be chance, or with no `advice`, a note."""
-    surprise = sum(chance.surprise(select(batch, slice(copy.rows)))) - math.log(copy.chances)
+    nats = sum(chance.surprise(select(batch, slice(copy.rows)))) if copy.nats is None else copy.nats
+    surprise = nats - math.log(copy.chances)
     if advice and surprise > IMPLAUSIBLE:
         raise InputError(f"the batch from {at} repeats {copy.which}. {advice}")
-    text = f"The batch from {at} equals {copy.which}, and is counted again. Is it a copy?"
+    text = f"The batch from {at} equals {copy.which}, and counts as new. Is it a copy?"
     return [Notice(text, text)] if surprise > ODD else []
 
 
@@ -90,8 +92,8 @@ def _commonest_lag(hashes: np.ndarray, start: int) -> int:
     return int(np.bincount(lags[lags >= length], minlength=1).argmax())
 
 
-def copied_run(table: Table, start: int, chance: Chance, place: Place) -> list[Notice]:
-    """A note if a run of rows that ends after row `start` is a copy of an earlier one."""
+def copied_run(table: Table, start: int, chance: Chance, place: Place, sure: bool) -> list[Notice]:
+    """A note if a run past row `start` copies an earlier one; a mild one if the user is `sure`."""
     if (n := size(table)) < max(4, start + 1):
         return []
     hashes = np.zeros(n, dtype=np.uint64)
@@ -110,7 +112,6 @@ def copied_run(table: Table, start: int, chance: Chance, place: Place) -> list[N
     limit = IMPLAUSIBLE + 2 * math.log(n)
     text = (
         f"{count:,} rows from {place(row)} equal those from {place(row - lag)}. If they are a "
-        "copy, the intervals are too narrow: remove it, and start afresh. If they are not, start "
-        "afresh with --no-overlap, or cumulative=False."
-    )
-    return [Notice(text, text, outcomes > limit)] if outcomes + others > limit else []
+        "copy, the intervals are too narrow: remove it, and start afresh."
+    ) + only_if(not sure, " If they are not, start afresh with --no-overlap, or cumulative=False.")
+    return [Notice(text, text, outcomes > limit and not sure)] if outcomes + others > limit else []

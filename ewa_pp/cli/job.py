@@ -73,10 +73,7 @@ def _checked(file: Path, given: Given, job: Job, *needed: str) -> Given:
 
 
 def _opened(kind: Any, given: Given, job: Job) -> Any:
-    found = kind.load(job.state, **given) if _resumes(job) else kind(**given)
-    if pooled.UNITS in (found.columns or ()) and found.rows_read and not job.pool:
-        raise InputError("the state holds pooled rows, so give --pool")
-    return found
+    return kind.load(job.state, **given) if _resumes(job) else kind(**given)
 
 
 def _carry_out(

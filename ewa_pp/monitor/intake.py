@@ -1,5 +1,8 @@
 """What is particular to a monitor's intake. It keeps every row, so it compares cells."""
 
+import math
+
+import numpy as np
 import pandas as pd
 
 from ewa_pp.analysis.intake import Delivery, Intake, changed
@@ -42,6 +45,17 @@ def _chance(record: Record) -> Chance:
     return Chance([*outcomes], (), settings.trials or settings.exposure, settings.weights)
 
 
+def _nats(record: Record, start: int, stop: int) -> float | None:
+    """What rows would cost to come again, if they are running totals or their sizes are fixed."""
+    seen, count, chance = record.observations, stop - start, _chance(record)
+    if record.settings.cumulative:  # every series stands still, of which so many moved last time
+        moved = np.count_nonzero(seen.y[(start <= seen.positions) & (seen.positions < stop)])
+        return -count * math.log1p(-moved / (count + 1))
+    sizes = record.table.get(chance.trials or "", np.empty(0))
+    fixed = len(sizes) > count and np.mean(sizes[count:] == sizes[:-count]) > 0.5
+    return chance.surprise(select(record.table, slice(start, stop)))[0] if fixed else None
+
+
 def _copy_in(record: Record, batch: Table) -> Copy | None:
     """It may begin with all the rows so far, or equal the latest, or those between two looks."""
     read, count, stops = record.read, size(batch), {0, *record.stops}
@@ -49,7 +63,8 @@ def _copy_in(record: Record, batch: Table) -> Copy | None:
     spans |= {(max(read - count, 0), read): len(stops) if count < read else 1}
     for (start, stop), chances in reversed(spans.items()):
         if start < stop and not first_difference(select(record.table, slice(start, stop)), batch):
-            return Copy(stop - start, f"rows {start + 1:,} to {stop:,}, which were taken", chances)
+            which = f"rows {start + 1:,} to {stop:,}, which were taken"
+            return Copy(stop - start, which, chances, _nats(record, start, stop))
     return None
 
 

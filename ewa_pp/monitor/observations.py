@@ -14,11 +14,10 @@ from ewa_pp.families.validation import MAX_LOG_EXPOSURE
 from ewa_pp.monitor import weights
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.tables import Place, Role, Table, label_of, listing, select, size
-from ewa_pp.tables.cells import OBVIOUS, is_blank, require_columns, strictest
+from ewa_pp.tables.cells import BLOCK, OBVIOUS, UNITS, is_blank, require_columns, strictest
 from ewa_pp.tables.design import Design, require, require_finite
 from ewa_pp.tables.expressions import expression
 from ewa_pp.tables.formula import parse, plain_names, uses_all_columns
-from ewa_pp.tables.pooling import BLOCK, UNITS
 
 _WHOLE = 1e-9
 

@@ -23,6 +23,7 @@ Role = Literal["number", "label", "either", "code"]  # codes are labels among wh
 Place = Callable[[int], str]
 
 OBVIOUS = {"1": "0", "true": "false", "yes": "no", "y": "n", "success": "failure"}
+BLOCK, UNITS = "(block)", "(units)"  # the columns that pooling adds
 _FEW_LEVELS = 10
 _WORDS = {"true": 1.0, "false": 0.0, "": np.nan}
 _NO_NUMBER = ("NA", "NaN", "nan")  # how R and NumPy write a blank among numbers
@@ -150,6 +151,7 @@ def require_columns(wanted: Iterable[str], present: Iterable[object], advice: st
             folded = {other.casefold(): other for other in names}
             close = difflib.get_close_matches(name.casefold(), folded, 1, 0.7)
             hint = f" Did you mean {folded[close[0]]!r}?" if close else advice
+            hint = " It comes with pooled rows, so give --pool." if name in (BLOCK, UNITS) else hint
             shown = listing(names, 25) or "none"
             raise InputError(f"there is no column {name!r}; the columns are {shown}.{hint}")
 
