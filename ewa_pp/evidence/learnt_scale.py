@@ -44,10 +44,6 @@ def _quadratic(problem: Problem, geometry: Geometry, matrix: Array) -> Array:
     return np.column_stack([model[:, :-1] @ invert_triangle(matrix), model[:, -1]])
 
 
-def _squares(mean: Array, factor: Array) -> Array:
-    return np.fmin(mean**2 + (factor**2).sum(axis=1), _LARGEST)
-
-
 def _expectation_maximisation(model: Array, has_level: bool) -> tuple[Array, float, Array]:
     """The best `tangent` that is found for a `_quadratic`, and its posterior's [R, z]."""
     d, best = model.shape[1] - 1, -math.inf
@@ -61,7 +57,8 @@ def _expectation_maximisation(model: Array, has_level: bool) -> tuple[Array, flo
         if step and (not bound > best + _TOLERANCE or step == _STEPS - 1):
             break
         best, factor = bound, invert_triangle(R[:d, :d])
-        precisions, charge = tangent(_squares(factor @ R[:d, d], factor), has_level)
+        squares = np.fmin((factor @ R[:d, d]) ** 2 + (factor**2).sum(axis=1), _LARGEST)
+        precisions, charge = tangent(squares, has_level)
     return precisions, charge, R[:d]
 
 

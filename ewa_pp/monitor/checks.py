@@ -164,19 +164,15 @@ def _totals(record: Record) -> Totals | None:
     return totals_of(record.settings, record.design, record.observations) if record.n else None
 
 
-def _frequencies(record: Record) -> Iterator[Notice]:
-    trials = record.settings.trials
-    if trials and (rows := _totals(record)) and (text := frequencies(rows, trials)):
-        yield Notice("frequencies", text)
-
-
 def blank_rows(record: Record) -> int:
     """The number of rows that were dropped for a blank."""
     return int(np.any([*blanks(record.settings, record.design, record.table).values()], 0).sum())
 
 
 def _table_notices(record: Record) -> Iterator[Notice]:
-    design, table = record.design, record.table
+    design, table, trials = record.design, record.table, record.settings.trials
+    if trials and (rows := _totals(record)) and (text := frequencies(rows, trials)):
+        yield Notice("frequencies", text)
     if dropped := blank_rows(record):
         counts = {name: int(b.sum()) for name, b in blanks(record.settings, design, table).items()}
         text = (
@@ -229,6 +225,6 @@ def notices(record: Record) -> list[Notice]:
     if sequence.n and not record.has_set:
         return found
     found += [*_residuals(record), *_repeats(record), *_contradictions(record), *_no_spread(record)]
-    found += [*_frequencies(record), *_table_notices(record)]
+    found += _table_notices(record)
     found += [*_distant_prior(sequence), *([_DIVERGED] if record.diverged else [])]
     return ranked(notice for notice in found if notice.kind != drift.CAVEAT)

@@ -51,12 +51,6 @@ def as_table(model: CompiledModel, data: Mapping[str, Any]) -> Table:
     return tuple(found)
 
 
-def _probes(model: CompiledModel) -> Array:
-    draws = model.parameters
-    centre = model.prior.evaluate(np.median(model.points, axis=0)[None])[1][0]
-    return np.ascontiguousarray(centre + _SHRINK[:, None] * (draws[: len(_SHRINK)] - centre))
-
-
 def _not_row_by_row(model: CompiledModel, cause: str) -> AssumptionError:
     n = len(next(iter(model.data.values())))
     long = [repr(name) for name, shape in model.prior.shapes.items() if n > 1 and n in shape]
@@ -89,7 +83,9 @@ def checked_terms(model: CompiledModel, rows: Table, known: Array | None) -> Arr
 
     A row is a forecast's only if it scores the same beside its neighbours as it does alone.
     """
-    probes, n = _probes(model), len(rows[0])
+    draws, n = model.parameters[: len(_SHRINK)], len(rows[0])
+    centre = model.prior.evaluate(np.median(model.points, axis=0)[None])[1][0]
+    probes = np.ascontiguousarray(centre + _SHRINK[:, None] * (draws - centre))
     known = np.empty((len(probes), 0)) if known is None else known
     start = known.shape[1]
     if start < n:

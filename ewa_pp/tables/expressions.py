@@ -174,7 +174,8 @@ class Expression:
         return lambda table, _: _days(table, column) - origin
 
     def _declare(self, call: ast.Call) -> None:
-        for key, node in [*((None, arg) for arg in call.args[1:]), *map(_pair, call.keywords)]:
+        named = [(word.arg, word.value) for word in call.keywords]
+        for key, node in [*((None, arg) for arg in call.args[1:]), *named]:
             if key == "levels":
                 self.levels = tuple(map(label_of, self._span(node) or self._literals(node)))
                 if not 2 <= len(set(self.levels)) == len(self.levels):
@@ -288,10 +289,6 @@ class Expression:
 
         with np.errstate(all="ignore"):
             return self._step(table, standardise)
-
-
-def _pair(word: ast.keyword) -> tuple[str | None, ast.expr]:
-    return word.arg, word.value
 
 
 @lru_cache(maxsize=1024)

@@ -31,10 +31,6 @@ def _affix(label: str) -> tuple[str, str] | None:
     return found and (found[1].strip(), found[3].strip())
 
 
-def _is_money(text: str) -> bool:
-    return bool(_CURRENCY.fullmatch(text)) or "Sc" in map(unicodedata.category, text)
-
-
 def with_marks(labels: Collection[str]) -> set[str]:
     """Those of some distinct labels that are numbers with marks, a currency or a unit."""
     affixes = {label: parts for label in labels if (parts := _affix(label))}
@@ -43,7 +39,8 @@ def with_marks(labels: Collection[str]) -> set[str]:
         label
         for label, (before, after) in affixes.items()
         if (not before and (after in ("", "%") or counts[before, after] > _MANY))
-        or _is_money(before + after)
+        or _CURRENCY.fullmatch(before + after)
+        or "Sc" in map(unicodedata.category, before + after)  # a currency's sign
     }
 
 
