@@ -1,4 +1,4 @@
-"""Time and memory at ten times the size of the other benchmarks. It needs 8 GB of memory."""
+"""Time and memory at ten times the size of the other benchmarks. It needs 10 GB of memory."""
 
 import resource
 import sys
