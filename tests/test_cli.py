@@ -169,6 +169,7 @@ def test_gamma_and_multinomial_options(run):
         assert [each["upper"] for each in found] == pytest.approx(list(wanted["upper"]))
         assert "arm[T.c]" in run(*command)[1]
     assert "needs its classes" in run(*command[:-2])[2]
+    assert "takes no --shape" in run(*command[:5], "exponential", "--shape", "2")[2]
 
 
 def test_a_focus_may_be_one_of_the_columns_that_a_dot_stands_for(run):

@@ -69,6 +69,12 @@ def test_the_released_examples_still_run(page, tmp_path, monkeypatch):
     pyplot.close("all")
 
 
+def test_the_example_of_a_wide_joint_interval_holds_whole_after_the_upgrade_step():
+    (block,), names = EXAMPLES["docs/focused.md"], {}
+    exec(block.replace("focus=[1]", 'focus=[1], bound="exact"'), names)
+    assert names["cs"].confidence_set().interval(1)[0] < 0 < names["cs"].focused_interval(1)[0]
+
+
 def version(path):
     with closing(sqlite3.connect(path)) as link:
         return link.execute("PRAGMA user_version").fetchone()[0]
