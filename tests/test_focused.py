@@ -10,9 +10,9 @@ from hypothesis import given, strategies as st
 from scipy import optimize, special, stats
 
 import ewa_pp as ep
-from ewa_pp.sets import focused_mixture
-from ewa_pp.sets.focused_mixture import Mixture, plain_bets
-from ewa_pp.sets.focused_steering import directions, extend_rules
+from ewa_pp.sets.focused import bets as focused_mixture
+from ewa_pp.sets.focused.bets import Mixture, plain_bets
+from ewa_pp.sets.focused.huber import directions, extend_rules
 
 FAMILIES = {
     "bernoulli": ("bernoulli", "bernoulli"),

@@ -11,9 +11,9 @@ from scipy import optimize, special, stats
 
 import ewa_pp as ep
 from ewa_pp.evidence.learnt_scale import learnt_scale_certificate
-from ewa_pp.sets import focused_mixture
-from ewa_pp.sets.focused_mixture import Mixture, tuned_bets
-from ewa_pp.sets.focused_steering import directions, extend_rules, tuned_steps
+from ewa_pp.sets.focused import bets as focused_mixture
+from ewa_pp.sets.focused.bets import Mixture, tuned_bets
+from ewa_pp.sets.focused.huber import directions, extend_rules, tuned_steps
 
 
 def focused(family, X, y, **options):

@@ -13,7 +13,7 @@ from hypothesis import given, strategies as st
 
 import ewa_pp as ep
 from ewa_pp.core.budget import Basis, Certificate
-from ewa_pp.sets.focused_mixture import Mixture
+from ewa_pp.sets.focused.bets import Mixture
 from ewa_pp.sets.likelihood import likelihood_set
 
 FIXTURES = Path(__file__).parent / "fixtures"

@@ -76,7 +76,7 @@ def test_a_save_writes_what_is_new_and_a_changed_row_is_still_found(start, tmp_p
 def test_steering_is_stored_and_not_fitted_again(tmp_path, monkeypatch):
     monitor().update(visits(1000)).save(tmp_path / "state.db")
     wanted = monitor().catch_up(visits(1010), 1000).summary()
-    monkeypatch.delattr("ewa_pp.sets.focused_steering._fit")
+    monkeypatch.delattr("ewa_pp.sets.focused.huber._fit")
     found = ep.Monitor.load(tmp_path / "state.db").catch_up(visits(1010)).summary()
     pd.testing.assert_frame_equal(found, wanted, check_exact=True)
 

@@ -10,7 +10,7 @@ from ewa_pp.monitor.observations import roles
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.sequences.arguments import bounds_beside
-from ewa_pp.sets.focused_steering import Rule
+from ewa_pp.sets.focused.huber import Rule
 from ewa_pp.storage import values
 from ewa_pp.storage.states import Format
 from ewa_pp.storage.values import Json, Log, encode_number

@@ -26,7 +26,7 @@ from ewa_pp.sequences.posterior_model import build_model
 from ewa_pp.sequences.snapshot import Snapshot
 from ewa_pp.sets import Rules, bregman_ball, set_at
 from ewa_pp.sets.base import ConfidenceSet, Contrast, Target, aligned, as_vectors
-from ewa_pp.sets.focused import Focus, Focused, Projection, focused_guarantee
+from ewa_pp.sets.focused.intervals import Focus, Focused, Projection, focused_guarantee
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -21,7 +21,7 @@ from ewa_pp.sets import ConfidenceSet, Observed, Rules, likelihood_set
 from ewa_pp.sets.adaptive import adaptive_set
 from ewa_pp.sets.base import as_direction
 from ewa_pp.sets.epochs import Epoch, current
-from ewa_pp.sets.focused import Focus, Focused, focus_on, sequential_t
+from ewa_pp.sets.focused.intervals import Focus, Focused, focus_on, sequential_t
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ import numpy as np
 from ewa_pp.core import Array, gram
 from ewa_pp.optimize import minimise
 from ewa_pp.sets.base import Observed
-from ewa_pp.sets.focused_mixture import JOINT_WEIGHT, Bets
+from ewa_pp.sets.focused.bets import JOINT_WEIGHT, Bets
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ewa_pp.core import Array, gram
-from ewa_pp.sets.focused_mixture import JOINT_WEIGHT, Mixture
+from ewa_pp.sets.focused.bets import JOINT_WEIGHT, Mixture
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,12 +9,12 @@ import numpy as np
 from ewa_pp.core import Array, Certificate, ErrorBudget
 from ewa_pp.families import Family
 from ewa_pp.optimize import Region
-from ewa_pp.sets import focused_steering as steering
 from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, Target, as_direction
-from ewa_pp.sets.focused_mixture import JOINT_WEIGHT, Mixture, plain_bets, tuned_bets
-from ewa_pp.sets.focused_scale import UnknownScale, unknown_scale
-from ewa_pp.sets.focused_sketch import Sketch
-from ewa_pp.sets.focused_steering import Rules, with_column_for
+from ewa_pp.sets.focused import huber as steering
+from ewa_pp.sets.focused.bets import JOINT_WEIGHT, Mixture, plain_bets, tuned_bets
+from ewa_pp.sets.focused.huber import Rules, with_column_for
+from ewa_pp.sets.focused.sketch import Sketch
+from ewa_pp.sets.focused.unknown_scale import UnknownScale, unknown_scale
 from ewa_pp.sets.likelihood import assumptions, likelihood_set
 
 _SKETCH_FROM = 5000  # terms

@@ -1,0 +1,1 @@
+"""Intervals for single coefficients, which do not pay for all the others."""
