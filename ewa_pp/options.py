@@ -119,9 +119,10 @@ class MonitorOptions(FamilyColumns):
     prior: "Prior | None" = option(None, "It affects the width, never the coverage.", "S", float,
         "--prior-scale", "N(0, S^2) on each coefficient; in noise SDs if their size is unknown.")
     delta: float = option(0.05,
-        "The chance that a joint interval ever misses; and, apart, a focused one.", "D", float)
+        "The chance that any interval, at any look, misses.", "D", float)
     focus: str | Sequence[str] | None = option(None,
-        "A column, coefficient or contrast that gets a narrower interval.", "NAME", Several)
+        "A column, coefficient or contrast that gets most of delta, and so a narrower interval.",
+        "NAME", Several)
     _: KW_ONLY
     method: "str | Estimator" = option("auto", "auto, bridge, smc or variational.", "M")
     seed: int = option(0, "Seed of the random numbers.", "N", int)
@@ -134,7 +135,8 @@ class MonitorOptions(FamilyColumns):
     effect_size: float | None = option(None, "The size of a focus coefficient that matters, such "
         "as a log odds ratio. It tunes the focused intervals, and assumes nothing.", "E", float)
     weights: str | None = option(*_WEIGHTS)
-    unit: str | None = option(None, "The column of users or patients, to check for repeats.", "COL")
+    unit: str | None = option(None, "The column of users or patients, if one can have many rows. "
+        "The intervals then count them.", "COL")
     cumulative: str | Sequence[str] | bool | None = option(*_CUMULATIVE)
     reference: object = option(None,
         "The level that the others are compared with, or a mapping from columns to levels.",

@@ -100,21 +100,22 @@ def _carry_out(
 
 
 def _monitor_notes(options: Given, found: ep.Findings) -> list[str]:
-    oblivious, narrows = options["oblivious"], options["family"].supports("focus")
     notes, kinds = [], {effect.interval for effect in found.coefficients.values()}
     if not found.guarantee_in_doubt:
-        sure = level(found.delta)
-        apart = f" The focused and the joint intervals are separate {sure} statements."
+        sure, apart = level(found.delta), "two separate" in found.guarantee
         notes.append(
             f"The {sure} holds over all looks and any stopping rule, if the model is right and the "
             "options were fixed before the outcomes were seen."
-            + only_if(oblivious, " With --oblivious, no covariate may depend on earlier outcomes.")
-            + only_if("focused" in kinds, apart)
+            + only_if(
+                options["oblivious"],
+                " With --oblivious, no covariate may depend on earlier outcomes.",
+            )
+            + only_if(
+                apart, f" The focused and the joint intervals are separate {sure} statements."
+            )
         )
-    if found.joint and "focused" not in kinds:
+    if options["focus"] and "focused" not in kinds:
         notes.append("Here, --focus does not narrow the intervals.")
-    elif len(found.coefficients) > 2 and "focused" not in kinds and narrows:
-        notes.append("For an effect that you choose in advance, --focus gives a narrower interval.")
     return notes
 
 

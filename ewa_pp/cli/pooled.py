@@ -49,11 +49,10 @@ def for_first_rows(monitor: ep.Monitor, job: Job) -> tuple[ep.Monitor, Given]:
             "--pool needs an outcome that is a plain column, no . in the formula, and no --state "
             "that was made without it"
         )
-    ordered = given["focus"] or given["method"].name == "smc"
-    if ordered and not given["oblivious"]:
+    if given["method"].name == "smc" and not given["oblivious"]:
         raise ep.InputError(
-            "pooling loses the order within a block, which --focus and --method smc rely on. If "
-            "no covariate depends on earlier outcomes, declare it with --oblivious"
+            "pooling loses the order within a block, which --method smc relies on. If no covariate "
+            "depends on earlier outcomes, declare it with --oblivious"
         )
     formula = re.sub(r"\bscale\(", "center(", given["formula"])
     focus = [name for name in given["focus"] if name in columns]

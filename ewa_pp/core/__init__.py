@@ -2,7 +2,7 @@
 
 # isort: skip_file
 from ewa_pp.core.budget import Basis, Certificate, ErrorBudget, averaged, epoch_weight
-from ewa_pp.core.budget import MONTE_CARLO_SHARE, THIRD
+from ewa_pp.core.budget import MONTE_CARLO_SHARE, THIRD, shares
 from ewa_pp.core.errors import AssumptionError, InputError, MonitorWarning, PrecisionError
 from ewa_pp.core.errors import check_integer, check_positive, only_if
 from ewa_pp.core.linalg import LOG_2PI, Array, MultivariateNormal, as_floats, gram, tiles, triangle

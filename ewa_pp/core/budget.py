@@ -1,6 +1,7 @@
 """The one place where δ is split, and the numbers that may set a threshold."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
 from typing import NamedTuple
@@ -13,6 +14,7 @@ MONTE_CARLO_SHARE = 0.01  # of δ, set aside for the chance that a Monte Carlo b
 THIRD = -math.log(3)  # the log weight of each kind of forecaster under the adaptive bound
 _MEAN_SHARE = 0.1  # of δ in an experiment, for the means that turn differences into lifts
 _EQUAL_EPOCHS, _EQUAL_SHARE = 8, 0.8
+_JOINT_SHARE, _BESIDE_NAMED = 0.3, 0.06  # of δ in a table, without and with a named focus
 
 
 class Basis(Enum):
@@ -45,6 +47,17 @@ def epoch_weight(j: int) -> float:
     if j < _EQUAL_EPOCHS:
         return THIRD + math.log(_EQUAL_SHARE / _EQUAL_EPOCHS)
     return THIRD + math.log((1 - _EQUAL_SHARE) * _EQUAL_EPOCHS / (j * (j + 1)))
+
+
+def shares(named: int, others: Sequence[float]) -> tuple[float, list[float]]:
+    """The share of δ for the joint set, and for each focus: the `named` ones, and then the others.
+
+    `others` has their weights among themselves. The shares add up to 1.
+    """
+    joint = _BESIDE_NAMED if named else _JOINT_SHARE if others else 1.0
+    rest = (_BESIDE_NAMED if named else 1 - joint) if others else 0.0
+    own = [(1 - joint - rest) / named for _ in range(named)]
+    return joint, [*own, *(rest * weight / sum(others) for weight in others)]
 
 
 @dataclass(frozen=True)

@@ -55,11 +55,12 @@ def triangle(X: Array, weight: Array | None = None, start: Array | None = None) 
     return R
 
 
-def gram(X: Array, weight: Array) -> Array:
-    """Xᵀ diag(weight) X, (d, d), without a second copy of X (n, d)."""
-    total = np.zeros((X.shape[1],) * 2)
+def gram(X: Array, weight: Array, basis: Array | None = None) -> Array:
+    """Xᵀ diag(weight) X, without a second copy of X (n, d); or that of X `basis` (d, k)."""
+    total = np.zeros(((X if basis is None else basis).shape[1],) * 2)
     for rows in tiles(len(X)):
-        total += (X[rows].T * weight[rows]) @ X[rows]
+        block = X[rows] if basis is None else X[rows] @ basis
+        total += (block.T * weight[rows]) @ block
     return total
 
 

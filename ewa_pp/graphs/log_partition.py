@@ -33,8 +33,8 @@ class LogPartition:
     vetted : bool
         Whether convexity is proved. Otherwise it is checked on a grid before use.
     higher : callable, optional
-        The third and fourth derivatives, from ψ' and ψ''. It claims that neither the third nor the
-        fifth exceeds ψ'' in size.
+        The third and fourth derivatives, from ψ' and ψ''. It claims that none from the third to
+        the fifth exceeds ψ'' in size.
     """
 
     value: Callable[[Any], Any]

@@ -35,8 +35,8 @@ class GLM(Likelihood):
     def __post_init__(self) -> None:
         self.terms, self.size = self.X.shape
 
-    def take(self, block: slice) -> "GLM":
-        """Some of the terms, without a copy."""
+    def take(self, block: slice | np.ndarray) -> "GLM":
+        """Some of the terms; for a slice, without a copy."""
         parts = self.X, self.shift, self.weight, self.target, self.constant
         return GLM(self.kernel, *(part[block] for part in parts))
 

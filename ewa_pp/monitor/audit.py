@@ -1,27 +1,36 @@
 """Stored rows and looks, put once through the checks that new rows must pass."""
 
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import PrecisionError
+from ewa_pp.monitor.looks import Look
 from ewa_pp.monitor.observations import double_counting
 from ewa_pp.monitor.record import Record, stored_row
 
 PRECISION = "precision"
 
 
-def audited(record: Record) -> Record:
-    """The record, with a serious note for each fault that would have been refused.
+def _guarded(record: Record, look: Look) -> Look:
+    with suppress(PrecisionError):  # the audit has a note for that
+        if look.joint:
+            return record.guarded(look, record.guard_of(record.sequence.snapshot.head(look.n)))
+    return look
 
-    The first and the last look of each doubling in n are checked, which bounds the cost.
+
+def audited(record: Record) -> Record:
+    """The record with its looks guarded, and a serious note for what would have been refused.
+
+    Rounding is checked at the first and the last look of each doubling in n.
     """
     sizes = [look.n for look in record.looks if look.joint]
     doublings = [[*group] for _, group in groupby(sizes, int.bit_length)]
     settings, notes = record.settings, []
     try:
         for n in {group[end] for group in doublings for end in (0, -1)}:
-            record.sequence.snapshot.check_head(n)
+            record.sequence.snapshot.head(n)
         for sequence in next(record.replay(), record.sequence), record.sequence:
             sequence.radii()
     except PrecisionError as error:
@@ -32,4 +41,8 @@ def audited(record: Record) -> Record:
     ):
         notes.append(Notice("overlap", f"Units are counted twice: {twice}.", serious=True))
         settings = replace(settings, cumulative=False)  # so that the stream can go on
-    return replace(record, settings=settings, notes=tuple(notes)) if notes else record
+    notes = [*dict.fromkeys([*record.notes, *notes])]
+    looks = tuple(_guarded(record, look) for look in record.looks)
+    found = replace(record, settings=settings, notes=tuple(notes), looks=looks)
+    vars(found).update(sequence=record.sequence, observations=record.observations)
+    return found

@@ -1,28 +1,27 @@
-"""Checks of what the guarantee rests on. They change no interval."""
+"""Checks of what the guarantee rests on, and what they withdraw."""
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 
 from ewa_pp.analysis.notices import Notice, ranked
 from ewa_pp.analysis.overlap import doubt, frequencies
 from ewa_pp.analysis.totals import Totals
-from ewa_pp.families.gamma import SHAPE_RANGE, Gamma
-from ewa_pp.monitor import drift, outliers, spread
+from ewa_pp.monitor import spread
+from ewa_pp.monitor.fit import Fault
+from ewa_pp.monitor.guard import LEAST_FREEDOM
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.observations import blanks, totals_of
 from ewa_pp.monitor.record import Record
 from ewa_pp.priors import GaussianPrior
 from ewa_pp.sequences.arguments import ADAPTIVE
 from ewa_pp.sequences.bayes import ConfidenceSequence
-from ewa_pp.tables.cells import as_labels, is_blank, is_labels, listing
+from ewa_pp.tables.cells import as_labels, is_labels, listing
 from ewa_pp.tables.expressions import expression
 
-_MANY_REPEATS = 1.05  # rows of its own unit, for the average row
 _PRIOR_WIDENING = 1.3
-_WIDENED, _LEAST_FREEDOM = 10, 4
+_WIDENED = 10
 _MISSING_WORDS = {"na", "n/a", "#n/a", "nan", "none", "null", "<na>", "?", ".", "-"}
 
 
@@ -63,7 +62,7 @@ def _distant_prior(sequence: ConfidenceSequence) -> Iterator[Notice]:
         yield Notice("prior", text)
 
 
-def _contradictions(record: Record) -> Iterator[Notice]:
+def _contradictions(record: Record) -> Iterator[Fault]:
     empty = [
         name
         for name in (record.names if record.looks else ())
@@ -73,91 +72,54 @@ def _contradictions(record: Record) -> Iterator[Notice]:
         text = (
             f"The running intersection is empty for {listing(empty)}: no single value agrees with "
             f"every look. Under the model that has probability at most {record.settings.delta:g}, "
-            "so the likely cause is drift over time or misfit, and the guarantee does not apply."
+            "so the likely cause is drift over time or misfit, and that result is withdrawn."
         )
-        yield Notice("empty", text, serious=True)
+        yield Fault(Notice("empty", text, serious=True), empty, withdraws=True)
 
 
-def _widened(record: Record, name: str) -> bool:
+def _has_widened(record: Record, name: str) -> bool:
     """Information only grows, so under the model no interval is far wider than an earlier one."""
-    least = len(record.design.names) + _LEAST_FREEDOM
+    least = len(record.design.names) + LEAST_FREEDOM
     pairs = zip(record.looks, record.readings(name), strict=True)
-    widths = np.array([upper - lower for look, (_, lower, upper, _) in pairs if look.n >= least])
-    widths = widths[(widths >= 0) & (widths < math.inf)]
+    own = [(r[2] - r[1]) / look.widened.get(name, 1) for look, r in pairs if look.n >= least]
+    widths = np.array([width for width in own if 0 <= width < math.inf])
     return bool((widths > _WIDENED * np.minimum.accumulate(widths)).any())
 
 
-def _no_spread(record: Record) -> Iterator[Notice]:
+def _no_spread(record: Record) -> Iterator[Fault]:
     """An unknown variance is learnt from the rows, and some rows can make it look like none."""
-    if not record.settings.family.free_scale or not record.sequence.n:
-        return
-    seen = record.sequence.snapshot.observed
-    if seen.rows.n >= seen.geometry.rank + _LEAST_FREEDOM and seen.fitted_exactly:
-        sign = "The model fits every outcome exactly, as when they are all equal."
-    elif wide := [name for name in record.design.names if _widened(record, name)]:
+    names = record.design.names if record.settings.family.free_scale else ()
+    if wide := [name for name in names if _has_widened(record, name)]:
         sign = (
             f"The interval for {listing(wide)} has been over {_WIDENED} times as wide as at an "
-            "earlier look, as when the first outcomes are all equal."
+            "earlier look, as when the first outcomes are nearly equal."
         )
-    else:
-        return
-    law = f"{seen.family.name.capitalize()} with one {seen.family.scale_name}"
-    text = f"{sign} They are not {law}, so the guarantee does not apply."
-    yield Notice("spread", text, serious=True)
+        yield Fault(spread.none_of(record.settings.family, sign), withdraws=True)
 
 
-def _reported(record: Record) -> dict[str, drift.Reported]:
-    """The focus, or with none every slope, as far as it has an estimate."""
-    reported = {}
-    for name in (record.focus or record.design.names) if record.has_set else ():
-        now = track(record.readings(name))
-        if name not in record.design.intercepts and np.isfinite(now["estimate"][-1]):
-            excluded = bool(now["p_value"][-1] <= record.settings.delta)
-            reported[name] = drift.Reported(record.direction(name), excluded)
-    return reported
+def _lasting(record: Record) -> list[Fault]:
+    """The checks that need only the notes and the stored looks."""
+    notes = [Fault(note, withdraws=note.serious) for note in record.notes]
+    return [*notes, *_contradictions(record), *_no_spread(record)]
 
 
-def _residuals(record: Record) -> Iterator[Notice]:
-    reported, family = _reported(record), record.settings.family
-    by_kind: dict[str, Notice] = {}
-    for fit in record.fits:
-        parts = {k: fit.part_of(r.direction) for k, r in reported.items()}
-        own = {k: reported[k]._replace(direction=part) for k, part in parts.items() if part.any()}
-        lines = record.observations.positions[fit.used] + 1
-        clipped = family.free_scale and fit.family == Gamma(SHAPE_RANGE[1])  # so it seems too calm
-        found = [*(() if clipped else spread.notices(fit, own)), *drift.notices(fit, own, lines)]
-        if family.free_scale and not family.least_squares:
-            found += outliers.notices(fit, own, lines)
-        for notice in found:
-            if fit.classes and notice.kind != drift.CAVEAT:
-                pair = " against ".join(repr(family.labels[k]) for k in fit.classes)
-                notice = notice._replace(text=f"{notice.text} This is about {pair}.")
-            by_kind.setdefault(notice.kind, notice)
-    yield from by_kind.values()
-    decided = any(each.excluded for each in reported.values())
-    if decided and not record.fits and "exposure" in family.line.columns:
-        text = (
-            "With one row for each coefficient, the counts' variance cannot be checked. If one "
-            "unit can cause several events, the intervals are too narrow: give a row for each unit."
-        )
-        yield Notice("unchecked", text)
+def withdrawn(record: Record) -> set[str]:
+    """The coefficients and contrasts of which nothing is shown, at any look."""
+    lost = [fault.names or record.names for fault in _lasting(record) if fault.withdraws]
+    return set().union(*lost, *(look.withdrawn for look in record.looks[-1:]))
 
 
-def _repeats(record: Record) -> Iterator[Notice]:
-    if (name := record.settings.unit) is None or not record.n:
-        return
-    units = record.observations.cells[name]
-    counts = np.bincount(pd.factorize(units[~is_blank(units)])[0])
-    if repeated := int((counts > 1).sum()):
-        serious = bool(counts @ counts > _MANY_REPEATS * counts.sum())
-        text = (
-            f"Repeated units: {repeated:,} of the {len(counts):,} values of {name!r} have several "
-            "rows, which the model takes to be independent. "
-            + ("The guarantee fails" if serious else "They are few")
-            + ": if one unit's outcomes are alike, the intervals are too narrow. Combine each "
-            "unit's rows into one outcome, as ewa-pp experiment --unit does."
-        )
-        yield Notice(f"repeats {serious}", text, serious)
+def _unchecked(record: Record) -> Iterator[Notice]:
+    counts = "exposure" in record.settings.family.line.columns
+    if counts and record.guard and not record.guard.fits:
+        p_values = (track(record.readings(name))["p_value"][-1] for name in record.effects)
+        if min(p_values, default=1) <= record.settings.delta:
+            text = (
+                "With one row for each coefficient, the counts' variance cannot be checked. If one "
+                "unit can cause several events, the intervals are too narrow: give a row for each "
+                "unit."
+            )
+            yield Notice("unchecked", text)
 
 
 def _totals(record: Record) -> Totals | None:
@@ -212,19 +174,24 @@ def _table_notices(record: Record) -> Iterator[Notice]:
         yield Notice(f"waiting {factor.text}", text)
 
 
-def caveats(record: Record) -> list[str]:
+def caveat(record: Record) -> str:
     """What the conclusion leans on, beyond what the checks can see."""
-    found = [notice.text for notice in _residuals(record) if notice.kind == drift.CAVEAT]
-    rows = _totals(record)
-    return [*filter(None, [*found, doubt(rows) if rows else ""])]
+    return doubt(rows) if (rows := _totals(record)) else ""
 
 
 def notices(record: Record) -> list[Notice]:
-    """Every check that fails at the last look, the serious ones first."""
-    sequence, found = record.sequence, [*record.notes]
+    """Every check that fails at the last look, the serious ones first.
+
+    One that leaves alone what the conclusion is about is not serious.
+    """
+    sequence = record.sequence
     if sequence.n and not record.has_set:
-        return found
-    found += [*_residuals(record), *_repeats(record), *_contradictions(record), *_no_spread(record)]
-    found += _table_notices(record)
-    found += [*_distant_prior(sequence), *([_DIVERGED] if record.diverged else [])]
-    return ranked(notice for notice in found if notice.kind != drift.CAVEAT)
+        return [*record.notes]
+    found, kinds = [], set()
+    for notice, names, _ in [*_lasting(record), *(record.guard.faults() if record.guard else ())]:
+        leading = names is None or not {*names}.isdisjoint(record.leading)
+        if notice in record.notes or (notice.kind, leading) not in kinds:  # classes repeat them
+            found.append(notice._replace(serious=notice.serious and leading))
+        kinds.add((notice.kind, leading))
+    found += [*_unchecked(record), *_table_notices(record), *_distant_prior(sequence)]
+    return ranked([*found, *([_DIVERGED] if record.diverged else [])])

@@ -76,6 +76,9 @@ class Monitor(Analysis[Record]):
     def summary(self, joint: bool = False, margin: float | None = None) -> pd.DataFrame:
         """The last look, with a row for each coefficient.
 
+        All its intervals hold together, with probability 1 − δ. Where the rows contradict the
+        model they are widened, or withdrawn: from −inf to inf, with a p-value of 1.
+
         `lower`, `upper` and `log_e_value` (against zero) are the last look's own. `running_lower`,
         `running_upper` and `p_value` combine all looks. An empty interval has NaN ends, and sets
         `running_empty`. `interval` says whether a row is "focused" or "joint"; with `joint`, every
@@ -83,8 +86,9 @@ class Monitor(Analysis[Record]):
         `margin` on the coefficients' scale, `margin_test` says where the running interval lies.
         """
         names = self._record.design.names if joint else self._record.names
-        effects = (findings.effects(self._record, name, joint)[-1] for name in names)
-        rows = [effect.as_dict(margin) for effect in effects]
+        rows = [
+            each.as_dict(margin) for each in findings.latest(self._record, names, joint).values()
+        ]
         return pd.DataFrame(rows, index=pd.Index(names, name="coefficient"))
 
     def history(self, joint: bool = False) -> pd.DataFrame:

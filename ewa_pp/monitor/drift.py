@@ -6,30 +6,23 @@ is not warned, and drift under a fixed split is only noted.
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
 from scipy.special import expit, stdtr
 
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import Array
-from ewa_pp.monitor.fit import Fit
+from ewa_pp.monitor.fit import Fault, Fit
 from ewa_pp.report import joined
 
 _SHARES = expit(np.linspace(-3.9, 3.9, 79))  # of the rows, after which a step is tried
-_LEVEL, _DOUBT = 1e-5, 0.02  # at 1,000 rows, for any step; for one that would undo a finding
-_MOVED, _MATTERS, CLEAR = 5.0, 0.5, 3.0  # in standard errors
+_LEVEL = 1e-5  # at 1,000 rows, for any step
+_MOVED, _MATTERS = 5.0, 0.5  # in standard errors
 _LONGEST_ROUND = 64
-CAVEAT = "caveat"  # no failed check, but something that a finding leans on and none can check
+_PHASE = "a term for the phase, such as I(day >= 6) or I(date >= '2025-03-06')"
 REMEDY = "If the arms were drawn at random, ewa-pp experiment needs no model."
-
-
-class Reported(NamedTuple):
-    """A coefficient's or contrast's `direction` (d,), and whether zero has been `excluded`."""
-
-    direction: Array
-    excluded: bool
+ADVICE = f"For a narrower interval, add {_PHASE}. {REMEDY}"
 
 
 def level(at_1000: float, n: int) -> float:
@@ -66,27 +59,22 @@ def _p_values(fit: Fit, score: Array, variance: Array) -> Array:
     return 2 * stdtr(freedom, -np.sqrt(np.abs(square)))
 
 
-def _steady_columns(fit: Fit, reported: Mapping[str, Reported]) -> dict[str, Reported]:
-    """Those that are not themselves terms for time: a trend, a phase or one day."""
-    found = {}
-    for name, each in reported.items():
-        steps = np.diff(fit.rows.X @ each.direction)
-        if (steps > 0).any() and (steps < 0).any() and np.count_nonzero(steps) > 2:
-            found[name] = each
-    return found
+def _is_steady(column: Array) -> bool:
+    """Whether a column (n,) is not itself a term for time: a trend, a phase or one day."""
+    steps = np.diff(column)
+    return bool((steps > 0).any() and (steps < 0).any() and np.count_nonzero(steps) > 2)
 
 
-def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Iterator[Notice]:
-    """The check of drift. `rows` (n,) are the rows' numbers in the user's table."""
-    n, steady = fit.rows.n, _steady_columns(fit, reported)
-    blocks = [  # columns that change only once or twice, as a sorted arm does
-        name
-        for name, each in reported.items()
-        if name not in steady and (not steady or np.isin(fit.rows.X @ each.direction, (0, 1)).all())
-    ]
-    reported = steady
-    directions = np.array([each.direction for each in reported.values()])
-    step = round_of(fit.rows.X @ directions.T) if reported else 1
+def faults(
+    fit: Fit, reported: Mapping[str, Array], covered: Collection[str], rows: np.ndarray
+) -> Iterator[Fault]:
+    """The check of drift, given the `reported` slopes' weights (d,).
+
+    Those that are `covered` are compared within periods. `rows` (n,) are the user's row numbers.
+    """
+    X, n = fit.rows.X, fit.rows.n
+    steady = {k: each for k, each in reported.items() if k in covered or _is_steady(X @ each)}
+    step = round_of(X @ np.array([*steady.values()]).T) if steady else 1
     cuts = np.unique((_SHARES * n / step).round().astype(int) * step)
     cuts = cuts[(cuts > 0) & (cuts < n)]
     if fit.freedom < 2 or not len(cuts):
@@ -94,52 +82,42 @@ def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Ite
     between = sums_between(fit, np.append(0, cuts))
     score, curvature, design = (part.cumsum(axis=0)[:-1] for part in between)
     variance = curvature - (design**2).sum(axis=1)
-    if not (free := variance > 1e-6 * curvature + 1e-300).any():
-        return
+    free = variance > 1e-6 * curvature + 1e-300
     cuts, score, design, variance = cuts[free], score[free], design[free], variance[free]
-    p = _p_values(fit, score, variance)
-    drifts, units = p < level(_LEVEL, n), fit.rows.trials.sum()
+    if not (drifts := (p := _p_values(fit, score, variance)) < level(_LEVEL, n)).any():
+        return
+    units = fit.rows.trials.sum()
     units = max(units, fit.curvature.sum()) if "exposure" in fit.family.line.columns else units
     biased: dict[str, int] = {}
-    for name, (direction, excluded) in reported.items():
-        if not (length := float(np.linalg.norm(axis := direction @ fit.basis))):
-            continue
-        tie, error = design @ axis / length / np.sqrt(variance), math.sqrt(fit.scale)
-        bias = tie * score / np.sqrt(variance) / error  # in standard errors
-        moved, k = np.abs(tie) * math.sqrt(units) > _MOVED, int(np.abs(tie).argmax())
-        z = float(direction @ fit.theta) / length / error
-        left = np.sign(z) * (z - bias[k]) / math.hypot(1, tie[k])  # with a term for the phase
-        leans = excluded and moved[k] and z * bias[k] > 0
-        if (harm := np.abs(bias) * (drifts & moved)).max() > _MATTERS:
-            biased[name] = int(harm.argmax())
-        elif leans and left < CLEAR and p[k] < _DOUBT:
-            biased[name] = k
-        elif leans and left < CLEAR + 1:
-            text = (
-                f"But the allocation of {name} changed near row {rows[cuts[k]]:,}, so this leans "
-                "on there being no drift: with a term for that phase it might not be clear."
-            )
-            yield Notice(CAVEAT, text)
-    if not biased and not drifts.any():
-        return
+    for name, direction in steady.items():
+        if length := float(np.linalg.norm(axis := direction @ fit.basis)):
+            tie = design @ axis / length / np.sqrt(variance)
+            bias = tie * score / np.sqrt(variance * fit.scale)  # in standard errors
+            harm = np.abs(bias) * (drifts & (np.abs(tie) * math.sqrt(units) > _MOVED))
+            biased |= {name: int(harm.argmax())} if harm.max() > _MATTERS else {}
     k = next(iter(biased.values()), int(p.argmin()))
     way, row = "lower" if score[k] > 0 else "higher", rows[cuts[k]]
     change = f"Drift: the outcomes are {way} from about row {row:,} on, beyond what the model says."
-    phase = "a term for the phase, such as I(day >= 6) or I(date >= '2025-03-06')"
-    if biased:
+    if names := [name for name in biased if name in covered]:
         text = (
-            f"{change} The allocation of {joined([*biased][:4])} changed there too, so the effect "
-            f"is confounded with time, and the guarantee fails. Add {phase}. {REMEDY}"
+            f"{change} The allocation of {joined(names[:4])} changed there too, so the interval is "
+            f"widened to hold what neighbouring rows alone show. {ADVICE}"
         )
-        yield Notice("confounded", text, serious=True)
-    elif blocks:
+        yield Fault(Notice("confounded", text, serious=True), names)
+    timed = [  # columns that change only once or twice, as a sorted arm does
+        name
+        for name, each in reported.items()
+        if name not in steady and (not steady or np.isin(X @ each, (0, 1)).all())
+    ]
+    if lost := [*(name for name in biased if name not in covered), *timed]:
         text = (
-            f"{change} The rows are in order of {joined(blocks[:4])}, so its effect cannot be told "
-            f"from time, and the guarantee fails. Put them in order of arrival, or add {phase}."
+            f"{change} The rows follow the order of {joined(lost[:4])}, or of the outcomes, so "
+            "that effect cannot be told from time, and is withdrawn. Put them in order of arrival, "
+            f"or add {_PHASE}."
         )
-        yield Notice("confounded", text, serious=True)
-    else:
-        yield Notice("drift", mild(change, phase))
+        yield Fault(Notice("order", text, serious=True), lost, withdraws=True)
+    elif not names:
+        yield Fault(Notice("drift", mild(change, _PHASE)))
 
 
 def mild(change: str, term: str) -> str:

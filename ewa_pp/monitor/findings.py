@@ -1,7 +1,7 @@
 """From a monitor's record to its results."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,9 @@ import pandas as pd
 
 from ewa_pp.analysis.looks import history_of
 from ewa_pp.analysis.notices import Notice, standing
-from ewa_pp.core import Array, check_positive
+from ewa_pp.core import Array, check_positive, only_if
 from ewa_pp.monitor import arms, checks, wording
-from ewa_pp.monitor.looks import NOTHING_KNOWN, Reading, track
+from ewa_pp.monitor.looks import NOTHING_KNOWN, Reading, track, withdrawn
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Effect, Findings
 from ewa_pp.monitor.spread import dispersion
@@ -30,10 +30,19 @@ def ratio_name(record: Record) -> str | None:
     return f"{family.measure}_ratio" if has_ratios and () in record.design.terms else None
 
 
-def _effects(record: Record, readings: Sequence[Reading], kind: str, ratio: bool) -> list[Effect]:
-    """One for each look, or one that knows nothing if there has been none."""
-    columns, name = track(readings or [NOTHING_KNOWN]).values(), ratio_name(record)
-    rows = zip(*(column.tolist() for column in columns), strict=True)
+def _effects(
+    record: Record, readings: Sequence[Reading], kind: str, ratio: bool, gone: bool = False
+) -> list[Effect]:
+    """One for each look, or one that knows nothing if there has been none.
+
+    Of a result that is `gone`, only the estimates are left, and where the looks disagreed.
+    """
+    columns, name = track(readings or [NOTHING_KNOWN]), ratio_name(record)
+    if gone or columns["running_empty"][-1]:
+        empty = columns["running_empty"]
+        columns = track([*map(withdrawn, readings or [NOTHING_KNOWN])]) | {"running_empty": empty}
+        columns["running_lower"][empty] = columns["running_upper"][empty] = math.nan
+    rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [Effect._make((*row, kind, name, ratio)) for row in rows]
 
 
@@ -42,18 +51,24 @@ def _is_ratio(record: Record, direction: Array) -> bool:
     return not any(direction[design.names.index(name)] for name in design.intercepts)
 
 
-def effects(record: Record, name: str, joint: bool = False) -> list[Effect]:
-    """A coefficient's current and running values at each look."""
-    kind = "focused" if name in record.focus and record.narrows and not joint else "joint"
-    return _effects(
-        record, record.readings(name, joint), kind, _is_ratio(record, record.direction(name))
-    )
+def effects(record: Record, names: Iterable[str], joint: bool = False) -> dict[str, list[Effect]]:
+    """Some coefficients' current and running values at each look."""
+    gone, found = checks.withdrawn(record), {}
+    for name in names:
+        kind = "focused" if name in record.focused and record.narrows and not joint else "joint"
+        ratio = _is_ratio(record, record.direction(name))
+        found[name] = _effects(record, record.readings(name, joint), kind, ratio, name in gone)
+    return found
+
+
+def latest(record: Record, names: Iterable[str], joint: bool = False) -> dict[str, Effect]:
+    """The same at the last look."""
+    return {name: looks[-1] for name, looks in effects(record, names, joint).items()}
 
 
 def history(record: Record, joint: bool = False) -> pd.DataFrame:
     """Every coefficient at every look, as one long table."""
-    names = record.design.names if joint else record.names
-    tracks = {name: effects(record, name, joint) for name in names}
+    tracks = effects(record, record.design.names if joint else record.names, joint)
     looks = (
         [{"n": look.n, "coefficient": name, **track[k].as_dict()} for name, track in tracks.items()]
         for k, look in enumerate(record.looks)
@@ -64,7 +79,8 @@ def history(record: Record, joint: bool = False) -> pd.DataFrame:
 def contrast(record: Record, weights: Weights) -> Effect:
     """A contrast's values at the last look. Its running values come from replaying every look."""
     direction = direction_of(weights, record.design.names)
-    return _effects(record, record.along(direction), "joint", _is_ratio(record, direction))[-1]
+    ratio, gone = _is_ratio(record, direction), record.rests_on(direction, checks.withdrawn(record))
+    return _effects(record, record.along(direction), "joint", ratio, gone)[-1]
 
 
 def _only_days_to_come(record: Record) -> bool:
@@ -87,11 +103,11 @@ def all_notices(record: Record) -> list[Notice]:
 
 def _evidence(record: Record) -> tuple[Row, Row]:
     sequence = record.sequence
-    if not record.has_set:  # no rows have evidence 1; rows that wait for a design have none yet
+    if record.guard is None:  # no rows have evidence 1; rows that wait for a design have none yet
         value = math.nan if record.n else 0.0
         found = {"estimate": value, "se": value, "lower": value}
         return found | {"method": sequence.method.name, "reliable": True}, {}
-    evidence, spread = sequence.snapshot.evidence, dispersion(next(iter(record.fits), None))
+    evidence, spread = sequence.snapshot.evidence, dispersion(next(iter(record.guard.fits), None))
     ratio, widening = spread.ratio if spread else math.nan, checks.prior_widening(sequence)
     diagnostics = {"dispersion": ratio, "prior_widening": widening, **evidence.diagnostics}
     keys = ("estimate", "se", "lower", "method", "reliable")
@@ -110,14 +126,17 @@ def findings(
 ) -> Findings:
     """Everything that is shown about the last look."""
     settings, notices = record.settings, all_notices(record)
-    coefficients = {name: effects(record, name)[-1] for name in record.names}
+    coefficients = latest(record, record.names)
     evidence, diagnostics = _evidence(record)
     radius, n = record.looks[-1].radius if record.looks else {}, record.n
-    dropped, in_doubt = checks.blank_rows(record), any(notice.serious for notice in notices)
+    dropped, gone = checks.blank_rows(record), checks.withdrawn(record)
+    widened = record.looks[-1].widened if record.looks else {}
+    widened = {name: times for name, times in widened.items() if name not in gone}
     used = len(np.unique(record.observations.positions)) if settings.weights and n else n
     rows = {"read": record.read, "dropped": dropped}
-    conclusion = wording.conclusion(record, coefficients, in_doubt, margin)
-    in_focus = [name for name in record.focus if name in record.design.names]
+    in_doubt = any(notice.serious for notice in notices)
+    conclusion = wording.conclusion(record, coefficients, gone, in_doubt, margin)
+    in_focus = [name for name in record.focused if name in record.design.names]
     return Findings(
         **standing(notices, wording.guarantee(record)),
         formula=settings.formula,
@@ -138,8 +157,10 @@ def findings(
         coefficients=coefficients,
         contrasts={text: contrast(record, text) for text in contrasts},
         diagnostics=diagnostics,
-        conclusion=" ".join([conclusion, *([] if in_doubt else checks.caveats(record))]),
-        joint={name: effects(record, name, joint=True)[-1] for name in in_focus},
+        conclusion=" ".join(filter(None, [conclusion, only_if(not gone, checks.caveat(record))])),
+        widened=widened,
+        withdrawn=[name for name in record.names if name in gone],
+        joint=latest(record, in_focus, joint=True),
         units=arms.units_by_look(record)[-1] if record.looks else 0,
         size_of=settings.exposure or ("units" if settings.sizes else "rows"),
         arms=arms.arms(record),

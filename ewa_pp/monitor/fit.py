@@ -1,17 +1,32 @@
 """The residuals at the maximum likelihood, from which every check of the model starts."""
 
+import math
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core import Array, PrecisionError, gram, tiles
+from ewa_pp.analysis.notices import Notice
+from ewa_pp.core import Array, PrecisionError, gram
 from ewa_pp.data import Rows
 from ewa_pp.families import Bernoulli, Family
 from ewa_pp.families.gamma import best_shape
-from ewa_pp.sequences.bayes import ConfidenceSequence
+from ewa_pp.optimize import Geometry
 from ewa_pp.sets import Observed
+
+
+class Fault(NamedTuple):
+    """A failed check, the `names` of the results that it concerns, and whether it `withdraws` them.
+
+    With None for names, it concerns all.
+    """
+
+    notice: Notice
+    names: Collection[str] | None = None
+    withdraws: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +40,7 @@ class Fit:
 
     family: Family
     rows: Rows
+    geometry: Geometry
     theta: Array
     basis: Array
     eta: Array
@@ -68,10 +84,39 @@ class Fit:
         blocks = direction.reshape(-1, self.rows.d)
         return np.vstack([-blocks.sum(axis=0), blocks])[self.classes[0]]
 
-    @property
+    def against_first(self, direction: Array) -> Array:
+        """The same if θ is one class's coefficients as the model has them, and otherwise zeros."""
+        if not self.classes:
+            return direction
+        (own, base), blocks = self.classes, direction.reshape(-1, self.rows.d)
+        return blocks[own + base - 1] * (int(not base) - int(not own))
+
+    def settles(self, direction: Array) -> bool:
+        """Whether the rows give a contrast (d,) a finite estimate."""
+        moved = bool((direction @ self.basis).any())
+        return moved and math.isfinite(self.geometry.estimate(direction))
+
+    @cached_property
+    def varies(self) -> bool:
+        """Whether a row's variance can be other than the model's. That of a 0/1 outcome cannot."""
+        fixed = self.family.variance(self.eta, self.rows.trials) is not None
+        return fixed or self.family.free_scale
+
+    @cached_property
     def scale(self) -> float:
         """The variance by which the model multiplies its standard errors' squares."""
         return float(self.squares.sum()) / self.freedom if self.family.free_scale else 1.0
+
+
+def slopes_at(family: Family, rows: Rows, theta: Array) -> tuple[Array, Array]:
+    """At θ (d,), each row's `score` and `curvature` (n,), as in `Fit`."""
+    loss, eta = family.loss(rows), rows.X @ theta + rows.offset
+    _, slope, bend = loss.kernel.derivatives(loss.predictor(theta))
+    score, curvature = loss.target - loss.weight * slope, loss.weight * bend
+    if not family.canonical and (expected := family.variance(eta, rows.trials)):
+        terms = family.terms(expected.mean, rows.trials)
+        curvature = terms.weight * loss.kernel.derivatives(eta + terms.shift)[2]
+    return score, curvature
 
 
 def _fit(seen: Observed, used: np.ndarray, *classes: int) -> Fit | None:
@@ -82,25 +127,18 @@ def _fit(seen: Observed, used: np.ndarray, *classes: int) -> Fit | None:
     if family.free_scale and not family.least_squares:  # its set rests on the shape that fits
         spread = geometry.minimum.value / (rows.n - geometry.rank)
         family = family.at_scale(best_shape(spread))
-    basis, loss = geometry.moving_basis, family.loss(rows)
-    theta = basis @ geometry.minimum.point
-    _, slope, bend = loss.kernel.derivatives(loss.predictor(theta))
-    score, curvature = loss.target - loss.weight * slope, loss.weight * bend
-    eta = rows.X @ theta + rows.offset
-    if not family.canonical and (expected := family.variance(eta, rows.trials)):
-        terms = family.terms(expected.mean, rows.trials)
-        curvature = terms.weight * loss.kernel.derivatives(eta + terms.shift)[2]
-    information = sum(gram(rows.X[some] @ basis, curvature[some]) for some in tiles(rows.n))
-    values, axes = np.linalg.eigh(information)
+    theta = (basis := geometry.moving_basis) @ geometry.minimum.point
+    eta, (score, curvature) = rows.X @ theta + rows.offset, slopes_at(family, rows, theta)
+    values, axes = np.linalg.eigh(gram(rows.X, curvature, basis))
     kept = values > 1e-9 * values[-1]
     basis = basis @ axes[:, kept] / np.sqrt(values[kept])
-    found = Fit(family, rows, theta, basis, eta, score, curvature, used, classes)
+    found = Fit(family, rows, geometry, theta, basis, eta, score, curvature, used, classes)
     return found if found.freedom >= 1 and kept.any() else None
 
 
-def fits_of(sequence: ConfidenceSequence) -> list[Fit]:
+def fits_of(seen: Observed) -> list[Fit]:
     """The fit; or logistic ones of each class against the most frequent, and against the first."""
-    seen, rows, found = sequence.snapshot.observed, sequence.rows, []
+    rows, found = seen.rows, []
     if not seen.family.labels:
         return [*filter(None, [_fit(seen, np.arange(rows.n))])]
     common = int(np.bincount(rows.y.astype(int)).argmax())

@@ -1,15 +1,13 @@
 """What is recorded at each look, and the running values that follow from the record."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from ewa_pp.core import Array
 from ewa_pp.sequences.bayes import ConfidenceSequence
-from ewa_pp.sets import ConfidenceSet
-from ewa_pp.sets.base import as_direction
 
 READING = ("estimate", "lower", "upper", "log_e_value")
 NOTHING_KNOWN = (math.nan, -math.inf, math.inf, 0.0)
@@ -22,7 +20,8 @@ class Look:
     """The results after `rows` rows of the table, of which `n` were used.
 
     `joint` and `focused` are keyed by coefficient. Like `radius`, they are empty at a look that
-    came before the design was frozen, or whose columns could not be told apart.
+    came before the design was frozen, or whose columns could not be told apart. Their intervals
+    have been `widened` by so many times, or `withdrawn`.
     """
 
     rows: int
@@ -30,39 +29,48 @@ class Look:
     radius: dict[str, float] = field(default_factory=dict)
     joint: dict[str, Reading] = field(default_factory=dict)
     focused: dict[str, Reading] = field(default_factory=dict)
+    widened: dict[str, float] = field(default_factory=dict)
+    withdrawn: tuple[str, ...] = ()
 
 
-def _reading(estimate: float, ends: Sequence[float], log_e: float, delta: float) -> Reading:
-    """Two solvers are asked about zero. Within their tolerance, the interval wins."""
+def reading_of(estimate: float, ends: Sequence[float], log_e: float, delta: float) -> Reading:
+    """Two solvers are asked about zero. Within their tolerance, the interval wins.
+
+    A norm bound can shut out the maximum likelihood, and the estimate is then the nearest end.
+    """
     level, (lower, upper) = -math.log(delta), ends
     log_e = min(log_e, level - 1e-9) if lower <= 0 <= upper else max(log_e, level + 1e-9)
+    estimate = np.clip(estimate, lower, upper) if lower <= upper else estimate
     return float(estimate), float(lower), float(upper), float(log_e)
 
 
-def read_contrast(joint: ConfidenceSet, direction: Array, delta: float) -> Reading:
-    """The reading of the joint set along `direction` (d,)."""
-    log_e = joint.excess(direction) - math.log(delta)
-    return _reading(joint.estimate(direction), joint.interval(direction), log_e, delta)
+def withdrawn(reading: Reading) -> Reading:
+    """The estimate, with nothing concluded from it."""
+    return reading[0], *NOTHING_KNOWN[1:]
 
 
-def take_look(sequence: ConfidenceSequence, rows: int, focus: Sequence[str], narrows: bool) -> Look:
-    """Every interval and e-value, from the sequence as it stands. `focus` names its focus.
+def read_contrast(sequence: ConfidenceSequence, direction: Array, every: bool = False) -> Reading:
+    """The model's reading of the joint set along `direction` (d,)."""
+    statement, delta = sequence.statement, sequence.delta
+    ends, excess = statement.of_joint(direction, every)
+    estimate = statement.joint.estimate(direction)
+    return reading_of(estimate, ends.tolist(), excess - math.log(delta), delta)
 
-    Unless that `narrows`, it is read from the joint set.
-    """
-    whole, delta, names = sequence.confidence_set(), sequence.delta, sequence.names
-    log_es = whole.excesses() - math.log(delta)
-    joint = {
-        name: _reading(whole.estimate(j), ends, log_es[j], delta)
-        for j, (name, ends) in enumerate(zip(names, whole.intervals(), strict=True))
-    }
-    focused = {}
-    for name, j in zip(focus, sequence.focus, strict=True):
-        if not narrows:
-            focused[name] = read_contrast(whole, as_direction(j, names), delta)
-            continue
-        log_e, estimate = sequence.log_e_value(j, focused=True), whole.estimate(j)
-        focused[name] = _reading(estimate, sequence.focused_interval(j), log_e, delta)
+
+def take_look(sequence: ConfidenceSequence, rows: int, focus: Mapping[str, Array]) -> Look:
+    """Every interval and e-value that the model gives. `focus` has the weights (d,) of its foci."""
+    statement, delta, names = sequence.statement, sequence.delta, sequence.names
+    axes = zip(names, np.eye(len(names)), strict=True)
+    joint = {name: read_contrast(sequence, axis, True) for name, axis in axes}
+    if not statement.foci:
+        focused = {name: read_contrast(sequence, axis) for name, axis in focus.items()}
+    else:
+        log_es = statement.excesses(np.zeros(len(focus))) - math.log(delta)
+        found = zip(focus.items(), statement.intervals.tolist(), log_es, strict=True)
+        focused = {
+            name: reading_of(statement.joint.estimate(axis), ends, log_e, delta)
+            for (name, axis), ends, log_e in found
+        }
     return Look(rows, sequence.n, sequence.radii(), joint, focused)
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from scipy.special import fdtrc
 
 from ewa_pp.analysis.notices import Notice
+from ewa_pp.core import Array
 from ewa_pp.data import Rows
 from ewa_pp.families import Gamma
-from ewa_pp.monitor.drift import Reported, level
-from ewa_pp.monitor.fit import Fit
+from ewa_pp.monitor.drift import level
+from ewa_pp.monitor.fit import Fault, Fit
 from ewa_pp.optimize import Geometry
 from ewa_pp.report import joined
 
@@ -27,11 +28,11 @@ def _deviance(rows: Rows, kept: np.ndarray) -> float:
     return Geometry(Gamma().compact(rows.take(kept))).minimum.value
 
 
-def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Iterator[Notice]:
+def faults(fit: Fit, reported: Mapping[str, Array], rows: np.ndarray) -> Iterator[Fault]:
     """F-tests of the outcomes furthest above their means. `rows` (n,) are the user's numbers."""
     n, highest = fit.rows.n, np.argsort(-fit.score)[: min(_MOST, fit.freedom - 1)]
     pulls = fit.score[highest, None] * fit.rows.X[highest] @ fit.basis
-    axes = {name: each.direction @ fit.basis for name, each in reported.items()}
+    axes = {name: direction @ fit.basis for name, direction in reported.items()}
     whole = None
     for k in range(1, len(highest) + 1):
         reach = {name: np.abs(pulls[:k] @ axis).sum() for name, axis in axes.items()}
@@ -45,8 +46,8 @@ def notices(fit: Fit, reported: Mapping[str, Reported], rows: np.ndarray) -> Ite
             cells = joined([f"row {rows[t]:,} ({fit.rows.y[t]:.6g})" for t in highest[:k]])
             text = (
                 f"Outliers move {joined(moved[:4])}: the gamma model of the other outcomes cannot "
-                f"explain {cells}. The guarantee fails. Check for errors; if there are "
+                f"explain {cells}. The result is withdrawn. Check for errors; if there are "
                 "none, the tail is heavier than a gamma's."
             )
-            yield Notice("outlier", text, serious=True)
+            yield Fault(Notice("outlier", text, serious=True), moved, withdraws=True)
             return

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ewa_pp import plots
-from ewa_pp.monitor import arms, findings, wording
+from ewa_pp.monitor import arms, checks, findings, wording
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Findings
 from ewa_pp.report import level, number
@@ -45,7 +45,8 @@ def _looks(record: Record, name: str, ratio: bool) -> list[list[str]]:
     """The last looks at one coefficient, header first."""
     percent = level(record.settings.delta)
     pairs = enumerate(
-        zip(arms.units_by_look(record), findings.effects(record, name), strict=True), start=1
+        zip(arms.units_by_look(record), findings.effects(record, [name])[name], strict=True),
+        start=1,
     )
     lines = [[str(k), f"{n:,}", *effect.cells(ratio)] for k, (n, effect) in pairs]
     noun = "units" if record.settings.trials else "rows"
@@ -58,12 +59,13 @@ def _effects(record: Record) -> Iterator[dict[str, Any]]:
     units = np.array(arms.units_by_look(record))[history["look"] - 1]
     noun = "units" if record.settings.trials or record.settings.weights else "rows"
     levels = record.design.intercepts
-    slopes = [name for name in record.design.names if name not in levels] or [*levels]
-    for name in (record.focus or slopes * (len(record.looks) > 1))[:_MOST_CHARTS]:
+    names = record.leading if record.focus or len(record.looks) > 1 else ()
+    gone = checks.withdrawn(record)
+    for name in [name for name in names if name not in gone][:_MOST_CHARTS]:
         own = None if name in levels else ratio
         yield {
             "name": name,
-            "kind": "focused" if record.focus and record.narrows else "joint",
+            "kind": "focused" if name in record.focused and record.narrows else "joint",
             "chart": picture(partial(_interval_chart, history.assign(n=units), name, own, noun)),
             "looks": _looks(record, name, bool(own)),
         }

@@ -1,6 +1,6 @@
 """Everything that a monitor knows, as one immutable value."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,17 +11,26 @@ import numpy as np
 from ewa_pp import progress
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import Array, InputError, PrecisionError
-from ewa_pp.monitor.fit import Fit, fits_of
-from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, read_contrast, take_look
+from ewa_pp.monitor.guard import Guard
+from ewa_pp.monitor.looks import (
+    NOTHING_KNOWN,
+    Look,
+    Reading,
+    read_contrast,
+    take_look,
+    withdrawn as withdraw,
+)
 from ewa_pp.monitor.observations import Observations, double_counting, observe, success_level
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.sequences.bayes import ConfidenceSequence
-from ewa_pp.sets import Rules
+from ewa_pp.sets import Observed
 from ewa_pp.sets.base import as_direction
 from ewa_pp.tables.cells import Place, Table, select, size
 from ewa_pp.tables.contrasts import direction_of, targets_of
 from ewa_pp.tables.design import Design
 from ewa_pp.tables.formula import uses_all_columns
+
+SHARED, APART, JOINT = "shared", "apart", "joint"
 
 
 def stored_row(position: int) -> str:
@@ -46,9 +55,11 @@ class Record:
     """The settings, the design, the cells of every row given so far, and the looks taken.
 
     `open_end` names the column whose last cell had no line end, and may have been cut off.
-    `steering` is what a state file kept of each focus's rules, and only saves work. `notes` are
-    the faults of the rows that stay true whatever comes later. With `joint_only`, a focus is read
-    from the joint set, as it was at the stored looks.
+    `notes` are the faults of the rows that stay true whatever comes later.
+
+    A stream keeps the `scheme` of its first look. Under `SHARED`, every slope is focused, and all
+    intervals share δ. Streams from earlier state files have only a named focus, which stands
+    `APART` with a δ of its own, or is read from the `JOINT` set.
     """
 
     settings: Settings
@@ -56,9 +67,8 @@ class Record:
     table: Table
     looks: tuple[Look, ...] = ()
     open_end: str | None = None
-    steering: tuple[Rules, ...] = ()
     notes: tuple[Notice, ...] = ()
-    joint_only: bool = False
+    scheme: str = SHARED
     _contrasts: dict[bytes, list[Reading]] = field(default_factory=dict, init=False)
 
     @property
@@ -74,7 +84,7 @@ class Record:
     @property
     def narrows(self) -> bool:
         """Whether a focus gets an interval of its own, and not the joint set's."""
-        return self.settings.family.supports("focus") and not self.joint_only
+        return self.settings.family.supports("focus") and self.scheme != JOINT
 
     @property
     def n(self) -> int:
@@ -85,9 +95,19 @@ class Record:
         return [look.rows for look in self.looks]
 
     @cached_property
-    def fits(self) -> list[Fit]:
-        """One for each linear predictor that has residuals to check."""
-        return fits_of(self.sequence) if self.has_set else []
+    def guard(self) -> Guard | None:
+        """The checks of the residuals at the last look."""
+        return self.guard_of(self.sequence.snapshot.observed) if self.has_set else None
+
+    def guard_of(self, seen: Observed) -> Guard:
+        """Those of the first rows, which are the ones `seen`."""
+        named = {name: self.direction(name) for name in self.effects}
+        return Guard(seen, self.observations, self.settings.unit, named)
+
+    def guarded(self, look: Look, guard: Guard) -> Look:
+        """A look as the model gave it, widened or withdrawn as its `guard` says."""
+        directions = {name: self.direction(name) for name in self.names}
+        return guard.guarded(look, directions, self.settings.delta)
 
     @cached_property
     def observations(self) -> Observations:
@@ -107,6 +127,23 @@ class Record:
         """Of the coefficients, and then of the contrasts in focus."""
         return tuple(dict.fromkeys((*self.design.names, *self.focus)))
 
+    @property
+    def effects(self) -> tuple[str, ...]:
+        """Those that are no intercept, or that are in focus."""
+        intercepts = {*self.design.intercepts} - {*self.focus}
+        return tuple(name for name in self.names if name not in intercepts)
+
+    @property
+    def leading(self) -> tuple[str, ...]:
+        """Those that a conclusion is about."""
+        return self.focus or self.effects or self.names
+
+    @cached_property
+    def focused(self) -> tuple[str, ...]:
+        """Those that have a focused reading, in the order of the sequence's foci."""
+        others = self.effects if self.narrows and self.scheme == SHARED else ()
+        return tuple(dict.fromkeys((*self.focus, *others)))
+
     def direction(self, name: str) -> Array:
         """The weights (d,) of a coefficient or a contrast; zeros until the design is frozen."""
         names = self.design.names
@@ -114,15 +151,18 @@ class Record:
             return as_direction(name, names)
         return direction_of(name, names) if self.design.columns else np.zeros(len(names))
 
-    def _start(self, design: Design) -> ConfidenceSequence:
+    def _start(self) -> ConfidenceSequence:
+        design = self.design
         if not design.columns:
             return self.settings.sequence()
-        focus = tuple(targets_of(design, self.settings.focus).values())
-        return self.settings.sequence(tuple(column.name for column in design.columns), focus)
+        focus = () if self.scheme == JOINT else (*targets_of(design, self.settings.focus).values(),)
+        found = self.settings.sequence(tuple(column.name for column in design.columns), focus)
+        slopes = [j for j, name in enumerate(design.names) if name not in design.intercepts]
+        return found.for_table(slopes if self.scheme == SHARED else None)
 
     def replay(self) -> Iterator[ConfidenceSequence]:
         """The sequence at each look that has results, rebuilt from the same batches."""
-        sequence = self._start(self.design)
+        sequence = self._start()
         if self.design.columns:
             seen = self.observations
             X = self.design.matrix(seen.cells, stored_row)
@@ -134,10 +174,10 @@ class Record:
     @cached_property
     def sequence(self) -> ConfidenceSequence:
         """The sequence at the last look. It has no rows until the design is frozen."""
-        last = self._start(self.design)
+        last = self._start()
         for sequence in self.replay():
             last = sequence
-        return last.steered_by(self.steering) if self.steering else last
+        return last
 
     @cached_property
     def has_set(self) -> bool:
@@ -154,20 +194,27 @@ class Record:
         radius = self.sequence.confidence_set("exact").radius
         return abs(radius - self.looks[-1].radius["exact"]) > 1e-4
 
+    def rests_on(self, direction: Array, names: Collection[str]) -> bool:
+        """Whether a contrast (d,) has a part in any of these coefficients."""
+        return any(w and k in names for k, w in zip(self.design.names, direction, strict=True))
+
     def along(self, direction: Array) -> list[Reading]:
         """The joint set's reading of a contrast (d,) at each look that has a set."""
         if (key := direction.tobytes()) not in self._contrasts:
-            readings = []
-            for done, cs in enumerate(self.replay(), start=1):
+            readings, looks = [], [look for look in self.looks if look.joint]
+            for done, (look, cs) in enumerate(zip(looks, self.replay(), strict=True), start=1):
                 with suppress(PrecisionError):
-                    readings.append(read_contrast(cs.confidence_set(), direction, cs.delta))
+                    widening = self.guard_of(cs.snapshot.observed).widening(direction)
+                    found = widening.applied(read_contrast(cs, direction), cs.delta)
+                    gone = self.rests_on(direction, look.withdrawn)
+                    readings.append(withdraw(found) if gone else found)
                 progress.report("looks", done, len(self.looks))
             self._contrasts[key] = readings
         return self._contrasts[key]
 
     def readings(self, name: str, joint: bool = False) -> list[Reading]:
         """A coefficient's reading at each look: the focused one if it has one, unless `joint`."""
-        focused = not joint and name in self.focus
+        focused = not joint and name in self.focused
         parts = (look.focused if focused else look.joint for look in self.looks)
         return [part.get(name, NOTHING_KNOWN) for part in parts]
 
@@ -176,7 +223,7 @@ class Record:
         looks = self.looks[:-1]
         table = select(self.table, slice(looks[-1].rows)) if looks else {}
         design = self.design if looks and looks[-1].joint else design
-        return replace(self, design=design, table=table, looks=looks, open_end=None, steering=())
+        return replace(self, design=design, table=table, looks=looks, open_end=None)
 
     def extended(
         self, design: Design, table: Table, stops: Sequence[int], new: Place, **changes: Any
@@ -198,24 +245,26 @@ class Record:
             batch = select(seen.cells, slice(first))
             design = design.fitted(batch, seen.cells, lambda k: place(seen.positions[k]))
         design = design if self.design.columns else design.referenced(self.settings.reference)
-        focus = [*targets_of(design, self.settings.focus)]
-        sequence = self.sequence if self.design.columns else self._start(design)
-        start, looks = sequence.n, list(self.looks)
+        grown = replace(self, design=design, table=table, **changes)
+        vars(grown).update(observations=seen)
+        focus = {name: grown.direction(name) for name in grown.focused}
+        sequence = self.sequence if self.design.columns else grown._start()
+        start, looks, known = sequence.n, list(self.looks), dict[str, Any]()
         fresh = select(seen.cells, slice(start, None))
         X = design.matrix(fresh, lambda k: place(seen.positions[start + k]))
         for done, (stop, n) in enumerate(zip(stops, counts, strict=True)):
             progress.report("looks", done, len(stops))
             looks.append(Look(stop, n))
             if design.columns and n:
-                sequence = _fed(sequence, seen, X, start, n)
-                X = X if stop < stops[-1] else np.empty(0)  # its memory goes to the last look
-                with suppress(
-                    *([PrecisionError] if stop < stops[-1] else [])
-                ):  # later rows may settle it
-                    looks[-1] = take_look(sequence, stop, focus, self.narrows)
+                sequence, last = _fed(sequence, seen, X, start, n), stop == stops[-1]
+                X = np.empty(0) if last else X  # its memory goes to the last look
+                with suppress(*(() if last else [PrecisionError])):  # later rows may settle it
+                    look = take_look(sequence, stop, focus)
+                    known["guard"] = grown.guard_of(sequence.snapshot.observed)
+                    looks[-1] = grown.guarded(look, known["guard"])
         progress.report("looks", len(stops), len(stops))
-        record = replace(self, design=design, table=table, looks=tuple(looks), **changes)
-        vars(record).update(sequence=sequence, observations=seen, diverged=self.diverged)
+        record = replace(grown, looks=tuple(looks))
+        vars(record).update(known, sequence=sequence, observations=seen, diverged=self.diverged)
         if stops:  # the last look has just been taken, or it would have raised
             vars(record).update(has_set=bool(sequence.n))
         return record

@@ -8,6 +8,7 @@ from ewa_pp.core import check_positive, only_if
 from ewa_pp.report import Summary, text
 
 _MOST_UNKNOWN = 5  # coefficients with no estimate, beyond which they are only counted
+NOTABLE = 1.1  # times as wide, from which a widening is shown
 _LEADING = 3  # facts that come before the results
 
 
@@ -84,6 +85,8 @@ class Findings:
     guarantee: str
     guarantee_in_doubt: bool
     warnings: list[str]
+    widened: dict[str, float]
+    withdrawn: list[str]
     joint: dict[str, Effect]
     units: int
     size_of: str
@@ -103,7 +106,7 @@ class Findings:
     def summary(self) -> Summary:
         """The same as text."""
         facts, grids = self._facts(), [*self.counts(), *self.estimates()]
-        verdict = self.conclusion, self.warnings, self.guarantee_in_doubt
+        verdict = self.conclusion, self.warnings, self.guarantee_in_doubt and bool(self.withdrawn)
         return Summary(facts[:_LEADING], grids, *verdict, facts[_LEADING:])
 
     def counts(self) -> list[list[list[str]]]:
@@ -161,16 +164,17 @@ class Findings:
             facts.append(("Focus", f"tuned to an effect of {self.effect_size:g}"))
         return facts
 
+    def _mark(self, name: str) -> str:
+        widened = only_if(self.widened.get(name, 1) >= NOTABLE, " (widened)")
+        return " (withdrawn)" if name in self.withdrawn else widened
+
     def _grid(self, ratios: bool) -> list[list[str]]:
         """With one look the running interval is the current one, and is left out."""
         percent, several = text.level(self.delta), len(self.looks) > 1
         current = f"current {percent}" if several else f"{percent} interval"
         table = [["coefficient", "estimate", current, f"running {percent}", "log e", "anytime p"]]
         table[0] += ["margin"] if self.margin is not None else []
-        rows = [
-            (name + only_if(row.interval == "focused", " (focused)"), row)
-            for name, row in self.coefficients.items()
-        ]
+        rows = [(name + self._mark(name), row) for name, row in self.coefficients.items()]
         rows += [
             (name + only_if(name in self.coefficients, " (joint)"), row)
             for name, row in self.contrasts.items()

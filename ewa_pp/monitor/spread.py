@@ -1,23 +1,22 @@
-"""Whether the outcomes vary as the model says: in all, and where a reported effect rests."""
+"""Whether the outcomes vary as the model says."""
 
 import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtr, chdtrc, fdtrc
+from scipy.special import chdtr, chdtrc
 
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import Array
+from ewa_pp.families import Family
 from ewa_pp.monitor import drift
-from ewa_pp.monitor.drift import CAVEAT, CLEAR, REMEDY, Reported, level
-from ewa_pp.monitor.fit import Fit
-from ewa_pp.report import joined
+from ewa_pp.monitor.drift import REMEDY, level
+from ewa_pp.monitor.fit import Fault, Fit
 
 _TOO_MUCH, _TOO_LITTLE, _FAR_TOO_LITTLE = 1.25, 0.5, 0.25  # times the model's variance
 _LEVEL = 1e-4  # at 1,000 rows
-_DOUBT = 0.003, 0.03  # for a variance that would undo a finding; if few rows show it
-_FEW, _LEAST_ROUNDS, _KNOWN = 15, 5, 1e9
+_LEAST_ROUNDS = 5
 
 
 class Dispersion(NamedTuple):
@@ -49,7 +48,7 @@ def dispersion(fit: Fit | None) -> Dispersion | None:
     return Dispersion(pearson / freedom, bool(excessive), suggestion)
 
 
-def _only_between_rounds(fit: Fit, reported: Mapping[str, Reported]) -> bool:
+def _only_between_rounds(fit: Fit, reported: Mapping[str, Array]) -> bool:
     """Whether days differ, with all their arms together, in a way that moves no reported effect."""
     step, n = drift.round_of(fit.rows.X), fit.rows.n
     if step == 1 or n < _LEAST_ROUNDS * step or not reported:
@@ -57,14 +56,15 @@ def _only_between_rounds(fit: Fit, reported: Mapping[str, Reported]) -> bool:
     score, curvature, design = drift.sums_between(fit, np.arange(0, n, step))
     shifts = score / np.maximum(curvature, 1e-100)
     left, freedom = fit.squares.sum() - shifts @ score, fit.freedom - len(score) + 1
-    axes = np.array([each.direction for each in reported.values()]) @ fit.basis
+    axes = np.array([*reported.values()]) @ fit.basis
     unmoved = (np.abs(axes @ (shifts @ design)) <= 0.5 * np.linalg.norm(axes, axis=1)).all()
     return bool(
         unmoved and freedom >= 1 and chdtrc(freedom, max(left, 0)) > 0.01 and left < 2.5 * freedom
     )
 
 
-def _overall(fit: Fit, reported: Mapping[str, Reported]) -> Iterator[Notice]:
+def faults(fit: Fit, reported: Mapping[str, Array]) -> Iterator[Fault]:
+    """The checks of the variance of all rows, given the `reported` slopes' weights (d,)."""
     if (found := dispersion(fit)) is None:
         return
     family = fit.family
@@ -73,14 +73,15 @@ def _overall(fit: Fit, reported: Mapping[str, Reported]) -> Iterator[Notice]:
     freedom = 2 * fit.freedom / fit.kurtosis[fit.rows.trials > 0].mean()
     if found.excessive and _only_between_rounds(fit, reported):
         change = f"Drift: {ratio} allows, because whole days differ."
-        yield Notice("drift", drift.mild(change, "a term for each day, C(date, levels=dates(...))"))
+        term = "a term for each day, C(date, levels=dates(...))"
+        yield Fault(Notice("drift", drift.mild(change, term)))
     elif found.excessive:
         remedy = family.remedy.format(dispersion=found.suggestion)
         text = (
-            f"Overdispersion: {ratio} allows. The model fails, and with it the guarantee: the "
-            f"intervals are too narrow. {remedy} {REMEDY}"
+            f"Overdispersion: {ratio} allows, so the intervals are widened by the variance that "
+            f"the rows show. {remedy} {REMEDY}"
         )
-        yield Notice("overdispersion", text, serious=True)
+        yield Fault(Notice("overdispersion", text, serious=True))
     elif (
         found.ratio < _TOO_LITTLE
         and chdtr(freedom, freedom * found.ratio) < level(_LEVEL, fit.rows.n) / 10
@@ -91,58 +92,12 @@ def _overall(fit: Fit, reported: Mapping[str, Reported]) -> Iterator[Notice]:
             "row only. Otherwise they are wider than they need be."
         )
         totals = family.counted and (family.has_trials or np.exp(fit.eta).mean() > 20)
-        yield Notice("underdispersion", text, bool(totals) and found.ratio < _FAR_TOO_LITTLE)
+        serious = bool(totals) and found.ratio < _FAR_TOO_LITTLE
+        yield Fault(Notice("underdispersion", text, serious), withdraws=serious)
 
 
-def _mean_square(fit: Fit, weights: Array, free: Array) -> tuple[float, float]:
-    """A weighted mean of the squared residuals, and its degrees of freedom by Satterthwaite."""
-    expected = float(weights @ free)
-    spread = float((weights**2 * free) @ fit.kurtosis)
-    if not spread > 0:
-        return 1.0, 0.0
-    return float(weights @ fit.squares) / expected, 2 * expected**2 / spread
-
-
-def _unequal(fit: Fit, reported: Mapping[str, Reported]) -> Iterator[Notice]:
-    """The sandwich variance of each effect, against the model's."""
-    free = np.maximum(1 - fit.curvature * np.einsum("ij,ij->i", fit.design, fit.design), 0)
-    ratios, thin = {}, []
-    for name, (direction, excluded) in reported.items():
-        influence = fit.curvature * (fit.design @ (direction @ fit.basis)) ** 2
-        if not influence.max() > 0:
-            continue
-        share = influence / influence.max()
-        (near, few), (far, many) = _mean_square(fit, share, free), (1.0, _KNOWN)
-        if fit.family.free_scale:
-            far, many = _mean_square(fit, np.where(share < 0.999, 1 - share, 0.0), free)
-        small = share.sum() ** 2 / (share @ share) < min(_FEW, fit.rows.n / 2)  # rows that count
-        if excluded and not fit.family.counted and small:
-            thin.append(name)
-        if min(few, many) < 0.5 or not (ratio := near / fit.scale) > _TOO_MUCH:
-            continue
-        p = fdtrc(few, many, near / max(far, 1e-300))
-        z = abs(direction @ fit.theta) / math.sqrt(influence.sum() * near)
-        fragile = excluded and (small or z < CLEAR) and not fit.family.counted
-        if p < (_DOUBT[bool(small)] if fragile else level(_LEVEL, fit.rows.n) / len(reported)):
-            ratios[name] = ratio
-    if ratios:
-        text = (
-            f"Unequal variances: the rows that {joined([*ratios][:4])} rests on, such as a small "
-            "arm's, vary more than the model allows. The guarantee fails: the interval should be "
-            f"about {math.sqrt(max(ratios.values())):.1f} times as wide. Give the arms equal "
-            f"shares, or use a scale on which their variances agree. {REMEDY}"
-        )
-        yield Notice("variances", text, serious=True)
-    elif thin:
-        text = f"But {joined(thin)} rests on a few rows, "
-        text += "too few to check that they vary as the rest."
-        yield Notice(CAVEAT, text)
-
-
-def notices(fit: Fit, reported: Mapping[str, Reported]) -> Iterator[Notice]:
-    """The checks of variance. A 0/1 outcome has none to check."""
-    found = [*_overall(fit, reported)]
-    yield from found
-    fixed = fit.family.variance(fit.eta, fit.rows.trials) is not None
-    if not found and (fixed or fit.family.free_scale):
-        yield from _unequal(fit, reported)
+def none_of(family: Family, sign: str) -> Notice:
+    """The words for outcomes with no spread, from the `sign` of it."""
+    law = f"{family.name.capitalize()} with one {family.scale_name}"
+    text = f"{sign} They are not {law}, so the guarantee does not apply."
+    return Notice("spread", text, serious=True)

@@ -1,16 +1,13 @@
 """What a monitor's state file holds. docs/state-format.md defines it."""
 
-import numpy as np
-
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.monitor.audit import audited
 from ewa_pp.monitor.intake import was_cut
 from ewa_pp.monitor.looks import READING, Look
 from ewa_pp.monitor.observations import roles
-from ewa_pp.monitor.record import Record
+from ewa_pp.monitor.record import APART, JOINT, SHARED, Record
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.sequences.arguments import bounds_beside
-from ewa_pp.sets.focused.huber import Rule
 from ewa_pp.storage import values
 from ewa_pp.storage.states import Format
 from ewa_pp.storage.values import Json, Log, encode_number
@@ -18,8 +15,10 @@ from ewa_pp.tables.cells import first_difference, size
 
 
 def _encode_look(look: Look) -> Json:
-    radius = {bound: encode_number(value) for bound, value in look.radius.items()}
-    return {"rows": look.rows, "n": look.n, "radius": radius} | {
+    found: Json = {"rows": look.rows, "n": look.n, "withdrawn": look.withdrawn}
+    for part in "radius", "widened":
+        found[part] = {name: encode_number(value) for name, value in getattr(look, part).items()}
+    return found | {
         part: {name: [*map(encode_number, found)] for name, found in getattr(look, part).items()}
         for part in ("joint", "focused")
     }
@@ -30,21 +29,23 @@ def _decode_look(found: Json) -> Look:
         {name: tuple(map(float, reading)) for name, reading in found[part].items()}
         for part in ("joint", "focused")
     )
-    radius = {bound: float(value) for bound, value in found["radius"].items()}
-    return Look(int(found["rows"]), int(found["n"]), radius, joint, focused)
+    radius, widened = (
+        {name: float(value) for name, value in found[part].items()}
+        for part in ("radius", "widened")
+    )
+    sizes = int(found["rows"]), int(found["n"])
+    return Look(*sizes, radius, joint, focused, widened, tuple(found["withdrawn"]))
 
 
 def _encode(record: Record) -> Json:
-    known = record.sequence.steering if "sequence" in vars(record) else record.steering
     return {
         "settings": record.settings.encoded(),
         "design": values.encode_design(record.design),
         "looks": Log([_encode_look(look) for look in record.looks]),
         "table": record.table,
         "open_end": record.open_end,
-        "steering": [[[row, axis.tolist(), gain] for row, axis, gain in own] for own in known],
         "notes": record.notes,
-        "joint_only": record.joint_only,
+        "scheme": record.scheme,
         "audited": True,
     }
 
@@ -53,15 +54,11 @@ def _decode(body: Json) -> Record:
     settings = Settings(**{k: values.decode_setting(k, v) for k, v in body["settings"].items()})
     design, looks = values.decode_design(body["design"]), tuple(map(_decode_look, body["looks"]))
     table, notes = body["table"], tuple(map(Notice._make, body["notes"]))
-    steering = tuple(
-        tuple(Rule(start, np.array(axis, dtype=float), gain) for start, axis, gain in rules)
-        for rules in body["steering"]
-    )
-    plain = {key: body[key] for key in ("open_end", "joint_only")}
-    record = Record(settings, design, table, looks, steering=steering, notes=notes, **plain)
+    record = Record(settings, design, table, looks, body["open_end"], notes, body["scheme"])
     wanted = roles(settings, design, table)
     whole = (
-        (not table or table.keys() == wanted.keys())
+        record.scheme in (SHARED, APART, JOINT)
+        and (not table or table.keys() == wanted.keys())
         and {column.shape for column in table.values()} <= {(looks[-1].rows if looks else 0,)}
         and (not looks or record.n == len(record.observations.y))
         and all(
@@ -82,7 +79,8 @@ def _continues(saved: Record, record: Record) -> bool:
     before, after = ([look.rows for look in each.looks] for each in (saved, record))
     kept = saved.table.keys() <= record.table.keys() and size(saved.table) <= size(record.table)
     looked = before == after[: len(before)]
-    return looked and kept and not first_difference(saved.table, record.table)
+    same = not saved.looks or saved.scheme == record.scheme
+    return same and looked and kept and not first_difference(saved.table, record.table)
 
 
 _ALGORITHMS = {"certificate": 1, "particles": 1, "steering": 1, "epochs": 1, "shuffle": 1}

@@ -18,14 +18,20 @@ from ewa_pp.tables.design import require
 MAX_UNITS = 5_000_000
 
 
-def _tabulations(kinds: list[int]) -> list[int]:
-    """Where each of a batch's begins. Pieces that lack many kinds of row are sorted, not days."""
+def returns(kinds: list[int]) -> list[int]:
+    """Where each piece of rows begins, if one ends when a kind of row comes again."""
     starts, seen = [0], set[int]()
     for k, kind in enumerate(kinds):
         if kind in seen:
             starts.append(k)
             seen.clear()
         seen.add(kind)
+    return starts
+
+
+def _tabulations(kinds: list[int]) -> list[int]:
+    """Where each of a batch's begins. Pieces that lack many kinds of row are sorted, not days."""
+    starts = returns(kinds)
     whole = np.median(np.diff([*starts, len(kinds)])) >= 0.7 * len(set(kinds))
     return starts if whole else [0]
 

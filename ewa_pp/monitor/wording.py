@@ -1,14 +1,14 @@
 """Results in words, shared by the terminal, the notebook and the report."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ewa_pp.core import only_if
 from ewa_pp.monitor.arms import is_indicator, units_by_look
 from ewa_pp.monitor.audit import PRECISION
 from ewa_pp.monitor.looks import track
-from ewa_pp.monitor.record import Record
-from ewa_pp.monitor.results import Effect
+from ewa_pp.monitor.record import APART, Record
+from ewa_pp.monitor.results import NOTABLE, Effect
 from ewa_pp.report import counted, level, number
 from ewa_pp.sets.likelihood import anytime_guarantee
 from ewa_pp.tables.cells import listing
@@ -55,7 +55,7 @@ def _comparison(record: Record, name: str) -> str:
     return f"{change}, where {' and '.join(held)}," if held else change
 
 
-def _about(record: Record, name: str, row: Effect) -> str:
+def _about(record: Record, name: str, row: Effect, in_doubt: bool) -> str:
     settings, outcome = record.settings, outcome_of(record, name)
     ratio = row.ratio if row.is_ratio else None
     estimate, _, running, p = row.cells(bool(ratio))
@@ -64,6 +64,8 @@ def _about(record: Record, name: str, row: Effect) -> str:
         f"{level(settings.delta)} anytime-valid interval {running}, "
         f"anytime p {p if p[0] == '<' else f'= {p}'}"
     )
+    if row.estimate < row.running_lower or row.estimate > row.running_upper:
+        figures = figures.replace(f" {estimate}, ", ", ", 1)  # earlier looks have ruled it out
     subject = _comparison(record, name)
     if row.p_value > settings.delta:
         return (
@@ -79,7 +81,7 @@ def _about(record: Record, name: str, row: Effect) -> str:
     first = int((track(record.readings(name))["p_value"] <= settings.delta).argmax())
     when = f" first at look {first + 1}, after {sized(record, first)}"
     text = f"{claim}: {figures}. A zero effect was excluded{only_if(len(record.looks) > 1, when)}"
-    text += ", and stopping now keeps the guarantee."
+    text += "." if in_doubt else ", and stopping now keeps the guarantee."
     if row.lower <= 0 <= row.upper:
         text += " The latest look's interval, taken alone, includes zero effect again."
     return text
@@ -99,37 +101,46 @@ def _against(margin: float, name: str, row: Effect) -> str:
 
 
 def conclusion(
-    record: Record, rows: Mapping[str, Effect], in_doubt: bool, margin: float | None = None
+    record: Record,
+    rows: Mapping[str, Effect],
+    withdrawn: Collection[str],
+    in_doubt: bool,
+    margin: float | None = None,
 ) -> str:
     """What the last look shows, in plain sentences."""
-    text = _shown(record, rows, in_doubt)
-    names = record.focus or [*rows.keys() - set(record.design.intercepts)]
-    one = record.focus or len(names) == 1
-    if margin is not None and record.sequence.n and one and not in_doubt:
-        text += "".join(_against(margin, name, rows[name]) for name in names)
-    return text
-
-
-def _shown(record: Record, rows: Mapping[str, Effect], in_doubt: bool) -> str:
     if not record.sequence.n:
         return f"Nothing can be concluded yet, after {sized(record)}."
     after = f"After {sized(record)}, "
-    if in_doubt:
+    names = [name for name in record.leading if name not in withdrawn]
+    if not names:
         kinds = {note.kind for note in record.notes if note.serious}
         cause = "some rows are counted twice" if kinds else "the data contradict the model"
         cause = "rounding hides part of the model" if PRECISION in kinds else cause
         return f"{after}no conclusion is safe: {cause} (see the warnings)."
-    if record.focus:
-        return after + " Also, ".join(_about(record, j, rows[j]) for j in record.focus)
-    levels = record.design.intercepts
-    effects = [name for name in rows if name not in levels] or [*levels]
-    if len(effects) == 1:
-        return after + _about(record, effects[0], rows[effects[0]])
-    clear = [name for name in effects if rows[name].p_value <= record.settings.delta]
-    start = f"{after}the {level(record.settings.delta)} anytime-valid intervals exclude zero for "
+    if record.focus or len(names) == 1:
+        text = " Also, ".join(_about(record, name, rows[name], in_doubt) for name in names)
+        text += "".join(_against(margin, name, rows[name]) for name in names) if margin else ""
+    else:
+        text = _several(record, {name: rows[name] for name in names})
+    if gone := [name for name in record.leading if name in withdrawn]:
+        text += f" Nothing is concluded about {listing(gone)} (see the warnings)."
+    times = max(record.looks[-1].widened.get(name, 1.0) for name in names)
+    if math.isinf(times):
+        text += " An effect that rests on one row or unit has no interval yet."
+    elif times >= NOTABLE:
+        subject = "The interval is" if len(names) == 1 else "The intervals are up to"
+        text += f" {subject} {times:.1f} times as wide as the model alone would give."
+    if in_doubt:
+        text += " The model does not fit, so this holds approximately, and not by the theorem."
+    return after + text
+
+
+def _several(record: Record, rows: Mapping[str, Effect]) -> str:
+    clear = [name for name, row in rows.items() if row.p_value <= record.settings.delta]
+    start = f"the {level(record.settings.delta)} anytime-valid intervals exclude zero for "
     if not clear:
-        return f"{start}none of the {len(effects)} effects. That is not evidence of no effect."
-    return f"{start}{len(clear)} of the {len(effects)} effects: {listing(clear)}."
+        return f"{start}none of the {len(rows)} effects. That is not evidence of no effect."
+    return f"{start}{len(clear)} of the {len(rows)} effects: {listing(clear)}."
 
 
 def guarantee(record: Record) -> list[str]:
@@ -148,11 +159,24 @@ def guarantee(record: Record) -> list[str]:
         )
     if settings.focus and not record.narrows:
         parts.append("The focus is read from the joint set.")
-    elif settings.focus:
+    elif settings.focus and record.scheme == APART:
         parts.append(
             f"{sequence.focused_guarantee} The focused intervals and the joint set are two "
             f"separate {level(settings.delta)} statements."
         )
+    elif record.focused:
+        closed_form = settings.oblivious and settings.family.least_squares
+        parts.append(
+            "The focused intervals share δ with that set, so all the intervals hold together"
+            + only_if(closed_form, ", provided that no covariate depends on earlier outcomes")
+            + only_if(settings.focus, ". The focus too was chosen in advance")
+            + "."
+        )
+    parts.append(
+        "Where the allocation moves over time, or the rows vary more than the model allows, an "
+        "interval is widened. That keeps the guarantee if the model is right. If it is not, the "
+        "protection is asymptotic: it is approximate, and needs enough rows."
+    )
     if design.learnt:
         sources = [
             f"the {'levels' if text in design.levels else 'constants'} of {expression(text).name} "

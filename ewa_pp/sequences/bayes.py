@@ -4,13 +4,14 @@ import copy
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import ErrorBudget, exclusive
+from ewa_pp.core import ErrorBudget, exclusive, shares
 from ewa_pp.core.errors import AssumptionError, InputError, check_integer, check_positive
 from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows
@@ -24,12 +25,17 @@ from ewa_pp.sequences.arguments import ADAPTIVE, as_bound, columns_of, positions
 from ewa_pp.sequences.export import to_arviz
 from ewa_pp.sequences.posterior_model import build_model
 from ewa_pp.sequences.snapshot import Snapshot
-from ewa_pp.sets import Rules, bregman_ball, set_at
-from ewa_pp.sets.base import ConfidenceSet, Contrast, Target, aligned, as_vectors
-from ewa_pp.sets.focused.intervals import Focus, Focused, Projection, focused_guarantee
+from ewa_pp.sequences.statement import Statement
+from ewa_pp.sets import bregman_ball, set_at
+from ewa_pp.sets.base import ConfidenceSet, Contrast, Target, aligned, as_direction, as_vectors
+from ewa_pp.sets.focused.huber import Huber
+from ewa_pp.sets.focused.intervals import Focus, focused_guarantee
+from ewa_pp.sets.focused.steering import Steering
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_INTERCEPT = 0.1  # its share of δ against a slope's, under focus="all"
 
 
 class ConfidenceSequence:
@@ -51,7 +57,7 @@ class ConfidenceSequence:
         of unknown variance always use their closed form.
     norm_bound : float, optional
         A known bound on ‖θ‖, with which the likelihood-ratio sets are intersected.
-    focus : sequence of int, str or array (d,), optional
+    focus : "all", or sequence of int, str or array (d,), optional
         The coefficients or contrasts for which `focused_interval` will be asked. They share δ.
     seed : int
         Of the Monte Carlo draws.
@@ -87,7 +93,7 @@ class ConfidenceSequence:
         delta: float = 0.05,
         method: str | Estimator = "auto",
         norm_bound: float | None = None,
-        focus: Sequence[Contrast] | None = None,
+        focus: Sequence[Contrast] | str | None = None,
         seed: int = 0,
         *,
         names: Sequence[str] | None = None,
@@ -98,19 +104,15 @@ class ConfidenceSequence:
         family = as_family(family)
         prior = as_prior(prior, family)
         limit = None if norm_bound is None else check_positive("norm_bound", norm_bound)
-        self._named, self._focus, self._oblivious = (
-            names is not None,
-            arguments.as_focus(focus),
-            oblivious,
-        )
+        self._all = isinstance(focus, str) and focus == "all"
+        self._focus = () if self._all else arguments.as_focus(focus)
+        self._named, self._oblivious = names is not None, oblivious
         self._columns = columns_of(names, family, prior)
         names, d = family.coefficient_names(self._columns), len(self._columns)
         if self._named:
             positions_of(self._focus, names)
-        self._bound, self._effects = (
-            as_bound(bound),
-            arguments.as_effects(effect_size, len(self._focus)),
-        )
+        self._bound = as_bound(bound)
+        self._effects = arguments.as_effects(effect_size, len(self._focus) + self._all)
         if self._effects:
             family.require("focus")
         if self._effects and oblivious and family.free_variance:
@@ -119,8 +121,9 @@ class ConfidenceSequence:
                 "scale, which counts in noise standard deviations: leave out effect_size, or "
                 "oblivious"
             )
-        self._focused: dict[Target, Focused] = {}
-        self._steering: dict[Target, Rules] = {}
+        self._slopes: tuple[int, ...] | None = None
+        self._steering: Steering | Huber = Steering()
+        self._statement: Statement | None = None
         settings = as_method(method), ErrorBudget(delta), check_integer("seed", seed, 0)
         if isinstance(settings[0], SMC):
             family.require("smc")
@@ -211,7 +214,9 @@ class ConfidenceSequence:
         snapshot = self._snapshot.advanced(self.rows.extend(rows), coefficients)
         if self.n == 0:
             posterior_of(snapshot.problem)  # a prior that does not fit these columns fails now
-        self._snapshot, self._columns, self._named, self._focused = snapshot, names, named, {}
+        self._steering = vars(self._statement or self).get("steering", self._steering)
+        self._snapshot, self._columns, self._named = snapshot, names, named
+        self._statement = None
         return self
 
     def _sized(self, what: str) -> Snapshot:
@@ -294,23 +299,25 @@ class ConfidenceSequence:
         """This sequence as it stood at each of the sizes `at`; by default about 30 of them."""
         for snapshot in self._snapshot.replay(at):
             earlier = copy.copy(self)
-            earlier._snapshot, earlier._focused, earlier._steering = snapshot, {}, {}
+            earlier._snapshot, earlier._statement = snapshot, None
+            earlier._steering = type(self._steering)()
             yield earlier
 
     @property
     def focus(self) -> tuple[Target, ...]:
         """The focus coefficients' positions and contrasts; none while the columns are unknown."""
-        return positions_of(self._focus, self.names) if self.names else ()
+        named = positions_of(self._focus, self.names) if self.names else ()
+        others = range(len(self.names)) if self._all else self._slopes or ()
+        return (*named, *(j for j in others if j not in named))
 
-    @property
-    def steering(self) -> tuple[Rules, ...]:
-        """For each focus, the rules that have been fitted so far. Internal."""
-        return tuple(self._steering.get(j, ()) for j in self.focus)
+    def for_table(self, slopes: Sequence[int] | None) -> Self:
+        """A copy in which these `slopes` are focused too, and share δ with the rest. Internal.
 
-    def steered_by(self, steering: Sequence[Rules]) -> Self:
-        """A copy that starts from the `steering` of an equal sequence. Internal."""
+        With None, it is a stream that was stored when a focus had a δ and a steering of its own.
+        """
         found = copy.copy(self)
-        found._steering = dict(zip(self.focus, steering, strict=True))
+        found._slopes = None if slopes is None else tuple(slopes)
+        found._steering = Huber() if slopes is None else Steering()
         return found
 
     def in_blocks(self, starts: np.ndarray | None) -> Self:
@@ -325,28 +332,40 @@ class ConfidenceSequence:
         """In words, what the focused intervals promise and what they assume."""
         return focused_guarantee(self.family, self.delta, self.norm_bound, self._oblivious)
 
+    def _stated(self, steering: Steering | Huber) -> Statement:
+        targets, named = self.focus if self.family.supports("focus") else (), len(self._focus)
+        closed_form = self._oblivious and self.family.least_squares
+        apart = isinstance(steering, Huber) or (closed_form and self._slopes is None and named > 0)
+        named, others = min(named, len(targets)), [1.0] * len(targets[named:])
+        if self._all and len(others) > 1 and self.rows.X[0, 0] == 1:
+            others[0] = _INTERCEPT
+        joint, each = (1.0, [1 / len(targets) for _ in targets]) if apart else shares(named, others)
+        sizes = (self._effects or ()) * (len(targets) if self._all else 1)
+        directions = (as_direction(j, self.names) for j in targets)
+        foci = tuple(map(Focus._make, zip_longest(directions, each, sizes)))
+        return Statement(self._snapshot, self.bound, closed_form, joint, foci, apart, steering)
+
+    @property
     @exclusive
-    def _focused_on(self, coefficient: Contrast) -> Focused:
+    def statement(self) -> Statement:
+        """The joint set and the foci at their shares of δ, once there are rows. Internal."""
+        if (last := self._statement) is None or last.snapshot is not self._snapshot:
+            self._statement = last = self._stated(self._steering)
+        return last
+
+    def _position(self, coefficient: Contrast) -> int | None:
+        """Among the foci of the `statement`; None if the joint set serves, at all of δ."""
         j: Any = target_of(coefficient, self.names) if self.names else coefficient
-        if not any(np.array_equal(j, each) for each in self.focus or self._focus):
+        matches = [np.array_equal(j, each) for each in self.focus or self._focus]
+        if not any(matches) and not self._all:
             raise InputError(
                 f"coefficient {coefficient!r} is not in focus={list(self._focus)}; a focus has to "
                 "be chosen before the outcomes are seen"
             )
-        if self.n == 0 or not self.family.supports("focus"):  # the joint set serves, at all of δ
-            return Projection(self.confidence_set(), j)
-        if j not in self._focused:
-            effect = self._effects[self.focus.index(j)] if self._effects else None
-            focus = Focus(j, len(self._focus), effect)
-            earlier = self._steering.get(j, ())
-            found, rules = self._snapshot.focused(focus, self.bound, self._oblivious, earlier)
-            # New dictionaries, because a shallow copy of this sequence may share the old ones.
-            self._focused = {**self._focused, j: found}
-            self._steering = {**self._steering, j: rules}
-        return self._focused[j]
+        return matches.index(True) if self.n and self.statement.foci else None
 
     def focused_interval(self, j: Contrast) -> tuple[float, float]:
-        """The interval for a coefficient or contrast named in `focus`, which pays for it alone.
+        """The interval for a coefficient or contrast in `focus`, which pays for it alone.
 
         All focused intervals hold together with probability 1 − δ. That is a separate promise
         from the joint set's: to intersect the two would cost 2δ.
@@ -355,7 +374,10 @@ class ConfidenceSequence:
         ----------
         With `oblivious`: Lindon, Ham, Tingley and Bojinov (2022).
         """
-        return self._focused_on(j).interval()
+        if (k := self._position(j)) is None:
+            return self.confidence_set().interval(j)
+        lower, upper = self.statement.intervals[k].tolist()
+        return lower, upper
 
     def log_e_value(self, contrast: Contrast, value: float = 0.0, focused: bool = False) -> float:
         """The log e-value against the hypothesis that a coefficient or contrast equals `value`.
@@ -363,9 +385,12 @@ class ConfidenceSequence:
         It exceeds log(1/δ) exactly when the joint interval, or with `focused` the focused one,
         excludes `value`. The smallest exp(−log e) over the looks so far is an anytime p-value.
         """
-        if not focused:
+        if not focused or (k := self._position(contrast)) is None:
             return self.confidence_set().excess(contrast, value) - math.log(self.delta)
-        return self._focused_on(contrast).excess(value) - math.log(self.delta)
+        if not math.isfinite(value):
+            raise InputError("a hypothesis needs a finite value")
+        values = np.where(np.arange(len(self.focus)) == k, value, math.nan)
+        return float(self.statement.excesses(values)[k]) - math.log(self.delta)
 
     def bregman_ball(self, bound: str = "exact") -> ConfidenceSet:
         """The Bregman ball about the MAP. It needs `norm_bound` and a Gaussian prior.

@@ -17,11 +17,9 @@ from ewa_pp.regret.report import bound_certificate
 from ewa_pp.sampling.results import Evidence
 from ewa_pp.sampling.weights import resample
 from ewa_pp.sequences.arguments import ADAPTIVE
-from ewa_pp.sets import ConfidenceSet, Observed, Rules, likelihood_set
+from ewa_pp.sets import ConfidenceSet, Observed, likelihood_set
 from ewa_pp.sets.adaptive import adaptive_set
-from ewa_pp.sets.base import as_direction
 from ewa_pp.sets.epochs import Epoch, current
-from ewa_pp.sets.focused.intervals import Focus, Focused, focus_on, sequential_t
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +70,9 @@ class Snapshot:
             yield earlier
             progress.report("replaying", done, len(sizes))
 
-    def check_head(self, n: int) -> None:
-        """Raise the `PrecisionError`, if any, that the columns of the first n rows cause."""
-        _ = Snapshot(self.problem.head(n), self.names, self.norm_bound).observed
+    def head(self, n: int) -> Observed:
+        """The first n rows and their loss. Their columns may cause a `PrecisionError`."""
+        return Snapshot(self.problem.head(n), self.names, self.norm_bound).observed
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -118,22 +116,11 @@ class Snapshot:
             return self.adaptive
         return likelihood_set(self.observed, self.certificate(bound), self.problem.budget)
 
-    def focused(
-        self, focus: Focus, bound: str, oblivious: bool, rules: Rules
-    ) -> tuple[Focused, Rules]:
-        """A focused interval, and its steering `rules` brought up to date."""
-        seen, problem, family = self.observed, self.problem, self.problem.family
-        if oblivious and family.least_squares:
-            axis = as_direction(focus.j, self.names)
-            precision = problem.prior.focus_precision(family, problem.rows, axis)
-            precision = (family.predictor_unit / focus.effect) ** 2 if focus.effect else precision
-            level = problem.budget.level(Basis.BOUND, focus.among)
-            return sequential_t(seen, axis, precision, level), rules
-        if bound == ADAPTIVE:  # no epoch takes part, so each of the other two has a half
-            certificate = averaged(self.certificate(), self._learnt_scale, -math.log(2))
-        else:
-            certificate = self.certificate(bound)
-        return focus_on(seen, certificate, problem.budget, focus, rules)
+    def beside_bets(self, bound: str) -> Certificate:
+        """The loss that a focus measures K from. No epoch takes part, so each prior has a half."""
+        if bound == ADAPTIVE:
+            return averaged(self.certificate(), self._learnt_scale, -math.log(2))
+        return self.certificate(bound)
 
     def draw(self, size: int, rng: np.random.Generator) -> Array:
         """Draws (size, d) of θ from the posterior, by way of the particles if there are any."""

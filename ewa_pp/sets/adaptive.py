@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ from ewa_pp.optimize import Geometry, Region
 from ewa_pp.sets import truth_centred
 from ewa_pp.sets.base import EXACT_FIT, ConfidenceSet, Contrast, Observed
 from ewa_pp.sets.epochs import Epoch
-from ewa_pp.sets.likelihood import likelihood_set
+from ewa_pp.sets.likelihood import likelihood_set, sublevel_set
 
 _WORTH = 0.98  # of the radius; a cut that leaves more is not worth its solver's time
 _RAYS = 512
@@ -48,6 +49,16 @@ class Cut:
 
     def excesses(self) -> Array:
         return np.array([*map(self._grown, self.inner.excesses().tolist())])
+
+    def loosened(self, nats: float) -> "Cut | None":
+        """The cut at a level so much higher; None if that leaves it open."""
+        inner, level = self.inner, self.level + nats
+        if not (radius := self.scale * self.growth.reach(level)) < math.inf:
+            return None
+        region = replace(inner.region, level=inner.region.minimum.value + radius)
+        return replace(
+            self, inner=replace(inner, region=region, threshold=region.level), level=level
+        )
 
     def _kept(self, outer: Region) -> Array:
         """On each of some axes (rank,), the share of all rows' information that these rows have."""
@@ -164,6 +175,15 @@ class AdaptiveSet(ConfidenceSet):
     def excesses(self) -> Array:
         own = self.outer.excesses()
         return own if self.cut is None else np.maximum(own, self.cut.excesses())
+
+
+def loosened(whole: ConfidenceSet, seen: Observed, nats: float) -> ConfidenceSet:
+    """A likelihood-ratio set, adaptive or not, at a δ that is smaller by so many `nats`."""
+    outer = sublevel_set(seen, whole.threshold + nats, whole.guarantee)
+    if not isinstance(whole, AdaptiveSet):
+        return outer
+    parts: Any = {"region": outer.region, "threshold": outer.threshold, "outer": outer}
+    return replace(whole, cut=whole.cut and whole.cut.loosened(nats), **parts)
 
 
 def _best_cut(

@@ -57,10 +57,20 @@ class Ladder:
         return float(found)
 
 
-def _omega(u: Array) -> Array:
+def omega(u: Array) -> Array:
     """2 (e^−u + u − 1)/u², from below: the share of ψ'' that is left over a step of u."""
     far = np.maximum(u, 1e-3)
     return np.where(u > 1e-3, 2 * (np.expm1(-far) + far) / far**2, 1 - u / 3)
+
+
+def distance(excess: float, tilt: float, most: float) -> float:
+    """How far from m, in the Hessian's norm there, the loss can be within `excess` of L(m).
+
+    A unit step moves no η by more than `most`, and the gradient at m has the norm `tilt`. At a
+    distance r, the excess is at least r²/(2 + r most) − tilt r.
+    """
+    bend, lead = excess * most + 2 * tilt, 1 - tilt * most
+    return (bend + math.sqrt(bend**2 + 8 * excess * lead)) / (2 * lead) if lead > 0 else math.inf
 
 
 def absorbed(loss: Likelihood, weight: float, level: float, known: float) -> Ladder:
@@ -86,15 +96,13 @@ def absorbed(loss: Likelihood, weight: float, level: float, known: float) -> Lad
 
     rungs, top = [(math.inf, 1.0, known)], level + known + _HEADROOM
     moves, tilt, share = measured(hessian)
-    # At a distance r from m, x ≥ r²/(2 + r max(moves)) − tilt r.
-    bend, lead = top * (most := float(moves.max())) + 2 * tilt, 1 - tilt * most
-    if top > 0 and share < 1 and lead > 0:
-        steps, last = moves * (bend + math.sqrt(bend**2 + 8 * top * lead)) / (2 * lead), math.inf
+    if top > 0 and share < 1 and (far := distance(top, tilt, float(moves.max()))) < math.inf:
+        steps, last = moves * far, math.inf
         for _ in range(_RUNGS):
-            moves, tilt, share = measured(curvature(_omega(steps)))
-            distance = tilt + math.sqrt(tilt**2 + 2 * top)
+            moves, tilt, share = measured(curvature(omega(steps)))
+            far = tilt + math.sqrt(tilt**2 + 2 * top)
             if share < 1:
-                rungs.append((top, 1 - share, cost + share * tilt * distance))
+                rungs.append((top, 1 - share, cost + share * tilt * far))
                 top = min(top, (level + _HEADROOM + rungs[-1][2]) / (1 - share))
             if share > (1 - _SETTLED) * last or top <= 0:
                 break

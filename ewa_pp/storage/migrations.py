@@ -40,7 +40,7 @@ def _to_2(body: Json, kind: str) -> Json:
         body["before"] = body["before"] and _to_2(body["before"], kind)
         return body | {"algorithms": algorithms}
     algorithms = dict.fromkeys(["certificate", "particles", "steering", "epochs", "shuffle"], 1)
-    return body | {"algorithms": algorithms, "steering": []}
+    return body | {"algorithms": algorithms}
 
 
 def _to_3(body: Json, kind: str) -> Json:
@@ -66,7 +66,17 @@ def _to_3(body: Json, kind: str) -> Json:
     }
 
 
-_STEPS = {1: _to_2, 2: _to_3}
+def _to_4(body: Json, kind: str) -> Json:
+    """A monitor that has shown results keeps its way to share δ. Its looks wait to be guarded."""
+    if kind == "ewa_pp.experiment":
+        return body
+    looks = [look | {"widened": {}, "withdrawn": []} for look in body["looks"]]
+    scheme = "joint" if body["joint_only"] else "apart"
+    scheme = scheme if any(look["joint"] for look in looks) else "shared"
+    return body | {"looks": looks, "scheme": scheme, "audited": False}
+
+
+_STEPS = {1: _to_2, 2: _to_3, 3: _to_4}
 
 
 def migrated(body: Json) -> Json:

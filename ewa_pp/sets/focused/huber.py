@@ -1,10 +1,11 @@
-"""The direction z_t in [−1, 1] in which a focused interval tests each row.
+"""The steering of the streams in state files of versions 1 to 3.
 
-z_t is the focus column's residual on the other columns, scaled and clipped. It is computed from
-x_t and from earlier rows only. Within that rule, every choice here affects width alone.
+A stream must keep its martingale, or its old and new looks would not share one δ. z_t is the focus
+column's residual on the other columns by Huber's regression on earlier rows, scaled and clipped.
 """
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -13,26 +14,18 @@ from ewa_pp.core import Array, gram, psd_solve
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.optimize import Geometry, shrunk_fit
+from ewa_pp.sets.focused.steering import gain_factor
 
 _GROWTH = 1.5
 _CLIPS = (3.0, 2.0, 1.4, 1.0)  # in standard deviations of the residual
-_WARM_UP = 8.0  # the information at which a gain is halved
-_LEAST_FREEDOM, _LARGEST_STEP = 5, 1.0
 
 
 class Rule(NamedTuple):
-    """From row `start` on, z_t = clip(⟨contrast, x_t⟩). It was fitted to the rows before.
-
-    `gain` is the step along z that best imitates a coefficient of 1. With unknown variance, it
-    counts in the noise standard deviations of those rows.
-    """
+    """From row `start` on, z_t = clip(⟨contrast, x_t⟩), with a `gain` as in `steering.Frame`."""
 
     start: int
     contrast: Array
     gain: float = 0.0
-
-
-Rules = tuple[Rule, ...]
 
 
 def _information(family: Family, rows: Rows) -> tuple[Array, Array]:
@@ -48,13 +41,6 @@ def _information(family: Family, rows: Rows) -> tuple[Array, Array]:
 
 def _regress(column: Array, others: Array, weight: Array) -> Array:
     return psd_solve(gram(others, weight), (weight * column) @ others)
-
-
-def _noise(rows: Rows) -> float:
-    """The residuals' standard deviation; infinite until a few rows have shown it."""
-    R = rows.least_squares()
-    noise = abs(R[-1, -1]) / math.sqrt(max(rows.n - rows.d, 1))
-    return noise if rows.n >= rows.d + _LEAST_FREEDOM and noise > 0 else math.inf
 
 
 def _fit(family: Family, rows: Rows, j: int) -> Rule:
@@ -87,39 +73,45 @@ def _fit(family: Family, rows: Rows, j: int) -> Rule:
         if width < narrowest:
             best, narrowest = np.insert(-slopes, j, 1.0)[: rows.d] / clip, width
             gain = correlation * math.sqrt(squares / information)
-    # The largest step so far sets the price of convexity, so noisy early ones are kept small.
-    gain *= total / (total + _WARM_UP) / (_noise(rows) if family.free_scale else 1.0)
-    return Rule(rows.n, best, gain)
+    return Rule(rows.n, best, gain * gain_factor(family, rows, total))
 
 
-def with_column_for(contrast: Array, rows: Rows) -> tuple[Rows, int]:
+def _with_column_for(contrast: Array, rows: Rows) -> tuple[Rows, int]:
     """The same model with a `contrast` (d,) as one coefficient, and that coefficient's position."""
     j = int(np.abs(contrast).argmax())
+    if np.abs(contrast).sum() == contrast[j] == 1:
+        return rows, j
     column = rows.X[:, j] / contrast[j]
     X = rows.X - np.outer(column, contrast)
     X[:, j] = column
     return rows.changed(X=X), j
 
 
-def extend_rules(family: Family, rows: Rows, j: int, rules: Rules) -> Rules:
-    """Add to `rules` those that the rows call for. They change at fixed row numbers."""
-    rules = rules or (Rule(0, np.zeros(rows.d)),)
-    while (start := max(2, math.ceil(_GROWTH * rules[-1].start))) < rows.n:
-        rules = (*rules, _fit(family, rows.head(start), j))
-    return rules
+@dataclass(frozen=True, eq=False)
+class Huber:
+    """For each of the `foci` (k, d), its `rules` so far. The methods are those of `Steering`."""
 
+    foci: Array | tuple[()] = ()
+    rules: tuple[tuple[Rule, ...], ...] = ()
 
-def directions(rows: Rows, rules: Rules) -> Array:
-    """z_t for every row, (n,)."""
-    z = np.empty(rows.n)
-    stops = [rule.start for rule in rules[1:]] + [rows.n]
-    for rule, stop in zip(rules, stops, strict=True):
-        z[rule.start : stop] = np.einsum("ij,j->i", rows.X[rule.start : stop], rule.contrast)
-    return np.clip(z, -1, 1)
+    def advanced(
+        self, family: Family, rows: Rows, directions: Array, blocks: np.ndarray | None
+    ) -> "Huber":
+        found, first = [], (Rule(0, np.zeros(rows.d)),)
+        for direction, rules in zip(
+            directions, self.rules or [first] * len(directions), strict=True
+        ):
+            own, j = _with_column_for(direction, rows)
+            while (start := max(2, math.ceil(_GROWTH * rules[-1].start))) < rows.n:
+                rules = (*rules, _fit(family, own.head(start), j))
+            found.append(rules)
+        return Huber(directions, tuple(found))
 
-
-def tuned_steps(family: Family, rows: Rows, rules: Rules, effect: float) -> Array:
-    """The step in each η_t, (n,), that suits a coefficient of size `effect`."""
-    lengths = np.diff([*(rule.start for rule in rules), rows.n])
-    sizes = np.minimum([effect * r.gain for r in rules], _LARGEST_STEP * family.predictor_unit)
-    return np.repeat(sizes, lengths) * directions(rows, rules)
+    def directions(self, rows: Rows, k: int) -> tuple[list[np.ndarray], list[Array]]:
+        starts = [rule.start for rule in self.rules[0][1:]]
+        pieces = [np.split(_with_column_for(focus, rows)[0].X, starts) for focus in self.foci]
+        runs = [
+            np.column_stack([X @ rule.contrast for X, rule in zip(*run, strict=True)]).clip(-1, 1)
+            for run in zip(zip(*pieces, strict=True), zip(*self.rules, strict=True), strict=True)
+        ]
+        return runs, [*np.array([[rule.gain for rule in rules] for rules in self.rules]).T]

@@ -1,136 +1,176 @@
-"""Intervals for one coefficient that do not pay for all the others."""
+"""The focused intervals of one look: the joint set's, cut by the local and the convex ones."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core import Array, Certificate, ErrorBudget
+from ewa_pp.core import Array, serial_blas
 from ewa_pp.families import Family
-from ewa_pp.optimize import Region
-from ewa_pp.sets.base import ConfidenceSet, Contrast, Observed, Target, as_direction
-from ewa_pp.sets.focused import huber as steering
-from ewa_pp.sets.focused.bets import JOINT_WEIGHT, Mixture, plain_bets, tuned_bets
-from ewa_pp.sets.focused.huber import Rules, with_column_for
-from ewa_pp.sets.focused.sketch import Sketch
-from ewa_pp.sets.focused.unknown_scale import UnknownScale, unknown_scale
-from ewa_pp.sets.likelihood import assumptions, likelihood_set
+from ewa_pp.sets.adaptive import AdaptiveSet
+from ewa_pp.sets.base import ConfidenceSet, Observed
+from ewa_pp.sets.focused.bets import Bets
+from ewa_pp.sets.focused.convex import Convex, convex_bounds
+from ewa_pp.sets.focused.enclosure import Ellipsoid, enclose
+from ewa_pp.sets.focused.local import Local, local_bounds
+from ewa_pp.sets.focused.sequential_t import SequentialT
+from ewa_pp.sets.focused.unknown_scale import NoiseRange, UnknownScale, unknown_scale
+from ewa_pp.sets.likelihood import assumptions
 
-_SKETCH_FROM = 5000  # terms
-
-
-@dataclass(frozen=True, eq=False)
-class Projection:
-    """The shadow of a convex set on one coefficient."""
-
-    whole: ConfidenceSet
-    coefficient: Contrast
-
-    def interval(self) -> tuple[float, float]:
-        return self.whole.interval(self.coefficient)
-
-    def excess(self, value: float) -> float:
-        return self.whole.excess(self.coefficient, value)
-
-
-@dataclass(frozen=True)
-class SequentialT:
-    """The sequential t-test of Lindon, Ham, Tingley and Bojinov (2022), for oblivious designs.
-
-    `ratio` is φ/(φ + 1/v), for prior precision φ and v = [Λ⁻¹]_jj. With known variance `freedom`
-    is infinite, and the test is the normal mixture.
-    """
-
-    estimate: float
-    se: float
-    freedom: float
-    ratio: float
-    level: float
-    norm_bound: float
-
-    def interval(self) -> tuple[float, float]:
-        r, nu = self.ratio, self.freedom
-        level = math.log(r) - 2 * self.level
-        if math.isinf(nu):
-            square = -level / (1 - r) if r < 1 else math.inf
-        else:
-            shortfall = -math.expm1(level / (nu + 1))  # 1 − q
-            square = nu * shortfall / (1 - r - shortfall) if 1 - r > shortfall else math.inf
-        half = self.se * math.sqrt(square)
-        lower = max(self.estimate - half, -self.norm_bound)
-        upper = min(self.estimate + half, self.norm_bound)
-        return (lower, upper) if lower <= upper else (math.inf, -math.inf)
-
-    def excess(self, value: float) -> float:
-        if abs(value) > self.norm_bound:
-            return math.inf
-        r, nu, square = self.ratio, self.freedom, ((self.estimate - value) / self.se) ** 2
-        if math.isinf(nu):
-            growth = (1 - r) * square / 2
-        else:
-            growth = (nu + 1) / 2 * (math.log1p(square / nu) - math.log1p(r * square / nu))
-        return growth + 0.5 * math.log(r) - self.level
-
-
-def sequential_t(seen: Observed, axis: Array, precision: float, level: float) -> SequentialT:
-    """The test along an `axis` (d,), at the prior `precision` φ and Ville's `level`."""
-    geometry, family = seen.geometry, seen.family
-    bound = seen.norm_bound or math.inf
-    known = not family.free_scale
-    freedom = math.inf if known else seen.rows.n - geometry.rank
-    noise = 1.0 if known else 2 * geometry.minimum.value / max(freedom, 1)
-    if not geometry.estimable(axis) or freedom < 1 or not noise > 0:
-        return SequentialT(0.0, 1.0, 1.0, 1.0, level, bound)  # a ratio of 1 rejects nothing
-    variance = float(np.sum((axis @ geometry.moving_basis) ** 2))
-    scaled = precision * variance / family.predictor_unit**2
-    se, fit = math.sqrt(noise * variance), geometry.moving_basis @ geometry.minimum.point
-    level += geometry.loss.cancellation(fit, 0 * fit) / noise
-    return SequentialT(geometry.estimate(axis), se, freedom, scaled / (1 + scaled), level, bound)
+_HEADROOMS = 6.0, 24.0  # nats past the level, up to which a local bound gives the e-value
+_SEVERAL = 3  # with unknown variance, the foci that get the convex interval, which is slow
+_OUTWARDS = 1e-9  # of an interval's width
 
 
 class Focus(NamedTuple):
-    """Coefficient or contrast j, one of `among` that share δ, tuned to the size of an `effect`."""
+    """A `direction` (d,), its `share` of δ, and the size of the `effect` that it is tuned to."""
 
-    j: Target
-    among: int
-    effect: float | None
-
-
-Focused = Projection | SequentialT | UnknownScale
+    direction: Array
+    share: float
+    effect: float | None = None
 
 
-def _sorted(y: Array) -> bool:
+def outcomes_are_sorted(y: Array) -> bool:
     """Whether outcomes (n,) run one way, as when they were sorted, even within each day."""
     steps, side = np.diff(y), np.sign(y - np.median(y))
     turns = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
     return bool(8 * (turns + 2) <= max(np.count_nonzero(side > 0), np.count_nonzero(side < 0)))
 
 
-def focus_on(
-    seen: Observed, certificate: Certificate, budget: ErrorBudget, focus: Focus, rules: Rules
-) -> tuple[Focused, Rules]:
-    """The interval of a `focus`, and its steering `rules` brought up to date."""
-    family, rows, geometry = seen.family, seen.rows, seen.geometry
-    j, among, effect = focus
-    steered, column = (rows, j) if isinstance(j, int) else with_column_for(np.array(j), rows)
-    rules = steering.extend_rules(family, steered, column, rules)
-    level = budget.level(certificate.basis, among)
-    alone = certificate._replace(loss=certificate.loss + math.log(among / JOINT_WEIGHT))
-    if _sorted(rows.y):  # the joint term alone gives a wider interval, and reads no order
-        return Projection(likelihood_set(seen, alone, budget), j), rules
-    if effect is None:
-        bets = plain_bets(family, steering.directions(steered, rules))
-    else:
-        bets = tuned_bets(family, steering.tuned_steps(family, steered, rules, effect))
-    if family.free_scale:
-        found = unknown_scale(seen, as_direction(j, seen.names), bets, certificate.loss, level)
-        return found or Projection(likelihood_set(seen, alone, budget), j), rules
-    mixture = Mixture.of(family, rows, bets, geometry.moving_basis, certificate.loss)
-    long = mixture.loss.terms >= _SKETCH_FROM and geometry.separation is None
-    sketch = Sketch.of(mixture, geometry.minimum.point) if long else None
-    region = Region(geometry, mixture, level, seen.norm_bound, sketch=sketch)
-    return Projection(ConfidenceSet(region, level, "", seen.names), j), rules
+@dataclass(frozen=True, eq=False)
+class Focused:
+    """The intervals and e-values of k foci, along `directions` (k, d).
+
+    Attributes
+    ----------
+    joint : callable
+        From some nats, to the joint set with its threshold so much higher.
+    certified : float
+        The loss that K is measured from.
+    levels : array (k,)
+        Ville's, for each focus's martingale.
+    bets : Bets, optional
+    closed : tuple of SequentialT
+        In their place, under an oblivious design.
+    """
+
+    seen: Observed
+    joint: Callable[[float], ConfidenceSet]
+    directions: Array
+    certified: float
+    levels: Array
+    bets: Bets | None = None
+    closed: tuple[SequentialT, ...] = ()
+
+    @cached_property
+    def _estimates(self) -> Array:
+        return np.array([*map(self.seen.geometry.estimate, self.directions)])
+
+    def _outer(self, headroom: float) -> ConfidenceSet:
+        found = self.joint(headroom)
+        return found.outer if isinstance(found, AdaptiveSet) else found
+
+    def _ball(self, headroom: float) -> Ellipsoid | None:
+        """About the joint set with so much `headroom`. Its core holds the joint set itself."""
+        family, sets, rows = (
+            self.seen.family,
+            (self.joint(headroom), self.joint(0.0)),
+            self.seen.rows,
+        )
+        cuts = [each.cut for each in sets if isinstance(each, AdaptiveSet) and each.cut]
+        region, core = (each.region for each in sets)
+        if len(cuts) == 2 and cuts[0].inner.region.geometry.rank == self.seen.geometry.rank:
+            region, core, rows = cuts[0].inner.region, cuts[1].inner.region, cuts[0].epoch.scored
+        return enclose(region, core, None if family.least_squares else family.compact(rows))
+
+    def _local_for(self, which: np.ndarray, headroom: float) -> Local | None:
+        seen, noise = self.seen, None
+        if self.bets is None or not which.size or not (ball := self._ball(headroom)):
+            return None
+        if seen.family.free_scale:
+            radii = self._outer(0.0).radius, self._outer(headroom).radius
+            if seen.fitted_exactly or not 0 < radii[1] < 10 * seen.rows.n:
+                return None
+            noise = NoiseRange(seen, self.directions[which], radii)
+        bets = self.bets.of(which) if len(which) < len(self.levels) else self.bets
+        slack = 3 * self._outer(0.0).region.geometry.slack
+        bets = bets._replace(log_weights=bets.log_weights - slack)
+        return local_bounds(bets, ball, self.directions[which], noise)
+
+    @cached_property
+    def _local(self) -> tuple[Local, np.ndarray] | None:
+        which = np.flatnonzero(np.isfinite(self._estimates))
+        return (found, which) if (found := self._local_for(which, _HEADROOMS[0])) else None
+
+    @cached_property
+    def _convex(self) -> tuple[Convex, np.ndarray] | None:
+        if self.bets is None or self.seen.family.least_squares:
+            return None
+        limits = self.certified, self._outer(0.0).threshold
+        return convex_bounds(self.bets, self.seen.geometry, self.directions, *limits)
+
+    @cached_property
+    def _apart(self) -> dict[int, SequentialT | UnknownScale]:
+        """The foci that have a solver of their own."""
+        if (bets := self.bets) is None or not self.seen.family.free_scale:
+            return dict(enumerate(self.closed))
+        found = {
+            j: unknown_scale(self.seen, axis, bets.of(np.array([j])), self.certified, level)
+            for j, (axis, level) in enumerate(zip(self.directions, self.levels, strict=True))
+            if level <= self.levels.min() + 1e-9 and j < _SEVERAL
+        }
+        return {j: each for j, each in found.items() if each}
+
+    def narrowed(self, joint: Array) -> Array:
+        """The intervals (k, 2), from those of the `joint` set. Each holds its estimate."""
+        found = joint.copy()
+
+        def cut(which: int | np.ndarray, ends: Array) -> None:
+            found[which, 0] = np.fmax(found[which, 0], ends[..., 0])
+            found[which, 1] = np.fmin(found[which, 1], ends[..., 1])
+
+        with serial_blas(), np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            if self._local:
+                local, which = self._local
+                cut(which, local.intervals(self.levels[which]))
+            if self._convex:
+                convex, which = self._convex
+                cut(which, convex.narrowed(found[which], self.levels[which]))
+            for j, each in self._apart.items():
+                cut(j, np.array(each.interval()))
+            found += np.nan_to_num(np.diff(found), posinf=0, neginf=0) * [-_OUTWARDS, _OUTWARDS]
+        # Bets that reject the fit itself have met rows that drift, or are out of order.
+        sound = ~((self._estimates < found[:, 0]) | (self._estimates > found[:, 1]))
+        inside = np.column_stack([*map(np.clip, found.T, [joint[:, 0]] * 2, [joint[:, 1]] * 2)])
+        return np.where((sound & (found[:, 0] <= found[:, 1]))[:, None], inside, joint)
+
+    def raised(self, joint: Array, values: Array) -> Array:
+        """The excesses (k,) at `values` (k,), from those of the `joint` set."""
+        found = joint.copy()
+        with serial_blas(), np.errstate(over="ignore", invalid="ignore", divide="ignore"):
+            local, which = self._local or (None, np.empty(0, int))
+            if local:
+                own = local.logs(values[which], False) - self.levels[which]
+                found[which] = np.fmax(found[which], np.minimum(own, 0.0))
+            for headroom in _HEADROOMS:
+                if headroom > _HEADROOMS[0]:
+                    local = self._local_for(which, headroom)
+                if local is None:
+                    break
+                own = local.logs(values[which], True) - self.levels[which]
+                found[which] = np.fmax(found[which], np.minimum(own, headroom))
+                which = which[(own > headroom) & (found[which] < _HEADROOMS[-1])]
+            if self._convex:
+                convex, which = self._convex
+                levels = self.levels[which]
+                found[which] = convex.raised(found[which] + levels, values[which], levels) - levels
+            for j, each in self._apart.items():
+                if found[j] < math.inf:
+                    found[j] = max(found[j], each.excess(values[j]))
+        return found
 
 
 def focused_guarantee(

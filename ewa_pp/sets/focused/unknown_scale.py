@@ -9,11 +9,38 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import lambertw
 
 from ewa_pp.core import Array, gram
 from ewa_pp.optimize import minimise
 from ewa_pp.sets.base import Observed
 from ewa_pp.sets.focused.bets import JOINT_WEIGHT, Bets
+
+
+@dataclass(frozen=True, eq=False)
+class NoiseRange:
+    """The σ that the joint set allows, given the value of each of the foci `directions` (k, d).
+
+    `radii` are those of its likelihood-ratio set of all rows, and of a larger one.
+    """
+
+    seen: Observed
+    directions: Array
+    radii: tuple[float, float]
+
+    def between(self, edges: Array, larger: bool) -> Array:
+        """The least and the largest σ (2, k, c), for values between `edges` (k, c + 1)."""
+        geometry, n = self.seen.geometry, self.seen.rows.n
+        axes = self.directions @ geometry.moving_basis
+        moved = edges - (axes @ geometry.minimum.point)[:, None]
+        first, second = moved[:, :-1], moved[:, 1:]
+        nearest = np.where(first * second > 0, np.minimum(first**2, second**2), 0.0)
+        least = 2 * geometry.minimum.value
+        squares = least + nearest / (axes**2).sum(axis=1)[:, None]
+        # With q = RSS/(n σ²), the set has q − log q − 1 ≤ room.
+        room = np.maximum(2 * self.radii[larger] / n - np.log(squares / least), 0.0) + 1e-12
+        ratios = -np.array([lambertw(-np.exp(-1 - room), branch).real for branch in (-1, 0)])
+        return np.asarray(np.sqrt(squares / n / ratios))
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,14 +143,15 @@ def unknown_scale(
     basis, noise = geometry.moving_basis, math.sqrt(variance)
     fit, row = basis @ geometry.minimum.point, axis @ basis
     length = float(np.linalg.norm(row))
-    moves = (bets.z @ rows.X) @ basis
+    loss, z, steps = bets.loss, bets.z[:, 0].astype(float), bets.steps[0]
+    moves = ((loss.weight * z) @ loss.X) @ basis
     along = float(moves @ row) / length
     across = float(np.linalg.norm(moves - along * row / length))
-    score = np.array([bets.z @ (rows.y - rows.offset - rows.X @ fit) / noise, along, across])
+    score = np.array([-(loss.weight * z) @ loss.predictor(fit) / noise, along, across])
     least = rows.n / 2 * (math.log(2 * math.pi * variance) + 1) - certified
     level += geometry.loss.cancellation(fit, 0 * fit) / variance
     bound = seen.norm_bound or math.inf
-    terms = bets.steps, bets.log_weights - bets.steps**2 * (bets.z @ bets.z) / 2
+    terms = steps, bets.log_weights[0] - steps**2 * (loss.weight @ z**2) / 2
     found = UnknownScale(
         float(axis @ fit), noise * length, rows.n, least, score, *terms, level, bound
     )

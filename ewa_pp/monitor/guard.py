@@ -1,0 +1,144 @@
+"""What the residuals of one look do to its results: each is left alone, widened, or withdrawn."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from ewa_pp.analysis.notices import Notice
+from ewa_pp.core import Array
+from ewa_pp.families.gamma import SHAPE_RANGE, Gamma
+from ewa_pp.monitor import drift, outliers, spread
+from ewa_pp.monitor.fit import Fault, fits_of
+from ewa_pp.monitor.looks import Look, Reading, withdrawn
+from ewa_pp.monitor.observations import Observations
+from ewa_pp.monitor.widening import Protection, Widening
+from ewa_pp.report import joined
+from ewa_pp.sets import Observed
+from ewa_pp.sets.focused.intervals import outcomes_are_sorted
+from ewa_pp.tables.cells import is_blank
+
+LEAST_FREEDOM = 4  # residuals, from which they show a spread
+_NOTABLE, _TOO_MUCH = 1.1, 1.25  # times a standard error; times a variance
+_LEVEL = 1e-4  # at 1,000 rows
+
+
+def _repeated(cells: np.ndarray) -> np.ndarray | None:
+    """Each row's unit (n,), unless none repeats. A blank is a unit of its own."""
+    codes = np.where(is_blank(cells), -1 - np.arange(len(cells)), pd.factorize(cells)[0])
+    codes = pd.factorize(codes)[0]
+    return codes if codes.max(initial=-1) + 1 < len(codes) else None
+
+
+class Guard:
+    """The checks of the rows that were `seen`, which are the first of the `observations`.
+
+    `unit` names their column of units, and `named` has each slope's or contrast's weights (p,).
+    """
+
+    def __init__(
+        self,
+        seen: Observed,
+        observations: Observations,
+        unit: str | None,
+        named: Mapping[str, Array],
+    ) -> None:
+        self.seen, self.fits, self._lines = seen, fits_of(seen), observations.positions + 1
+        self._named = {k: v for k, v in named.items() if math.isfinite(seen.geometry.estimate(v))}
+        pooled = observations.blocks
+        ordered = pooled is not None or not outcomes_are_sorted(seen.rows.y)
+        self._unit, self._protections = unit, []
+        for fit in self.fits:
+            units = None if unit is None else _repeated(observations.cells[unit][fit.used])
+            own = None if pooled is None else np.unique(fit.used.searchsorted([0, *pooled]))
+            own = None if own is None else own[own < fit.rows.n]
+            self._protections.append(Protection(fit, units, own, ordered))
+        self._known: dict[bytes, Widening] = {}
+
+    def widening(self, direction: Array) -> Widening:
+        """That of a contrast (p,). Each class's part comes from its fit against the first."""
+        if (key := direction.tobytes()) not in self._known:
+            parts = [(each, each.fit.against_first(direction)) for each in self._protections]
+            found = [each.along(part) for each, part in parts if part.any()] or [Widening()]
+            widest = max(found, key=lambda each: each.stretch)
+            self._known[key] = widest._replace(shift=sum(each.shift for each in found))
+        return self._known[key]
+
+    def _widened(self) -> Iterator[Fault]:
+        """Why intervals are widened, where that is worth a word."""
+        each = {name: self.widening(direction) for name, direction in self._named.items()}
+        rare = drift.level(_LEVEL, self.seen.rows.n) / max(len(each), 1)
+        if names := [name for name, found in each.items() if found.confounded]:
+            text = (
+                f"Drift: the outcomes change over time with the allocation of {joined(names[:4])}, "
+                "so the model's own fit is confounded. The estimate shown compares neighbouring "
+                f"rows, and the interval is widened to hold both. {drift.ADVICE}"
+            )
+            yield Fault(Notice("confounded", text, serious=True), names)
+        if names := [k for k, found in each.items() if found.lost > _NOTABLE and k not in names]:
+            text = (
+                f"The allocation of {joined(names[:4])} moves over time, so a shifting baseline "
+                "could pose as an effect. The interval is widened to hold what neighbouring rows "
+                "alone show. A steady split gives narrower ones."
+            )
+            yield Fault(Notice("allocation", text), names)
+        wrong = {k: w.spread.value for k, w in each.items() if w.spread.p < rare}
+        if names := [name for name, ratio in wrong.items() if ratio > _TOO_MUCH]:
+            cause = (
+                f"Repeated units: the rows of one {self._unit!r} are alike, so units are counted"
+                if any(protection.units is not None for protection in self._protections)
+                else "Unequal variances: some rows, such as a small arm's, vary more than the "
+                "model allows, so their own variance is used"
+            )
+            times = math.sqrt(max(wrong.values()))
+            text = f"{cause}. For {joined(names[:4])}, that makes the interval up to {times:.1f} "
+            yield Fault(Notice("variances", f"{text}times as wide.", serious=True), names)
+
+    def _residuals(self) -> Iterator[Fault]:
+        family = self.seen.family
+        for protection in self._protections:
+            fit = protection.fit
+            parts = {name: fit.part_of(direction) for name, direction in self._named.items()}
+            own = {name: part for name, part in parts.items() if part.any()}
+            covered = {name for name, part in own.items() if protection.covers(part)}
+            clipped = family.free_scale and fit.family == Gamma(SHAPE_RANGE[1])  # it seems too calm
+            found = [*(() if clipped else spread.faults(fit, own))]
+            found += drift.faults(fit, own, covered, self._lines[fit.used])
+            if family.free_scale and not family.least_squares:
+                found += outliers.faults(fit, own, self._lines[fit.used])
+            pair = " against ".join(repr(family.labels[k]) for k in fit.classes)
+            for fault in found:
+                text = fault.notice.text + (f" This is about {pair}." if pair else "")
+                yield fault._replace(notice=fault.notice._replace(text=text))
+
+    def faults(self) -> list[Fault]:
+        """Every check of the residuals that fails."""
+        seen, found = self.seen, [*self._residuals()]
+        kinds = {fault.notice.kind.replace("overdispersion", "variances") for fault in found}
+        found += [fault for fault in self._widened() if fault.notice.kind not in kinds]
+        enough = seen.rows.n >= seen.geometry.rank + LEAST_FREEDOM
+        if seen.family.free_scale and enough and seen.fitted_exactly:
+            sign = "The model fits every outcome exactly, as when they are all equal."
+            found.append(Fault(spread.none_of(seen.family, sign), None, withdraws=True))
+        return found
+
+    def guarded(self, look: Look, directions: Mapping[str, Array], delta: float) -> Look:
+        """The model's `look`, made safe. `directions` are those of all its readings."""
+        lost = [fault.names for fault in self.faults() if fault.withdraws]
+        gone = tuple(k for k in directions if any(names is None or k in names for names in lost))
+
+        def safe(name: str, reading: Reading) -> Reading:
+            found = self.widening(directions[name]).applied(reading, delta)
+            return withdrawn(found) if name in gone else found
+
+        joint, focused = (
+            {k: safe(k, v) for k, v in own.items()} for own in (look.joint, look.focused)
+        )
+        widened = {}
+        for name, (_, low, high, _) in (joint | focused).items():
+            _, lower, upper, _ = (look.joint | look.focused)[name]
+            if name not in gone and 0 < upper - lower < high - low:
+                widened[name] = (high - low) / (upper - lower)
+        return replace(look, joint=joint, focused=focused, widened=widened, withdrawn=gone)

@@ -1,0 +1,168 @@
+"""How far an interval is widened where the model is a little wrong.
+
+A superset of a confidence sequence is one, so nothing here can break the theorem. What it adds is
+asymptotic. docs/monitoring.md says what it covers.
+"""
+
+import math
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from ewa_pp.core import Array
+from ewa_pp.monitor.fit import Fit
+from ewa_pp.monitor.looks import Reading, reading_of
+from ewa_pp.monitor.neighbours import Estimate, within
+from ewa_pp.monitor.periods import periods_of
+from ewa_pp.monitor.sandwich import Ratio, Sandwich
+from ewa_pp.monitor.spread import dispersion
+
+_LIKELY, _SURE = 0.05, 1e-3  # p-values at which a ratio is used, and is taken as an estimate
+_FEW = 30  # degrees of freedom, below which the dispersion of all rows is used too
+_STUDENT = 10  # the t interval has δ over this
+_CONFOUNDED = 4.0  # standard errors
+
+
+class Widening(NamedTuple):
+    """For one coefficient or contrast, whose standard error under the model is `se`.
+
+    Attributes
+    ----------
+    shift, lost : float
+        Where the allocation moves: the estimate within periods less the fit's, and its standard
+        error over the fit's.
+    spread : Ratio
+        The factor on that variance, which is at least 1.
+    student : Ratio
+        The one for a t interval, where few rows or units show the variance.
+    """
+
+    se: float = math.inf
+    shift: float = 0.0
+    lost: float = 1.0
+    spread: Ratio = Ratio(1.0, math.inf, 1.0)
+    student: Ratio = Ratio(0.0, math.inf, 1.0)
+
+    @property
+    def stretch(self) -> float:
+        return self.lost * math.sqrt(self.spread.value)
+
+    @property
+    def confounded(self) -> bool:
+        """Whether the two estimates differ beyond chance."""
+        chance = self.se * math.sqrt(max(self.lost**2 - 1, 0.01) * self.spread.value)
+        return abs(self.shift) > _CONFOUNDED * chance
+
+    def _separated(self, reading: Reading, delta: float) -> Reading:
+        """With no events, the bound on a rate grows with the dispersion."""
+        estimate, lower, upper, log_e = reading
+        more, level = math.log(self.spread.value), -math.log(delta)
+        log_e = min(log_e, level + (log_e - level) / self.spread.value)
+        return reading_of(estimate, (lower - more, upper + more), log_e, delta)
+
+    def applied(self, reading: Reading, delta: float) -> Reading:
+        """The hull of the model's interval, its moved and stretched copy, and the t interval."""
+        estimate, lower, upper, log_e = reading
+        if lower > upper or (self.stretch, self.shift, self.student.value) == (1, 0, 0):
+            return reading
+        if not math.isfinite(estimate) or math.isinf(self.se):
+            return self._separated(reading, delta)
+        centre, level = estimate + self.shift, -math.log(delta)
+        error, freedom = self.se * self.lost * math.sqrt(self.student.value), self.student.freedom
+        half = -stdtrit(freedom, delta / _STUDENT / 2) * error if freedom > 0.5 else math.inf
+        ends = (
+            min(lower, centre - self.stretch * (estimate - lower), centre - half),
+            max(upper, centre + self.stretch * (upper - estimate), centre + half),
+        )
+        # The copy excludes zero when the model's interval excludes a value `pull` from its centre.
+        gap, reach = abs(estimate), estimate - lower if estimate > 0 else upper - estimate
+        signed = max(centre * math.copysign(1, estimate), 0.0)
+        if reach < (pull := signed / self.stretch) < gap:
+            log_e = level + (log_e - level) * (pull**2 - reach**2) / (gap**2 - reach**2)
+        elif pull < gap:
+            short = (reach**2 - pull**2) / (2 * self.se**2) if reach < math.inf else level
+            log_e = min(log_e, level - short)
+        if half > 0:
+            tail = stdtr(freedom, -signed / error) if half < math.inf else 1.0
+            log_e = min(log_e, -math.log(2 * _STUDENT * tail) if tail else math.inf)
+        return reading_of(centre if self.confounded else estimate, ends, log_e, delta)
+
+
+class Protection:
+    """The widenings of one `fit`, whose rows have `units` (n,) if any repeat.
+
+    `pooled` has the rows at which blocks begin, if the order within those is lost. Unless they are
+    `ordered` by time, no rows are neighbours.
+    """
+
+    def __init__(
+        self, fit: Fit, units: np.ndarray | None, pooled: np.ndarray | None, ordered: bool
+    ) -> None:
+        self.fit, self.units = fit, units
+        self.periods = periods_of(fit, pooled) if ordered else [None] * fit.rows.d
+        self._sandwiches: dict[object, Sandwich] = {}
+
+    @cached_property
+    def _estimate(self) -> Estimate:
+        fit = self.fit
+        if any(each and each.moves for each in self.periods):
+            return within(fit, self.periods)
+        return Estimate(np.zeros(fit.basis.shape[1]), fit.design, fit.score, fit.curvature)
+
+    @cached_property
+    def _overall(self) -> float:
+        found = dispersion(self.fit)
+        return found.ratio if found and found.excessive else 1.0
+
+    def covers(self, direction: Array) -> bool:
+        """Whether every column of a contrast (d,) is compared within periods, should it move."""
+        return all(self.periods[j] for j in np.flatnonzero(direction))
+
+    def _sandwich(self, key: object, clusters: np.ndarray | None, trusted: bool) -> Sandwich:
+        if key not in self._sandwiches:
+            self._sandwiches[key] = Sandwich(self.fit, self._estimate, clusters, trusted)
+        return self._sandwiches[key]
+
+    def _ratios(self, direction: Array, axis: Array) -> list[tuple[Ratio, bool]]:
+        """By each way to group the rows, and whether the model says nothing of that variance."""
+        fit, found = self.fit, []
+        own = [self.periods[j] for j in np.flatnonzero(direction)]
+        rounds = [each for each in self.periods if each and each.kind == "rounds"]
+        periods = next((p for p in [*own, *rounds[: not any(own)]] if p and p.kind != "rows"), None)
+        if periods is not None and (fit.varies or periods.kind == "runs"):
+            lengths = np.diff(periods.starts, append=fit.rows.n)
+            clusters = np.repeat(np.arange(len(lengths)), lengths)
+            found.append((self._sandwich(id(periods.starts), clusters, True).ratio(axis), False))
+        if self.units is not None:
+            found.append((self._sandwich("units", self.units, False).ratio(axis), True))
+        elif fit.varies and (periods is None or periods.kind == "runs"):
+            free = fit.family.free_scale
+            ratio = self._sandwich("rows", None, not free).ratio(axis)
+            found.append((ratio, free))
+            if ratio.freedom < _FEW or math.isinf(ratio.freedom):
+                found.append((Ratio(self._overall, math.inf, float(self._overall == 1)), False))
+        return found
+
+    def _separated(self) -> Widening:
+        sizes = np.ones(1) if self.units is None else np.bincount(self.units)
+        value = max(self._overall, float(sizes @ sizes / sizes.sum()))
+        return Widening(spread=Ratio(value, math.inf, 1.0))
+
+    def along(self, direction: Array) -> Widening:
+        """That of a coefficient or contrast (d,)."""
+        fit, found = self.fit, self._estimate
+        if not fit.settles(direction):
+            return self._separated()
+        length = float(np.linalg.norm(axis := direction @ fit.basis))
+        lost = 1.0
+        if found.influence is not fit.design:
+            lost = max(math.sqrt(found.curvature @ (found.influence @ axis) ** 2) / length, 1.0)
+        plain, ratios = Widening(), self._ratios(direction, axis)
+        used = [r for r, _ in ratios if r.p < _LIKELY or (self.units is not None and r.value > 1)]
+        few = [r for r, unknown in ratios if (unknown or r.p < _SURE) and r.freedom < 100 * _FEW]
+        student = min(few, key=lambda ratio: ratio.freedom, default=plain.student)
+        student = student._replace(value=max(student.value, 1e-12 * bool(few)))
+        se, shift = length * math.sqrt(fit.scale), float(axis @ found.shift)
+        return Widening(se, shift, lost, max([plain.spread, *used]), student)
