@@ -50,12 +50,17 @@ def test_the_monte_carlo_bounds_at_n_take_their_term_of_a_series_that_sums_to_on
 
 
 @pytest.mark.parametrize(("method", "share"), [("bridge", 0.99), ("variational", 1), ("smc", 1)])
-@pytest.mark.parametrize("focus", [[1], [0, 1, 2]])
-def test_focused_levels_leave_the_monte_carlo_share(method, share, focus):
+@pytest.mark.parametrize("focus", [None, [1], [0, 1, 2], [[0, 1, -1]], "all"])
+@pytest.mark.parametrize("slopes", [(), (1, 2)])
+def test_the_joint_set_and_the_focused_levels_spend_delta_once(method, share, focus, slopes):
     X, y, _, _ = oracles.problem("bernoulli", 60, 3, 0)
-    cs = oracles.exact("bernoulli", None, DELTA, method, focus=focus).update(X, y)
-    levels = [cs._focused_on(j).whole.threshold for j in focus]
-    assert np.exp(-np.array(levels)).sum() == pytest.approx(share * DELTA)
+    cs = oracles.exact("bernoulli", None, DELTA, method, focus=focus)
+    statement = (cs.for_table(slopes) if slopes else cs).update(X, y).statement
+    joint = statement.joint.threshold - statement.snapshot.certificate().loss
+    levels = np.append(joint, statement._focused.levels if statement.foci else [])
+    assert np.exp(-levels).sum() == pytest.approx(share * DELTA)
+    if focus == [1]:
+        assert np.exp(-levels[1]) > 0.85 * DELTA
 
 
 def test_oblivious_focus_terms_share_delta():

@@ -1,18 +1,14 @@
-"""Focused intervals."""
-
-import itertools
+"""Focused intervals, as users see them. test_focused_bounds.py checks the bounds behind them."""
 
 import numpy as np
 import oracles
 import pytest
 import statsmodels.api as sm
 from hypothesis import given, strategies as st
-from scipy import optimize, special, stats
+from scipy import stats
 
 import ewa_pp as ep
-from ewa_pp.sets.focused import bets as focused_mixture
-from ewa_pp.sets.focused.bets import Mixture, plain_bets
-from ewa_pp.sets.focused.huber import directions, extend_rules
+from ewa_pp.sets.focused.bets import JOINT_WEIGHT
 
 FAMILIES = {
     "bernoulli": ("bernoulli", "bernoulli"),
@@ -28,83 +24,59 @@ def focused(family, X, y, extra=None, **settings):
     return oracles.exact(family, **settings).update(X, y, **extra or {})
 
 
-def steering(cs):
-    return directions(cs.rows, extend_rules(cs.family, cs.rows, 1, ()))
+def steps(cs):
+    """Each row's z and gain, for each focus."""
+    runs, gains = cs.statement.steering.directions(cs.rows, len(cs.focus))
+    return np.hstack([np.vstack(runs), np.repeat(gains, [*map(len, runs)], axis=0)])
 
 
-def mixture(cs):
-    return Mixture.of(
-        cs.family,
-        cs.rows,
-        plain_bets(cs.family, steering(cs)),
-        np.eye(cs.rows.d),
-        -cs.evidence.lower,
-    )
+@given(st.integers(0, 199), st.sampled_from(["bernoulli", "poisson", "gaussian"]), st.booleans())
+def test_a_step_never_sees_its_own_outcome_or_later_rows(t, family, stored):
+    X, y, _, _ = oracles.problem(family, 200, 3, seed=t)
+    family = ep.NegativeBinomial(2.0) if family == "poisson" else family
 
+    def taken():
+        cs = ep.ConfidenceSequence(family, focus=[1, [0, 1, -1]]).for_table(None if stored else ())
+        return steps(cs.update(X, y))
 
-@pytest.mark.parametrize("family", ["bernoulli", "poisson"])
-def test_each_part_of_the_mixture_is_convex_where_that_is_hardest(family):
-    """For one row far down an exponential tail, no less damping would do."""
-    cs = focused(family, [[1.0, 0.0]], [0])
-    G = Mixture.of(cs.family, cs.rows, plain_bets(cs.family, np.ones(1)), np.eye(2), 0.0)
-    parts = np.array([G._logs(np.array([eta, 0.0])) for eta in np.linspace(-6, 2, 17)])
-    assert (np.diff(parts, 2, axis=0) > -1e-12).all()
-
-
-@given(st.integers(0, 10**6), st.sampled_from(list(FAMILIES)), st.floats(0.01, 3))
-def test_the_mixture_is_convex(seed, name, spread):
-    family, law = FAMILIES[name]
-    X, y, extra, theta = oracles.problem(law, 50, 3, seed)
-    G = mixture(focused(family, X, y, extra))
-    a, b = theta + spread * np.random.default_rng(seed).normal(size=(2, 3))
-    values = np.array([G.value(a + t * (b - a)) for t in np.linspace(0, 1, 30)])
-    assert (np.diff(values, 2) > -1e-11 * (1 + np.abs(values).max())).all()
-
-
-@pytest.mark.parametrize("name", ["bernoulli", "poisson"])
-def test_the_interval_is_the_projection_of_the_stated_set(name):
-    X, y, _, _ = oracles.problem(name, 400, 3, seed=1)
-    cs = focused(name, X, y)
-    z, s, lower = steering(cs), focused_mixture.STEPS, cs.evidence.lower
-    psi = np.exp if name == "poisson" else lambda eta: np.logaddexp(0, eta)
-    weights = np.append(focused_mixture.JOINT_WEIGHT, focused_mixture.WEIGHTS)
-    assert weights.sum() == pytest.approx(1)
-
-    def G(theta):
-        eta, K = X @ theta, lower - oracles.log_likelihood(name, X, y, theta)
-        g = (s[:, None] * z * y - psi(eta + s[:, None] * z) + psi(eta)).sum(axis=1)
-        lam = np.expm1(np.abs(s))
-        return special.logsumexp(np.append(K, (g + lam * K) / (1 + lam)), b=weights)
-
-    for end in cs.focused_interval(1):
-        best = optimize.minimize(lambda rest, end=end: G([rest[0], end, rest[1]]), [-1, 0])
-        assert 0 <= best.fun - np.log(20) < 1e-4
-        assert cs.log_e_value(1, end, focused=True) == pytest.approx(best.fun, abs=1e-6)
-
-
-def test_the_mixture_has_mean_at_most_one_over_all_outcomes():
-    X, theta, mean = oracles.design(np.random.default_rng(0), 8, 2), np.array([-0.5, 1.0]), 0.0
-    for y in map(np.array, itertools.product([0, 1], repeat=8)):
-        chance = oracles.log_likelihood("bernoulli", X, y, theta)
-        mean += np.exp(chance + mixture(focused("bernoulli", X, y)).value(theta))
-    assert 0.5 < mean <= 1
-
-
-@given(st.integers(0, 79), st.sampled_from(["bernoulli", "poisson"]))
-def test_z_never_sees_its_own_outcome_or_later_rows(t, family):
-    X, y, _, _ = oracles.problem(family, 80, 3, seed=t)
-    z = steering(focused(family, X, y))
+    before = taken()
     y[t:], X[t + 1 :] = y[t:] == 0, -X[t + 1 :]
-    assert (steering(focused(family, X, y))[: t + 1] == z[: t + 1]).all()
-    assert 0.5 < np.abs(z).max() <= 1
+    assert (taken()[: t + 1] == before[: t + 1]).all()
+    assert 0.5 < np.abs(before[:, :2]).max() <= 1 and before[:, 2:].any()
 
 
-def test_batching_does_not_matter_and_focus_terms_share_delta():
+def test_rows_whose_order_is_lost_share_one_rule():
+    X, y, _, _ = oracles.problem("bernoulli", 600, 2, seed=0)
+    X[:, 1] = X[:, 1] > 0.3
+    cs = ep.ConfidenceSequence("bernoulli", focus=[1]).in_blocks(np.arange(100, 600, 100))
+    z, arm = steps(cs.update(X, y))[:, 0].reshape(6, 100), X[:, 1].reshape(6, 100) == 1
+    assert not z[0].any() and all(np.ptp(z[k, arm[k]]) == 0 < z[k, arm[k]][0] for k in range(1, 6))
+
+
+def test_batching_does_not_matter():
     X, y, _, _ = oracles.problem("bernoulli", 500, 3, seed=2)
-    cs = oracles.exact("bernoulli", ep.Normal(), 0.1, "variational", focus=[1, "x2"])
+    cs = oracles.exact("bernoulli", ep.Normal(), 0.05, "variational", focus="all")
     for cut in (1, 2, 50, 51, 333, 500):
         found = cs.update(X[cs.n : cut], y[cs.n : cut]).focused_interval(1)
-    assert found == focused("bernoulli", X, y, delta=0.05).focused_interval(1)
+    assert found == focused("bernoulli", X, y, focus="all").focused_interval(1)
+    earlier = [*cs.replay([333])][-1].focused_interval(2)
+    assert earlier == focused("bernoulli", X[:333], y[:333], focus="all").focused_interval(2)
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "poisson", "gaussian"])
+def test_all_intervals_cover_together_under_a_greedy_design(family):
+    """Each batch is mostly the arms whose estimates are furthest above the truth."""
+    theta, delta, worst = np.array([-0.3, 0.4, 0.0, -0.3]), 0.5, []
+    for seed in range(50):
+        rng, logs, ahead = np.random.default_rng(seed), [], np.zeros(3, dtype=bool)
+        cs = ep.ConfidenceSequence(family, delta=delta, method="variational", focus="all")
+        for size in 50, 100, 200, 400, 800, 1600, 3200:
+            X = np.column_stack([np.ones(size), rng.random((size, 3)) < 0.15 + 0.7 * ahead])
+            statement = cs.update(X, oracles.outcomes(rng, family, X @ theta)).statement
+            logs.append(statement.excesses(theta).max() if theta in statement.joint else np.inf)
+            ahead = statement.joint.center[1:] > theta[1:]
+        worst.append(max(logs))
+    assert np.mean(np.array(worst) > 0) <= delta < np.mean(np.array(worst) > -3)
 
 
 @pytest.mark.parametrize("name", ["bernoulli", "poisson", "gaussian"])
@@ -123,13 +95,46 @@ def test_coverage_under_response_adaptive_allocation_and_optional_stopping(name)
     assert np.sum(np.array(worst) > 0) <= allowed < np.sum(np.array(worst) > -4)
 
 
-def test_the_width_in_wald_standard_errors():
+@pytest.mark.parametrize(
+    ("share", "widths"), [(0.5, (4.7, 3.85, 3.3)), (0.1, (4.8, 3.95, 3.35))], ids=["even", "90/10"]
+)
+def test_the_widths_in_wald_standard_errors(share, widths):
     rng = np.random.default_rng(0)
-    X = np.column_stack([np.ones(20000), rng.random(20000) < 0.5, rng.normal(size=(20000, 10))])
-    y = oracles.outcomes(rng, "bernoulli", X @ rng.normal(scale=0.3, size=12))
-    se = sm.GLM(y, X, sm.families.Binomial()).fit().bse[1]
-    cs = ep.ConfidenceSequence("bernoulli", focus=[1]).update(X, y)
-    assert 3 < np.diff(cs.focused_interval(1))[0] / (2 * se) < 4.6
+    X = np.column_stack([np.ones(20000), rng.random(20000) < share, rng.normal(size=(20000, 10))])
+    y = oracles.outcomes(rng, "bernoulli", X @ np.r_[-1, 0.1, rng.normal(scale=0.3, size=10)])
+    errors = sm.GLM(y, X, sm.families.Binomial()).fit().bse
+    for options, width in zip(("all", [1], [1]), widths, strict=True):
+        effect = 3 * errors[1] if width < 3.5 else None
+        cs = ep.ConfidenceSequence("bernoulli", focus=options, effect_size=effect).update(X, y)
+        for j in range(1, 12) if options == "all" else [1]:
+            assert 2.9 < np.diff(cs.focused_interval(j))[0] / (2 * errors[j]) < width
+
+
+def test_a_focus_leaves_the_set_of_the_model_as_it_is():
+    X, y, _, _ = oracles.problem("poisson", 500, 3, seed=0)
+    plain, every = (ep.ConfidenceSequence("poisson", focus=f).update(X, y) for f in (None, "all"))
+    assert every.focus == (0, 1, 2) and every.focused_interval("x2") == every.focused_interval(-1)
+    assert (every.confidence_set().intervals() == plain.confidence_set().intervals()).all()
+    with pytest.raises(ep.InputError, match="not in focus"):
+        every.focused_interval([0, 1, -1])
+    assert ep.ConfidenceSequence("poisson", focus="all").focused_interval(1) == (-np.inf, np.inf)
+
+
+def test_a_stored_stream_measures_its_focus_inside_what_its_own_mixture_implies():
+    X, y, _, _ = oracles.problem("gaussian", 30, 3, seed=0)
+    cs = oracles.exact("gaussian", focus=[1, 2]).for_table(None).update(X, y)
+    wanted = np.log(2 * 20 / JOINT_WEIGHT) - cs.evidence.lower
+    assert cs.statement._around.threshold == pytest.approx(wanted)
+    assert cs.statement.joint.threshold == cs.confidence_set().threshold
+
+
+def test_bets_that_reject_the_fit_give_way_to_the_joint_set():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.ones(2000), rng.integers(0, 2, 2000)])
+    y = rng.normal(size=2000) + 400 * (np.arange(2000) == 1)  # a row that no bet reads
+    X[:2, 1] = 0, 1
+    cs = ep.ConfidenceSequence(ep.Gaussian(1.0), focus=[1]).update(X, y)
+    assert cs.focused_interval(1) == pytest.approx(cs.statement.joint.interval(1))
 
 
 def test_separation_leaves_one_end_open():
@@ -173,3 +178,72 @@ def test_rows_that_are_sorted_by_outcome_get_an_interval_that_does_not_read_the_
         )
         (low, high), (lower, upper) = given.focused_interval(1), sort.focused_interval(1)
         assert lower < low < 0.5 < high < upper
+
+
+def tuned(family, X, y, **options):
+    return ep.ConfidenceSequence(family, method="variational", focus=[1], **options).update(X, y)
+
+
+@pytest.mark.parametrize(("law", "width"), [("bernoulli", 3.7), ("gaussian", 3.3)])
+@pytest.mark.parametrize("unit", [1.0, 1e-3])
+def test_an_effect_size_in_any_units_narrows_the_interval(law, width, unit):
+    rng = np.random.default_rng(0)
+    X = oracles.design(rng, 8000, 5)
+    X[:, 1] = rng.integers(0, 2, 8000) * unit
+    y = oracles.outcomes(rng, law, X[:, 2:].sum(axis=1) * 0.3 - 1) * (
+        70 if law == "gaussian" else 1
+    )
+    se = sm.GLM(y, X, sm.families.Binomial() if law == "bernoulli" else None).fit().bse[1]
+    plain, narrow = (
+        np.diff(tuned(law, X, y, effect_size=size).focused_interval(1))[0] / 2 / se
+        for size in (None, -3 * se)
+    )
+    assert 2.9 < narrow < width + 0.15 and narrow < plain - 0.2
+
+
+def test_with_unknown_variance_it_covers_under_a_greedy_design_with_stopping():
+    table = ep.simulate.study(
+        "stopping",
+        "gaussian",
+        ["focused", "exact"],
+        theta=[0.5, 0.3, -0.2, 0.1, 0.2],
+        n=300,
+        looks=6,
+        replications=60,
+        delta=0.3,
+        bound="adaptive",
+        effect_size=0.3,
+    )
+    assert table.coverage[0] >= 0.7 and table.width[0] < 0.5 * table.width[1]
+
+
+def test_too_few_rows_or_an_exact_fit_give_the_whole_line():
+    X = np.column_stack([np.ones(3), [0, 1, 1], [2, 5, 3]])
+    assert np.abs(tuned("gaussian", X[:2], [1, 2]).focused_interval(1)).min() == np.inf
+    lower, upper = tuned("gaussian", X, [1, 2, 4]).focused_interval(1)
+    assert upper - lower > 1e3
+
+
+def test_a_known_variance_under_a_fixed_design_is_tuned_as_the_normal_mixture():
+    X, y, _, _ = oracles.problem("gaussian", 200, 2, seed=0)
+    cs = tuned(ep.Gaussian(2.0), X, y, oblivious=True, effect_size=0.4)
+    fit = sm.OLS(y, X).fit()
+    se, estimate = 2 * fit.normalized_cov_params[1, 1] ** 0.5, fit.params[1]
+    ratio = stats.norm.logpdf(estimate, 0, np.hypot(se, 0.4)) - stats.norm.logpdf(estimate, 0, se)
+    assert cs.log_e_value(1, focused=True) == pytest.approx(ratio, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "message"),
+    [
+        ("poisson", {"focus": None}, "needs a focus"),
+        ("poisson", {"effect_size": 0}, "not 0"),
+        ("poisson", {"effect_size": np.nan}, "finite"),
+        ("poisson", {"effect_size": [1, 2]}, "one for each focus"),
+        ("gamma", {}, "does not support narrower focused"),
+        ("gaussian", {"oblivious": True}, "prior's scale"),
+    ],
+)
+def test_an_effect_size_that_cannot_serve_is_refused(family, options, message):
+    with pytest.raises(ep.InputError, match=message):
+        ep.ConfidenceSequence(family, **{"focus": [1], "effect_size": 0.3} | options)

@@ -13,7 +13,7 @@ from hypothesis import given, strategies as st
 
 import ewa_pp as ep
 from ewa_pp.core.budget import Basis, Certificate
-from ewa_pp.sets.focused.bets import Mixture
+from ewa_pp.sets.focused.convex import Convex
 from ewa_pp.sets.likelihood import likelihood_set
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -214,15 +214,15 @@ def test_a_dispersion_past_the_limit_is_refused():
 
 @pytest.mark.parametrize("visitors", [100, 10_000, 200_000, 10**7, 10**9])
 def test_the_focused_solver_needs_no_more_steps_for_large_counts(visitors, monkeypatch):
-    calls, logs = [], Mixture._logs
-    monkeypatch.setattr(Mixture, "_logs", lambda *args: calls.append(1) or logs(*args))
+    calls, logs = [], Convex._at
+    monkeypatch.setattr(Convex, "_at", lambda *args: calls.append(1) or logs(*args))
     X = np.column_stack([np.ones(56), np.arange(56) % 2])
     for seed in range(3):
         y = np.random.default_rng(seed).binomial(visitors, 0.05, 56)
         cs = ep.ConfidenceSequence("binomial", focus=[1]).update(X, y, trials=visitors)
         calls.clear()
         lower, upper = cs.focused_interval(1)
-        assert lower < 0 < upper and len(calls) < 100
+        assert lower < 0 < upper and len(calls) < 12
         assert cs.log_e_value(1, upper, focused=True) == pytest.approx(math.log(20), abs=0.02)
 
 

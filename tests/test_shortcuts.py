@@ -1,6 +1,5 @@
 """Each shortcut for long or wide data, against the long way round."""
 
-from dataclasses import replace
 
 import numpy as np
 import oracles
@@ -110,18 +109,6 @@ def test_an_unknown_shape_is_not_expanded(monkeypatch):
     wanted = ep.log_evidence(X, y, "gamma")
     monkeypatch.setattr(expansion, "LEAST_TERMS", 0)
     assert ep.log_evidence(X, y, "gamma").lower == wanted.lower
-
-
-@pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.parametrize("options", [{}, {"effect_size": 0.05}, {"norm_bound": 5.0}])
-def test_a_sketch_changes_no_focused_interval(name, options):
-    cs = oracles.exact(FAMILIES[name], focus=[1], **options)
-    whole = cs.update(*skewed(name, 6000, 3, 2))._focused_on(1).whole
-    plain = replace(whole, region=replace(whole.region, sketch=None))
-    assert whole.region.sketch is not None
-    np.testing.assert_allclose(whole.interval(1), plain.interval(1), rtol=0, atol=1e-8)
-    centre = whole.region.minimum.point
-    assert whole.region.sketch.value(centre) == pytest.approx(whole.region.minimum.value, abs=0.1)
 
 
 @given(st.integers(2, 4), st.integers(4, 300), st.floats(-0.95, 0.999), st.integers(0, 3))

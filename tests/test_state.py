@@ -73,14 +73,6 @@ def test_a_save_writes_what_is_new_and_a_changed_row_is_still_found(start, tmp_p
         start().resume(path).catch_up(frame)
 
 
-def test_steering_is_stored_and_not_fitted_again(tmp_path, monkeypatch):
-    monitor().update(visits(1000)).save(tmp_path / "state.db")
-    wanted = monitor().catch_up(visits(1010), 1000).summary()
-    monkeypatch.delattr("ewa_pp.sets.focused.huber._fit")
-    found = ep.Monitor.load(tmp_path / "state.db").catch_up(visits(1010)).summary()
-    pd.testing.assert_frame_equal(found, wanted, check_exact=True)
-
-
 @pytest.mark.parametrize("start", [monitor, experiment])
 def test_the_second_of_two_writers_is_refused(start, tmp_path):
     path = tmp_path / "state.db"

@@ -71,7 +71,7 @@ class Experiment(Analysis[Record]):
         split and for covariates. `lower` and `upper` bound their `difference`, and `lift` is that
         over the control's mean. `p_value` is at most δ once any look has excluded zero.
         `more_units` projects how long a `decision` of "continue" may last. While the conclusion is
-        "withheld", intervals and p-values are NaN.
+        "withheld", intervals are infinite, and p-values are 1.
         """
         scores = findings.scores(self._record, self._record.last, project=True)
         return pd.DataFrame(scores).set_index(["metric", "arm"])

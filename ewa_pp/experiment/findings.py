@@ -16,8 +16,11 @@ from ewa_pp.experiment.results import Score, Scorecard
 
 
 def scores(record: Record, look: Look, project: bool = False) -> Iterator[Score]:
-    """Every comparison of every metric. Only the last look can `project` the units to come."""
-    settings = record.settings
+    """Every comparison of every metric. Only the last look can `project` the units to come.
+
+    What is withheld at the last look is withheld at every look.
+    """
+    settings, withheld = record.settings, look.withheld or record.last.withheld
     for metric, ledger, rows in zip(settings.metrics, record.ledgers, look.readings, strict=True):
         for j, each in enumerate(settings.comparisons):
             at = Reading._make(rows[j].tolist())
@@ -26,13 +29,12 @@ def scores(record: Record, look: Look, project: bool = False) -> Iterator[Score]
             p = settings.delta * math.exp(min(settings.levels[DIFFERENCE] - at.best_log_e, 700))
             overdue = at.analysed >= (settings.horizon or math.inf) and at.n * at.control_n > 0
             decision = decisions.decision(metric, at.lower, at.upper, overdue)
-            if look.withheld:
-                ends = [math.nan] * 2
-                lifts = [math.nan] * 2
-                p = math.nan
+            if withheld:
+                ends = lifts = [-math.inf, math.inf]
+                p = 1.0
                 decision = decisions.WITHHELD
             unsettled = decisions.decision(metric, at.lower, at.upper, False) == decisions.CONTINUE
-            if project and unsettled and not look.withheld:
+            if project and unsettled and not withheld:
                 more = decisions.more_units(settings, ledger, j, at)
             means = at.mean, at.control_mean, at.mean - at.control_mean
             control = settings.split.arms[each.control], int(at.control_n)

@@ -25,6 +25,7 @@ def _cards(settings: Settings, found: Scorecard, metric: Metric) -> Iterator[dic
     """Each score of a metric as text, with its bar's places in per cent of one shared axis."""
     scores = {k: score for k, score in enumerate(found.scores) if score.metric == metric.name}
     ends = np.array([(score.lower, score.difference, score.upper) for score in scores.values()])
+    ends[np.isinf(ends)] = np.nan
     reach = 1.05 * max(np.nan_to_num(np.abs(ends)).max(), metric.margin) or 1.0
     scale = found.scale(metric.name)
     for (k, score), places in zip(scores.items(), 50 + 50 * ends / reach, strict=True):

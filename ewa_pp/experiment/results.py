@@ -61,7 +61,11 @@ def _with_interval(value: float, lower: float, upper: float, *, after: str, each
         return "n/a"
     digits = max(text.digits_for(lower, upper) - 1, 2)
     estimate, *ends = (_signed(x, digits, each) for x in (value, lower, upper))
-    return estimate + after + ("" if math.isnan(lower) else " ({} to {})".format(*ends))
+    return (
+        estimate
+        + after
+        + only_if(math.isfinite(lower) or math.isfinite(upper), " ({} to {})".format(*ends))
+    )
 
 
 def lift_text(score: Score) -> str:
@@ -72,7 +76,7 @@ def lift_text(score: Score) -> str:
 
 def p_text(score: Score) -> str:
     """The anytime p-value."""
-    return "n/a" if math.isnan(score.p_value) else text.p_value(score.p_value)
+    return text.p_value(score.p_value) if math.isfinite(score.lower) else "n/a"
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ class Fit:
 
     In the coordinates u, with θ = `basis` u for a basis (d, k), the information is the identity.
     With unknown variance, these count as if σ were 1. The rows are those `used` (n,) of the
-    sequence. With several `classes`, θ is the first one's coefficients less the second's.
+    sequence. With several `classes`, θ is the first one's coefficients less the second's. The
+    `family`'s scale may have been `learnt` from these rows.
     """
 
     family: Family
@@ -48,11 +49,17 @@ class Fit:
     curvature: Array
     used: np.ndarray
     classes: tuple[int, ...]
+    learnt: bool
 
     @cached_property
     def design(self) -> Array:
         """X in the coordinates u, (n, k)."""
         return self.rows.X @ self.basis
+
+    @cached_property
+    def leverage(self) -> Array:
+        """The variance (n,) of each row's fitted η."""
+        return np.einsum("ij,ij->i", self.design, self.design)
 
     @cached_property
     def freedom(self) -> int:
@@ -122,7 +129,7 @@ def slopes_at(family: Family, rows: Rows, theta: Array) -> tuple[Array, Array]:
 def _fit(seen: Observed, used: np.ndarray, *classes: int) -> Fit | None:
     """None where no residual is free, or all are rounding."""
     family, rows, geometry = seen.family, seen.rows, seen.geometry
-    if family.free_scale and seen.fitted_exactly:
+    if (learnt := family.free_scale) and seen.fitted_exactly:
         return None
     if family.free_scale and not family.least_squares:  # its set rests on the shape that fits
         spread = geometry.minimum.value / (rows.n - geometry.rank)
@@ -132,7 +139,7 @@ def _fit(seen: Observed, used: np.ndarray, *classes: int) -> Fit | None:
     values, axes = np.linalg.eigh(gram(rows.X, curvature, basis))
     kept = values > 1e-9 * values[-1]
     basis = basis @ axes[:, kept] / np.sqrt(values[kept])
-    found = Fit(family, rows, geometry, theta, basis, eta, score, curvature, used, classes)
+    found = Fit(family, rows, geometry, theta, basis, eta, score, curvature, used, classes, learnt)
     return found if found.freedom >= 1 and kept.any() else None
 
 

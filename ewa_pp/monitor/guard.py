@@ -107,7 +107,8 @@ class Guard:
             found = [*(() if clipped else spread.faults(fit, own))]
             found += drift.faults(fit, own, covered, self._lines[fit.used])
             if family.free_scale and not family.least_squares:
-                found += outliers.faults(fit, own, self._lines[fit.used])
+                errors = {k: (w := self.widening(v)).se * w.stretch for k, v in own.items()}
+                found += outliers.faults(fit, own, errors, self._lines[fit.used])
             pair = " against ".join(repr(family.labels[k]) for k in fit.classes)
             for fault in found:
                 text = fault.notice.text + (f" This is about {pair}." if pair else "")

@@ -58,7 +58,7 @@ def _between(sums: Array) -> tuple[float, float]:
 def _differs(fine: tuple[float, float], coarse: tuple[float, float], whole: float) -> float:
     """In standard errors, how the slope within finer periods differs from that within coarser."""
     (near, score), (far, pooled) = ((whole - part, -total) for part, total in (fine, coarse))
-    if not 0 < near < far:
+    if not 0 < near < (1 - 1e-9) * far:
         return 0.0
     return abs(score / near - pooled / far) / math.sqrt(1 / near - 1 / far)
 
@@ -119,11 +119,14 @@ def periods_of(fit: Fit, pooled: np.ndarray | None) -> list[Periods | None]:
         x = X[:, j] - w @ X[:, j] / w.sum()
         sums = np.array([w, w * x, fit.score / math.sqrt(fit.scale)])
         whole, faster = float(sums[1] @ x), turns & (2 * changes >= changes[j])
+        if not whole > 0:
+            return None
         if pooled is not None:
             return _given(pooled, "rounds", sums, whole)
         kind, group = ("runs", faster & long) if long[j] else ("rounds", faster & few)
         if group[j] and (starts := shared(kind, (*np.flatnonzero(group).tolist(),))) is not None:
             return _given(starts, kind, sums, whole)
+        sums[2] /= math.sqrt(max(np.sum((x * sums[2]) ** 2) / whole, 1.0))  # as the rows do vary
         return None if smooth[j] else _by_rows(x, sums, whole)
 
     return [of(j) if turns[j] else None for j in range(d)]

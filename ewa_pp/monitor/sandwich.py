@@ -53,20 +53,30 @@ class Sandwich:
         found = self._estimate
         return 1 - found.curvature * self._explained(self._fit.design, found.influence)
 
+    @cached_property
+    def _carried(self) -> Array:
+        """How far each row's residual moves its own η, (n,); zeros where the loss is quadratic."""
+        fit = self._fit
+        return fit.family.psi.self_concordance * fit.leverage * self._estimate.score
+
     def ratio(self, axis: Array) -> Ratio:
         """Along an `axis` (k,) of the fit's coordinates. Under the model, its mean is 1."""
         fit, found, members = self._fit, self._estimate, self._members
         pull = found.influence @ axis
         pull /= math.sqrt(found.curvature @ pull**2)
         shares, sums = found.curvature * pull**2, pull * found.score
-        excess = shares**2 * (fit.kurtosis - 2)
+        excess, carried = shares**2 * (fit.kurtosis - 2), self._carried
         if members is None:
             free = self._free
         else:
             weighted = members * (found.curvature * pull)
-            shares, sums, excess = (members @ part for part in (shares, sums, excess))
+            shares, sums, excess, carried = (members @ x for x in (shares, sums, excess, carried))
             taken = self._explained(weighted @ fit.design, weighted @ found.influence)
             free = 1 - taken / np.maximum(shares, 1e-300)
+        # Without a cluster that carries a share a of its arm's events, the log of their rate would
+        # fall by −log(1 − a), and not by a.
+        carried = (carried if fit.family.log_link else np.abs(carried)).clip(1e-9, 1 - 1e-9)
+        sums = sums * np.log1p(-carried) / carried
         blind = (free < _SATURATED) & self._trusted
         weights = ~blind / free.clip(_SATURATED, None)
         value = float(weights @ sums**2) / fit.scale + float(shares @ blind)

@@ -138,9 +138,8 @@ class Protection:
         if self.units is not None:
             found.append((self._sandwich("units", self.units, False).ratio(axis), True))
         elif fit.varies and (periods is None or periods.kind == "runs"):
-            free = fit.family.free_scale
-            ratio = self._sandwich("rows", None, not free).ratio(axis)
-            found.append((ratio, free))
+            ratio = self._sandwich("rows", None, not fit.learnt).ratio(axis)
+            found.append((ratio, fit.learnt))
             if ratio.freedom < _FEW or math.isinf(ratio.freedom):
                 found.append((Ratio(self._overall, math.inf, float(self._overall == 1)), False))
         return found

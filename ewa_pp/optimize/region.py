@@ -61,8 +61,6 @@ class Region:
         flat, and the set is reported as unbounded wherever the loss's sublevel sets are.
     fault : str
         If given, the level is known to lie above the minimum, and this is the refusal if it is not.
-    sketch : Convex, optional
-        A cheap likeness of the function, whose solutions are where the solvers start.
     """
 
     geometry: Geometry
@@ -71,7 +69,6 @@ class Region:
     norm_bound: float | None = None
     bounded: bool = False
     fault: str = ""
-    sketch: Convex | None = None
 
     @cached_property
     def _ball(self) -> Ball | None:
@@ -91,8 +88,6 @@ class Region:
         start = self.geometry.minimum.point
         if self.geometry.separation is not None:
             start = np.zeros_like(start)
-        if self.sketch is not None:
-            start = minimise(self.sketch, start).point
         return minimise(self.function, start)
 
     @cached_property
@@ -179,9 +174,7 @@ class Region:
         noise = self.geometry.slack
         start = self._interior
         found = None
-        if self.sketch is not None and (guess := by_newton(self.sketch, *problem, start, noise)):
-            found = by_newton(self.function, *problem, guess[1], noise)
-        if found is None and not (self._runs_off and self._ball is None):
+        if not (self._runs_off and self._ball is None):
             found = by_newton(self.function, *problem, start, noise)
         return by_barrier(self.function, *problem, start) if found is None else found[0]
 
@@ -254,10 +247,7 @@ class Region:
         origin[:free] = slope[:free] * value / (slope[:free] @ slope[:free])
         restricted = Restricted(self.function, origin, span)
         if ball is None:
-            start = self._interior @ span
-            if self.sketch is not None:
-                start = minimise(Restricted(self.sketch, origin, span), start).point
-            start = min(np.zeros(free - 1), start, key=restricted.value)
+            start = min(np.zeros(free - 1), self._interior @ span, key=restricted.value)
             found = minimise(restricted, start)
         elif abs(value) >= ball.radius * np.linalg.norm(direction):
             return math.inf

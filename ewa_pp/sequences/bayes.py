@@ -357,10 +357,11 @@ class ConfidenceSequence:
         """Among the foci of the `statement`; None if the joint set serves, at all of δ."""
         j: Any = target_of(coefficient, self.names) if self.names else coefficient
         matches = [np.array_equal(j, each) for each in self.focus or self._focus]
-        if not any(matches) and not self._all:
+        if not any(matches) and (self.names or not self._all):
+            focus = "all" if self._all else list(self._focus)
             raise InputError(
-                f"coefficient {coefficient!r} is not in focus={list(self._focus)}; a focus has to "
-                "be chosen before the outcomes are seen"
+                f"coefficient {coefficient!r} is not in focus={focus!r}; a focus has to be "
+                "chosen before the outcomes are seen"
             )
         return matches.index(True) if self.n and self.statement.foci else None
 

@@ -40,7 +40,7 @@ class Convex:
 
     @cached_property
     def _fit(self) -> tuple[float, float, Array]:
-        """At u = 0: K, ‖K'‖, and Σ z e, Σ z ψ'' ⟨x, axis⟩ and Σ z² ψ'' (3, k)."""
+        """At u = 0: K; ‖K'‖; and the sums (3, k) of z e, z ψ'' ⟨x, axis⟩ and z² ψ''."""
         loss, sums = self.bets.loss, np.zeros((3, len(self.axes)))
         psi, slope, bend = loss.kernel.derivatives(loss.shift)
         for some in tiles(loss.terms):

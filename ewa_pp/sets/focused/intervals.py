@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core import Array, serial_blas
+from ewa_pp.core import Array, psd_solve, serial_blas
 from ewa_pp.families import Family
 from ewa_pp.sets.adaptive import AdaptiveSet
 from ewa_pp.sets.base import ConfidenceSet, Observed
@@ -69,6 +69,15 @@ class Focused:
     def _estimates(self) -> Array:
         return np.array([*map(self.seen.geometry.estimate, self.directions)])
 
+    @cached_property
+    def _errors(self) -> Array:
+        """Wald's standard errors (k,); 0 where there is no estimate."""
+        geometry, n = self.seen.geometry, self.seen.rows.n
+        axes = geometry.moving_basis.T @ self.directions.T
+        variances = (axes * psd_solve(geometry.minimum.hessian, axes)).sum(axis=0)
+        variances *= 2 * geometry.minimum.value / n if self.seen.family.free_scale else 1.0
+        return np.where(np.isfinite(self._estimates), np.sqrt(variances.clip(0)), 0.0)
+
     def _outer(self, headroom: float) -> ConfidenceSet:
         found = self.joint(headroom)
         return found.outer if isinstance(found, AdaptiveSet) else found
@@ -125,7 +134,7 @@ class Focused:
         return {j: each for j, each in found.items() if each}
 
     def narrowed(self, joint: Array) -> Array:
-        """The intervals (k, 2), from those of the `joint` set. Each holds its estimate."""
+        """The intervals (k, 2), from those of the `joint` set."""
         found = joint.copy()
 
         def cut(which: int | np.ndarray, ends: Array) -> None:
@@ -142,10 +151,10 @@ class Focused:
             for j, each in self._apart.items():
                 cut(j, np.array(each.interval()))
             found += np.nan_to_num(np.diff(found), posinf=0, neginf=0) * [-_OUTWARDS, _OUTWARDS]
-        # Bets that reject the fit itself have met rows that drift, or are out of order.
-        sound = ~((self._estimates < found[:, 0]) | (self._estimates > found[:, 1]))
-        inside = np.column_stack([*map(np.clip, found.T, [joint[:, 0]] * 2, [joint[:, 1]] * 2)])
-        return np.where((sound & (found[:, 0] <= found[:, 1]))[:, None], inside, joint)
+            own = (found - joint) * [1, -1] > 0
+            # Bets that all but reject the fit itself have met rows that drift, or are out of order.
+            near = (found - self._estimates[:, None]) * [-1, 1] < self._errors[:, None]
+        return np.where(own & ~(own & near).any(axis=1, keepdims=True), found, joint)
 
     def raised(self, joint: Array, values: Array) -> Array:
         """The excesses (k,) at `values` (k,), from those of the `joint` set."""
