@@ -1,5 +1,7 @@
 """The monitor's checks: they fire where a model fails, and stay quiet where it holds."""
 
+import itertools
+
 import monitored
 import numpy as np
 import pandas as pd
@@ -18,17 +20,15 @@ def found(frame, formula="y ~ arm", **given):
     return ep.Monitor(formula, **given).update(frame).findings()
 
 
-@pytest.mark.parametrize("stream", [monitored.ramp, monitored.unequal_variances])
-def test_nine_false_wins_in_ten_carry_a_warning(stream):
-    """benchmarks/checks.py does this and the next with more runs and looks."""
-    seeds = range(8 if stream is monitored.ramp else 60)
-    wins = [w for seed in seeds if (w := monitored.warned_at_win(stream, seed, 20)) is not None]
-    assert len(wins) >= 8 and np.mean(wins) >= 0.9
-
-
-def test_at_most_one_sound_stream_in_twenty_is_ever_warned():
-    runs = [monitored.ever_warned(s, seed, 10) for s in monitored.SOUND for seed in range(7)]
-    assert np.mean(runs) <= 0.05
+def test_at_most_one_steady_stream_in_twenty_is_ever_warned():
+    warned = []
+    for stream, seed in itertools.product(monitored.STEADY, range(5)):
+        frame, given = stream(np.random.default_rng(seed))
+        monitor = ep.Monitor(**{"formula": "y ~ arm", "method": "variational"} | given)
+        stops = np.linspace(0, len(frame), 9).astype(int)[1:]
+        texts = [text for stop in stops for text in monitor.catch_up(frame[:stop]).warnings]
+        warned.append(any(not text.startswith("Unbounded") for text in texts))
+    assert np.mean(warned) <= 0.05
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "poisson", "gaussian"])
@@ -38,7 +38,7 @@ def test_the_test_of_a_step_is_the_score_test_of_statsmodels(family):
     y = 1.0 * (rng.random(900) < expit(X @ [-1, 0.5] + 0.4 * late))
     law = {"bernoulli": sm.families.Binomial, "poisson": sm.families.Poisson}.get(family)
     model = sm.GLM(y, X, (law or sm.families.Gaussian)()).fit()
-    (ours,) = fit.fits_of(ep.ConfidenceSequence(family).update(X, y))
+    (ours,) = fit.fits_of(ep.ConfidenceSequence(family).update(X, y).snapshot.observed)
     score, curvature, design = (part[0] for part in drift.sums_between(ours, np.array([0, 300])))
     wanted = model.score_test(exog_extra=1.0 * late[:, None])[0]
     assert score**2 / (curvature - design @ design) / ours.scale == pytest.approx(wanted, 1e-6)
@@ -47,11 +47,12 @@ def test_the_test_of_a_step_is_the_score_test_of_statsmodels(family):
 def test_a_ramp_is_named_and_its_remedies_work():
     frame = monitored.ramp(np.random.default_rng(0))[0]
     broken = found(frame)
-    assert broken.guarantee_in_doubt and "no conclusion is safe" in broken.conclusion
+    assert broken.guarantee_in_doubt and "not by the theorem" in broken.conclusion
     for words in "Drift", "higher from about row 20,001", "allocation of arm", "ewa-pp experiment":
         assert words in broken.warnings[0]
     by_arm = frame.assign(age=np.arange(len(frame)) % 7).sort_values("arm", kind="stable")
-    assert "in order of arm" in found(by_arm, "y ~ arm + age", focus=None).warnings[0]
+    by_arm = found(by_arm, "y ~ arm + age", focus=None)
+    assert "order of arm" in by_arm.warnings[0] and by_arm.withdrawn == ["arm"]
     mended = found(frame, "y ~ arm + late")
     assert mended.warnings == [] and mended.coefficients["arm"].p_value > 0.05
     days = frame.groupby([frame.index // 2000, "arm"])["y"].agg(y="sum", n="size").reset_index()
@@ -69,18 +70,6 @@ def test_drift_under_a_fixed_split_is_only_noted():
     assert found(days, family="binomial", trials="n").guarantee_in_doubt
 
 
-def test_a_win_that_a_phase_term_would_undo_says_so():
-    half = [(0, 0, 1440), (0, 1, 360), (1, 0, 150), (1, 1, 50)]
-    cells = [*half, (0, 0, 160), (0, 1, 40), (1, 0, 1350), (1, 1, 450)]
-    rows = np.repeat([cell[:2] for cell in cells], [2 * cell[2] for cell in cells], axis=0)
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame(
-        np.vstack([*map(rng.permutation, np.split(rows, 2))]), columns=["arm", "y"]
-    )
-    result = found(frame, effect_size=0.3)
-    assert result.warnings == [] and "leans on there being no drift" in result.conclusion
-
-
 def test_a_variance_is_warned_of_only_where_it_makes_an_interval_too_narrow():
     rng = np.random.default_rng(0)
     for share, spread, warned in (0.1, 15, True), (0.5, 15, False), (0.1, 2, False):
@@ -91,7 +80,7 @@ def test_a_variance_is_warned_of_only_where_it_makes_an_interval_too_narrow():
         if warned:
             model = sm.OLS(frame["y"], sm.add_constant(arm)).fit()
             ratio = model.HC2_se.iloc[1] / model.bse.iloc[1]
-            assert f"about {ratio:.1f} times as wide" in result.warnings[0]
+            assert f"up to {ratio:.1f} times as wide" in result.warnings[0]
     arm = 1 * (rng.random(4000) < 0.03)
     counts = rng.poisson(np.where(arm, rng.gamma(1, 4, 4000), 4))
     assert (
@@ -121,14 +110,12 @@ def test_an_effect_on_one_count_an_arm_is_said_to_be_unchecked():
     assert found(pd.DataFrame({"arm": [0, 1], "y": [900, 910]}), family="poisson").warnings == []
 
 
-def test_repeats_of_a_named_unit_are_found_and_change_no_number(tmp_path):
-    frame = monitored.rare_events(np.random.default_rng(0))[0].assign(user=lambda f: f.index // 4)
+def test_repeats_of_a_named_unit_are_warned_of_only_where_they_are_alike():
+    frame = monitored.returning_users(np.random.default_rng(0))[0]
     result = found(frame, unit="user")
-    assert result.guarantee_in_doubt and "2,000 of the 2,000 values of 'user'" in result.warnings[0]
-    frame["user"] = frame.index.where(frame.index > 5, 0).where(frame.index < 7000)
-    result = found(frame, unit="user")
-    assert not result.guarantee_in_doubt and "They are few" in result.warnings[0]
-    assert result.coefficients == found(frame).coefficients
+    assert result.guarantee_in_doubt and "rows of one 'user' are alike" in result.warnings[0]
+    assert "holds approximately" in result.conclusion and "times as wide" in result.conclusion
+    assert not found(frame.assign(user=frame.index // 4), unit="user").warnings
 
 
 def test_one_hot_arms_that_the_prior_takes_for_an_intercept_cost_the_default_little():

@@ -31,7 +31,7 @@ def test_json_holds_the_librarys_numbers(run):
     assert (found["n"], found["warnings"]) == (400, [])
     assert found["log_evidence"]["estimate"] == cs.evidence.estimate
     assert found["radius"] == cs.radii()
-    assert found["coefficients"]["treated"]["upper"] == cs.confidence_set().interval("treated")[1]
+    assert found["coefficients"]["treated"]["upper"] == cs.focused_interval("treated")[1]
     printed = run("run", "a.csv", *MODEL, "--prior-scale", "2", "--seed", "4")[1]
     assert "exact {exact:.2f}, logdet {logdet:.2f}".format(**cs.radii()) in printed
 

@@ -155,7 +155,8 @@ def test_a_sample_ratio_mismatch_withholds_the_conclusion(frame, cause):
     with pytest.warns(ep.MonitorWarning, match=cause):
         x = ep.Experiment("arm", [0, 1], "y").update(frame)
     found = x.summary().iloc[0]
-    assert found.decision == "withheld" and found[["lower", "lift_lower", "p_value"]].isna().all()
+    assert found.decision == "withheld" and found.p_value == 1
+    assert [*found[["lower", "lift_lower", "upper"]]] == [-np.inf, -np.inf, np.inf]
     assert "withheld" in x.findings().conclusion and "better" not in str(x)
 
 

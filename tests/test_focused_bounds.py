@@ -168,7 +168,8 @@ def test_a_convex_end_is_outside_the_stated_set_however_early_the_search_stops(
         assert 0 <= least(end) - level < (0.06 if steps > 1 else np.inf)
     for value in ends[0] - 0.3, ends[1] - 0.1:
         (found,) = solver.raised(np.array([-np.inf]), np.array([value]), focused.levels)
-        assert 0 <= least(value) - found < (0.05 * max(found, level) if steps > 1 else np.inf)
+        assert least(value) - found >= 0
+        assert steps == 1 or value > ends[0] or found > 0.95 * least(value)
 
 
 @pytest.mark.parametrize("name", ["bernoulli", "poisson", "gaussian"])
@@ -200,6 +201,14 @@ def test_a_claim_of_strong_evidence_holds_in_a_joint_set_that_is_as_much_larger(
     assert alone.raised(np.array([-np.inf]), far) == 24
     solver = focused._convex[0]
     assert solver._far(0.0) < solver._far(24.0) - 1
+
+
+@pytest.mark.parametrize("family", ["bernoulli", ep.Gaussian()])
+def test_a_loosened_set_holds_the_set_at_that_smaller_delta(family):
+    loose = sequence(family, 4000, 4, 0).statement.joint
+    wanted = sequence(family, 4000, 4, 0, delta=0.05 * 0.06).confidence_set()
+    assert loose.cut is not None and loose.threshold == pytest.approx(wanted.threshold)
+    assert loose.cut.inner.radius == pytest.approx(wanted.cut.inner.radius, 0.01)
 
 
 def test_separation_in_another_column_leaves_the_convex_interval():

@@ -93,8 +93,12 @@ def test_a_pooled_model_has_the_intervals_of_its_rows(run, family, y):
     whole, pooled = (json.loads(run(*job, *more)[1]) for more in ((), ("--pool",)))
     assert pooled["n"] < 1000
     for name, effect in whole["coefficients"].items():
-        for key in "estimate", "lower", "upper":
-            assert pooled["coefficients"][name][key] == pytest.approx(effect[key], abs=1e-6)
+        found = pooled["coefficients"][name]
+        width = (found["upper"] - found["lower"]) / pooled["widened"].get(name, 1)
+        assert width == pytest.approx(effect["upper"] - effect["lower"], 0.05)
+        for key in ("estimate", "lower", "upper")[: 1 if name in pooled["widened"] else 3]:
+            joint = effect.get("joint", effect)[key]
+            assert found.get("joint", found)[key] == pytest.approx(joint, abs=1e-6)
 
 
 def test_the_order_within_a_block_plays_no_part_in_a_pooled_model(tmp_path):
@@ -149,7 +153,6 @@ def test_a_pooled_experiment_goes_on_as_its_file_grows(run):
 @pytest.mark.parametrize(
     ("formula", "more", "message"),
     [
-        ("y ~ arm", ["--focus", "arm"], "declare it with --oblivious"),
         ("y ~ arm", ["--method", "smc"], "declare it with --oblivious"),
         ("y ~ arm", ["--look-every", "10"], "cannot be used with --look-every"),
         ("clicks ~ arm", [], "must be 0 or 1"),

@@ -6,6 +6,8 @@ import os
 import re
 from pathlib import Path
 
+import math
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,20 +30,27 @@ def test_a_monitor_with_no_rows_knows_nothing(tmp_path):
     assert ep.Monitor.load(tmp_path / "state").update(trial_frame(20, 0)).n == 20
 
 
-def test_the_summary_is_the_sequence_on_arrays():
-    frame = trial_frame(800, 0)
-    summary = ep.Monitor("y ~ treated + age", focus="treated").update(frame).summary()
-    cs = ep.ConfidenceSequence("bernoulli", focus=[1])
-    cs.update(np.column_stack([np.ones(800), frame.treated, frame.age]), frame.y)
-    assert tuple(summary.loc["treated", ["lower", "upper"]]) == cs.focused_interval(1)
-    assert tuple(summary.loc["age", ["lower", "upper"]]) == cs.confidence_set().interval(2)
-    assert summary.loc["treated", "odds_ratio"] == np.exp(summary.loc["treated", "estimate"])
+def test_every_slope_is_focused_and_a_named_one_gets_more_of_delta():
+    frame = trial_frame(3000, 0)
+    plain, named = (
+        ep.Monitor("y ~ treated + age + arm", focus=f).update(frame) for f in (None, "treated")
+    )
+    summary, slopes = named.summary(), slice("treated", None)
+    assert [*summary.interval] == [*plain.summary().interval] == ["joint", *["focused"] * 4]
+    assert tuple(summary.loc["age", ["lower", "upper"]]) == named.sequence.focused_interval("age")
+    joint, every, one = (
+        table.eval("upper - lower") for table in (plain.summary(True), plain.summary(), summary)
+    )
+    assert one["treated"] < 0.93 * every["treated"] and one["age"] > every["age"]
+    assert (every[slopes] < joint[slopes]).all() and "two separate" not in named.guarantee
+    # The table's joint set has given up some of δ. The model's own has all of it.
+    assert (joint > np.diff(plain.sequence.confidence_set().intervals())[:, 0]).all()
+    assert summary.loc["treated", "odds_ratio"] == math.exp(summary.loc["treated", "estimate"])
 
 
-@pytest.mark.filterwarnings("ignore:The running intersection is empty")
 @pytest.mark.parametrize("focus", [None, "treated"])
 def test_a_fading_effect_keeps_its_p_value_and_its_running_interval_in_step(focus):
-    frame = pd.concat([trial_frame(500, 1, 1.5), trial_frame(2500, 2, -0.1)], ignore_index=True)
+    frame = pd.concat([trial_frame(500, 1, 1.0), trial_frame(1750, 2, 0.0)], ignore_index=True)
     monitor = ep.Monitor("y ~ treated", focus=focus).catch_up(frame, look_every=125)
     looks = monitor.history().query("coefficient == 'treated'")
     excludes = ~((looks.running_lower <= 0) & (looks.running_upper >= 0))
@@ -57,7 +66,7 @@ def test_drift_gives_an_empty_intersection_and_never_a_point():
     with pytest.warns(MonitorWarning, match="drift over time or misfit"):
         monitor = ep.Monitor("y ~ 1", ep.Gaussian(1.0)).catch_up(pd.DataFrame({"y": y}), 200)
     row = monitor.summary().iloc[0]
-    assert row["running_empty"] and np.isnan(row["running_lower"])
+    assert row["running_empty"] and (row["running_lower"], row["p_value"]) == (-np.inf, 1)
     assert "no conclusion is safe" in str(monitor)
 
 
@@ -68,7 +77,7 @@ def test_overdispersion_is_flagged_and_the_remedy_is_not(seed):
     frame = pd.DataFrame({"x": rng.integers(0, 2, 600)})
     frame["calm"] = rng.poisson(3 + frame.x)
     frame["wild"] = rng.negative_binomial(0.7, 0.7 / (3.7 + frame.x))
-    with pytest.raises(MonitorWarning, match=r"the guarantee.*NegativeBinomial"):
+    with pytest.raises(MonitorWarning, match=r"widened.*NegativeBinomial"):
         ep.Monitor("wild ~ x", "poisson").update(frame)
     assert not ep.Monitor("calm ~ x", "poisson").update(frame).warnings
     assert not ep.Monitor("wild ~ x", ep.NegativeBinomial(0.7)).update(frame).warnings
@@ -98,7 +107,7 @@ def test_a_contrast_is_the_same_as_a_change_of_reference():
     row = monitor.contrast("arm[T.c] - arm[T.b]")
     rates = frame.groupby("arm").y.mean()
     assert row["odds_ratio"] == pytest.approx(rates.c / (1 - rates.c) * (1 - rates.b) / rates.b)
-    assert (row["lower"], row["upper"]) == monitor.sequence.confidence_set().interval([0, -1, 1])
+    assert (row["lower"], row["upper"]) == monitor.sequence.statement.joint.interval([0, -1, 1])
 
 
 @pytest.mark.parametrize("method", ["bridge", "variational", ep.SMC(256)])
@@ -220,6 +229,7 @@ def test_a_contrast_in_focus_is_a_coefficient_of_the_recoded_model(tmp_path, fam
     b, c = (1.0 * (frame.arm == arm) for arm in "bc")
     move = np.array([[1, 0, 0], [0, -2, 1], [0, 0, 1]])
     recoded = ep.ConfidenceSequence(prior=ep.Normal(cov=move @ move.T), focus=[1], **given)
+    recoded = recoded.for_table([2])
     recoded.update(np.column_stack([np.ones(900), -b / 2, c + b / 2]), frame.y)
     row, close = (
         ep.Monitor.load(tmp_path / "s.json").summary().loc[name],

@@ -13,7 +13,6 @@ from hypothesis import given, strategies as st
 
 import ewa_pp as ep
 from ewa_pp.core.budget import Basis, Certificate
-from ewa_pp.sets.focused.convex import Convex
 from ewa_pp.sets.likelihood import likelihood_set
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -108,7 +107,8 @@ def test_a_monitor_refuses_whole_and_passes_over_early_looks_that_later_rows_set
 def test_a_stored_monitor_with_such_columns_opens_and_draws_no_conclusion(tmp_path):
     ep.Monitor.load(FIXTURES / "collinear-v1.json").save(tmp_path / "state.db")
     loaded = ep.Monitor.load(tmp_path / "state.db")
-    assert np.isfinite(loaded.summary().upper["arm[T.B]"])  # as it was stored
+    assert np.isfinite(loaded._record.readings("arm[T.B]")[-1]).all()  # as it was stored
+    assert np.isinf(loaded.history().upper).all() and (loaded.history().p_value == 1).all()
     found = loaded.findings()
     assert found.guarantee_in_doubt and "nearly collinear" in found.warnings[0]
     assert "no conclusion is safe" in str(loaded) and json.dumps(found.as_dict(), allow_nan=False)
@@ -213,16 +213,14 @@ def test_a_dispersion_past_the_limit_is_refused():
 
 
 @pytest.mark.parametrize("visitors", [100, 10_000, 200_000, 10**7, 10**9])
-def test_the_focused_solver_needs_no_more_steps_for_large_counts(visitors, monkeypatch):
-    calls, logs = [], Convex._at
-    monkeypatch.setattr(Convex, "_at", lambda *args: calls.append(1) or logs(*args))
+def test_a_focus_is_as_narrow_for_large_counts(visitors):
     X = np.column_stack([np.ones(56), np.arange(56) % 2])
     for seed in range(3):
         y = np.random.default_rng(seed).binomial(visitors, 0.05, 56)
         cs = ep.ConfidenceSequence("binomial", focus=[1]).update(X, y, trials=visitors)
-        calls.clear()
         lower, upper = cs.focused_interval(1)
-        assert lower < 0 < upper and len(calls) < 12
+        error = math.sqrt(2 / (28 * visitors * 0.05 * 0.95))
+        assert lower < 0 < upper < lower + 2 * (4.2 if visitors < 10**7 else 7) * error
         assert cs.log_e_value(1, upper, focused=True) == pytest.approx(math.log(20), abs=0.02)
 
 

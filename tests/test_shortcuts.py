@@ -1,6 +1,5 @@
 """Each shortcut for long or wide data, against the long way round."""
 
-
 import numpy as np
 import oracles
 import pytest

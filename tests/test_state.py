@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -55,8 +56,13 @@ def run_sql(path, *statement):
 def test_a_stored_version_2_file_goes_on_with_the_same_numbers(start, tmp_path):
     path = shutil.copy(FIXTURES / f"{start.__name__}-v2.db", tmp_path)
     start().resume(path).catch_up(visits(900)).save(path)
-    whole = type(start())(**start().resume(path).options).catch_up(visits(900), 300)
-    pd.testing.assert_frame_equal(start().resume(path).history(), whole.history(), atol=1e-6)
+    whole = type(start())(**start().resume(path).options)
+    if start is monitor:
+        whole._record = replace(whole._record, scheme="apart")
+    found, wanted = start().resume(path).history(), whole.catch_up(visits(900), 300).history()
+    if start is monitor:  # its stored looks had another solver for the focus
+        found, wanted = (each.query("look == 3")[["lower", "upper"]] for each in (found, wanted))
+    pd.testing.assert_frame_equal(found, wanted, atol=1e-6)
 
 
 @pytest.mark.parametrize("start", [monitor, experiment])
@@ -175,7 +181,7 @@ def test_a_kill_or_a_full_disk_leaves_the_last_state(fault, step, existed, tmp_p
         ("DELETE FROM parts WHERE position = 1", "checksum"),
         ("DELETE FROM parts WHERE section = 'head'", "no head"),
         ("DROP TABLE parts", "cut off or was altered"),
-        ("PRAGMA user_version = 4", "format version 4"),
+        ("PRAGMA user_version = 5", "format version 5"),
         ("PRAGMA application_id = 0", "not an ewa_pp state file"),
         (None, "cut off"),
     ],

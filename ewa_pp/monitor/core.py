@@ -80,10 +80,11 @@ class Monitor(Analysis[Record]):
         model they are widened, or withdrawn: from −inf to inf, with a p-value of 1.
 
         `lower`, `upper` and `log_e_value` (against zero) are the last look's own. `running_lower`,
-        `running_upper` and `p_value` combine all looks. An empty interval has NaN ends, and sets
-        `running_empty`. `interval` says whether a row is "focused" or "joint"; with `joint`, every
-        row comes from the joint set. Odds or rate ratios are for the current interval. With a
-        `margin` on the coefficients' scale, `margin_test` says where the running interval lies.
+        `running_upper` and `p_value` combine all looks. If those contradict each other, that sets
+        `running_empty` and withdraws the row. `interval` says whether a row is "focused" or
+        "joint"; with `joint`, every row comes from the joint set. Odds or rate ratios are for the
+        current interval. With a `margin` on the coefficients' scale, `margin_test` says where the
+        running interval lies.
         """
         names = self._record.design.names if joint else self._record.names
         rows = [

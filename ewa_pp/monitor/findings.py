@@ -35,13 +35,12 @@ def _effects(
 ) -> list[Effect]:
     """One for each look, or one that knows nothing if there has been none.
 
-    Of a result that is `gone`, only the estimates are left, and where the looks disagreed.
+    Of a result that is `gone`, only the estimates are left, and whether the looks disagreed.
     """
     columns, name = track(readings or [NOTHING_KNOWN]), ratio_name(record)
     if gone or columns["running_empty"][-1]:
-        empty = columns["running_empty"]
-        columns = track([*map(withdrawn, readings or [NOTHING_KNOWN])]) | {"running_empty": empty}
-        columns["running_lower"][empty] = columns["running_upper"][empty] = math.nan
+        kept = {"running_empty": columns["running_empty"]}
+        columns = track([*map(withdrawn, readings or [NOTHING_KNOWN])]) | kept
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [Effect._make((*row, kind, name, ratio)) for row in rows]
 

@@ -84,19 +84,17 @@ class Fit:
         variance = np.maximum(v0 + mean * (v1 + v2 * mean), 1e-100)
         return np.maximum(2 + 2 * v2 + (v1 + 2 * v2 * mean) ** 2 / variance, 1e-9)
 
+    def _by_class(self, direction: Array) -> Array:
+        blocks = direction.reshape(-1, self.rows.d)
+        return np.vstack([-blocks.sum(axis=0), blocks])
+
     def part_of(self, direction: Array) -> Array:
         """The part (d,) of a contrast of all the coefficients that rests on this θ."""
-        if not self.classes:
-            return direction
-        blocks = direction.reshape(-1, self.rows.d)
-        return np.vstack([-blocks.sum(axis=0), blocks])[self.classes[0]]
+        return self._by_class(direction)[self.classes[0]] if self.classes else direction
 
-    def against_first(self, direction: Array) -> Array:
-        """The same if θ is one class's coefficients as the model has them, and otherwise zeros."""
-        if not self.classes:
-            return direction
-        (own, base), blocks = self.classes, direction.reshape(-1, self.rows.d)
-        return blocks[own + base - 1] * (int(not base) - int(not own))
+    def spans(self, direction: Array) -> bool:
+        """Whether that part is the whole."""
+        return not (self.classes and np.delete(self._by_class(direction), self.classes, 0).any())
 
     def settles(self, direction: Array) -> bool:
         """Whether the rows give a contrast (d,) a finite estimate."""

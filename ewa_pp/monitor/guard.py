@@ -58,9 +58,12 @@ class Guard:
         self._known: dict[bytes, Widening] = {}
 
     def widening(self, direction: Array) -> Widening:
-        """That of a contrast (p,). Each class's part comes from its fit against the first."""
+        """That of a contrast (p,). One of several classes is put together from pairs."""
         if (key := direction.tobytes()) not in self._known:
-            parts = [(each, each.fit.against_first(direction)) for each in self._protections]
+            own = [each for each in self._protections if each.fit.spans(direction)][:1]
+            base = self.fits[0].classes[1:] if self.fits else ()
+            own = own or [each for each in self._protections if each.fit.classes[1:] == base]
+            parts = [(each, each.fit.part_of(direction)) for each in own]
             found = [each.along(part) for each, part in parts if part.any()] or [Widening()]
             widest = max(found, key=lambda each: each.stretch)
             self._known[key] = widest._replace(shift=sum(each.shift for each in found))

@@ -1,7 +1,7 @@
 """What a monitor finds, as typed values: the one source of the JSON, the terminal and the page."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ewa_pp.core import check_positive, only_if
@@ -85,13 +85,13 @@ class Findings:
     guarantee: str
     guarantee_in_doubt: bool
     warnings: list[str]
-    widened: dict[str, float]
-    withdrawn: list[str]
     joint: dict[str, Effect]
     units: int
     size_of: str
     arms: dict[str, dict[str, dict[str, Any]]]
     margin: float | None
+    widened: dict[str, float] = field(default_factory=dict)
+    withdrawn: list[str] = field(default_factory=list)
 
     def as_dict(self) -> dict[str, Any]:
         """The object that ``--json`` prints, with None for an infinite or missing number."""

@@ -80,6 +80,21 @@ def version(path):
         return link.execute("PRAGMA user_version").fetchone()[0]
 
 
+def changed_rows(analysis, opened):
+    """Of its history: those that are widened, and the new ones of a focus.
+
+    A focus keeps its martingale, but its solver now stops a little outside the same set.
+    """
+    history = analysis.history()
+    if isinstance(analysis, ep.Experiment):
+        return (history["decision"] == "withheld").to_numpy(), np.zeros(len(history), dtype=bool)
+    looks, pairs = analysis._record.looks, history[["look", "coefficient"]].to_numpy()
+    widened = np.array([name in looks[k - 1].widened for k, name in pairs])
+    widened |= history["coefficient"].isin(analysis.findings().withdrawn).to_numpy()
+    new = history["look"] > len(opened.findings().looks)
+    return widened, (new & (history["interval"] == "focused")).to_numpy()
+
+
 @pytest.mark.parametrize("old", STATES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_a_released_file_opens_whole_and_goes_on_as_it_would_have(old, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -88,12 +103,17 @@ def test_a_released_file_opens_whole_and_goes_on_as_it_would_have(old, tmp_path,
     assert path.read_bytes() == old.read_bytes()
     opened.save(path)
     migrated = load(path)
-    assert version(path) == 3 and migrated.warnings == opened.warnings
+    assert version(path) == 4 and migrated.warnings == opened.warnings
     pd.testing.assert_frame_equal(migrated.history(), opened.history(), check_exact=True)
     wanted = json.loads((HERE / f"{old.parent.name}.json").read_text())[old.name]
     found = stored.shown(stored.continued(migrated, old))
+    rows, wanted = np.array(found, float), np.array(wanted, float)
+    widened, solved = changed_rows(migrated, opened)
     # The tolerance is the solvers'. Other random numbers, or another bound, move far more.
-    np.testing.assert_allclose(np.array(found, float), np.array(wanted, float), 1e-6, 1e-5)
+    same = ~widened & ~solved
+    np.testing.assert_allclose(rows[same], wanted[same], 1e-6, 1e-5)
+    gained = (rows - wanted)[:, 1:3] * [-1, 1] / (wanted[:, 2:3] - wanted[:, 1:2])
+    assert not (gained[~same] < -1e-6).any() and not (gained[solved & ~widened] > 0.02).any()
     migrated.save(path)
     assert stored.shown(load(path)) == found
 
@@ -129,4 +149,4 @@ def test_a_kill_during_a_migration_loses_nothing(tmp_path):
         survivor = ep.Experiment.load(path)
         assert path.read_bytes() == old.read_bytes()
         survivor.save(path)
-        assert version(path) == 3 and ep.Experiment.load(path).history().equals(survivor.history())
+        assert version(path) == 4 and ep.Experiment.load(path).history().equals(survivor.history())

@@ -61,7 +61,7 @@ class Convex:
         return distance(max(self.ceiling - least, 0.0) + headroom, tilt, self._most)
 
     def _sketch(self, foci: np.ndarray, t: Array) -> Array:
-        """A quadratic likeness (p, c, 32) of each weighted term of G, at u = t axis for t (p, c)."""
+        """A quadratic likeness (p, c, 32) of each term of G, at u = t axis for t (p, c)."""
         least, _, sums = self._fit
         score, slope, information = sums[:, foci, None, None]
         s, damping, _, weights = (part[foci, None] for part in self.bets[2:])
