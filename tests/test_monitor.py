@@ -2,11 +2,10 @@
 
 import base64
 import json
+import math
 import os
 import re
 from pathlib import Path
-
-import math
 
 import numpy as np
 import pandas as pd
