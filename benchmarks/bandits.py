@@ -15,7 +15,8 @@ import ewa_pp as ep
 
 DELTA = 0.05
 OURS = ("adaptive", "exact", "logdet")
-POLICIES = (*OURS, "plug-in", "weighted ratio", "OFUGLB", "self-normalised", "Thompson")
+WEIGHTED = ("weighted ratio", "weighted, small ridge")
+POLICIES = (*OURS, "plug-in", *WEIGHTED, "OFUGLB", "self-normalised", "Thompson")
 SETTINGS = (("logistic", 2, 4), ("logistic", 2, 10), ("logistic", 10, 6), ("linear", 10, 3))
 
 
@@ -34,6 +35,7 @@ def bound_of(name, family, prior, S):
     rivals = {
         "plug-in": plug_in(family, prior, S),
         "weighted ratio": ep.baselines.WeightedLikelihoodRatio(),
+        "weighted, small ridge": ep.baselines.WeightedLikelihoodRatio(1 / (2 * S**2)),
         "OFUGLB": ep.baselines.ofuglb,
         "self-normalised": ep.baselines.self_normalised,
     }
@@ -71,12 +73,12 @@ def _outcome(name, kind, d, S, rounds, seed):
     return {"kind": kind, "d": d, "S": S, "policy": name, "regret": regret.sum(), "out": excluded}
 
 
-def study(rounds, seeds, settings=SETTINGS):
+def study(rounds, seeds, settings=SETTINGS, policies=POLICIES):
     """Mean regret, its standard error, and the runs that excluded the truth at a tenth round."""
     runs = Parallel(n_jobs=-1)(
         delayed(_outcome)(name, kind, d, S, rounds, seed)
         for kind, d, S in settings
-        for name in POLICIES
+        for name in policies
         for seed in range(seeds)
         if kind == "linear" or name != "self-normalised"
     )
@@ -90,4 +92,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=2000)
     parser.add_argument("--seeds", type=int, default=8)
+    parser.add_argument("--policies", nargs="+", choices=POLICIES, default=POLICIES)
     print(bandits.study(**vars(parser.parse_args())).round(2).to_string())

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import statsmodels.formula.api as smf
 from joblib import Parallel, delayed
 from scipy.special import expit
 
@@ -34,11 +35,15 @@ def growthbook(sums, tuning):
         return np.load(found)
 
 
-def running_sums(frame, at):
-    powers = frame["y"].to_numpy()[:, None] ** np.arange(3)
-    return (np.eye(2)[frame["arm"].astype(int)][:, :, None] * powers[:, None]).cumsum(axis=0)[
-        at - 1
-    ]
+def running_sums(frame, at, covariates=None):
+    """gbstats adjusts for one covariate, so it gets their best linear mix, fitted to all rows."""
+    y = frame["y"].to_numpy(float)
+    parts = [y**0, y, y**2]
+    if covariates:
+        x = smf.ols(f"y ~ {covariates}", frame).fit().fittedvalues.to_numpy()
+        parts += [x, x**2, x * y]
+    arms = np.eye(2)[frame["arm"].astype(int)]
+    return (arms[:, :, None] * np.column_stack(parts)[:, None]).cumsum(axis=0)[at - 1]
 
 
 def one_run(stream, bounds, seed):
@@ -87,7 +92,7 @@ def widths(name, frame, arms, metric, covariates=None):
         x = ep.Experiment("arm", arms, metric, covariates=covariates, horizon=horizon)
         found.append(x.update(frame).summary().iloc[0][["lower", "upper"]].to_numpy(float))
     if len(arms) == 2:
-        sums = running_sums(frame, np.array([len(frame)]))[None]
+        sums = running_sums(frame, np.array([len(frame)]), covariates)[None]
         found.append(growthbook(sums, len(frame))[0, 0])
     cells = [f"{np.ptp(ends) / 2 / error:.2f}" for ends in found]
     print(f"| {' | '.join([name, *cells, ''][:4])} |", flush=True)

@@ -28,8 +28,22 @@ def _replay():
     return Row("1,000 looks at 2,000 rows by 10", "one look", once(replay, 2)[0], one, at_most=300)
 
 
+def _every_slope(n, d):
+    X, y = logistic(n, d)
+
+    def look(focus):
+        cs = ep.ConfidenceSequence("bernoulli", focus=focus).update(X, y)
+        found = [cs.focused_interval(j) for j in cs.focus]
+        return found, cs.confidence_set().intervals()
+
+    every, one = (warm(lambda _, focus=focus: look(focus))[0] for focus in ("all", [1]))
+    work = f"a look with every slope focused, n = {n:,}, d = {d}"
+    return Row(work, "a look with one focus", every, one, at_most=2)
+
+
 def run(_):
     yield _replay()
+    yield from (_every_slope(*size) for size in ((20_000, 12), (100_000, 12), (20_000, 40)))
     for family, n, d in (
         ("bernoulli", 2000, 5),
         ("bernoulli", 100_000, 12),

@@ -5,6 +5,7 @@ Run as ``python -m benchmarks.widths``. A simulated figure is the mean over thre
 """
 
 import argparse
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -68,12 +69,16 @@ def own_bounds(family, prior, X, y, _):
     """Radii, and half-widths of coefficient 1 in Wald standard errors."""
     se, found = standard_error(family, X, y), {}
     for bound in "exact", "adaptive":
-        cs = ep.ConfidenceSequence(family, prior, focus=[1], bound=bound).update(X, y)
-        found[f"radius {bound}"] = cs.confidence_set().radius
-        found[f"joint {bound}"] = np.diff(cs.confidence_set().interval(1))[0] / 2 / se
-        found[f"focused {bound}"] = np.diff(cs.focused_interval(1))[0] / 2 / se
-    cs = ep.ConfidenceSequence(family, prior, focus=[1], bound="adaptive", effect_size=3 * se)
-    return found | {"tuned": np.diff(cs.update(X, y).focused_interval(1))[0] / 2 / se}
+        joint = ep.ConfidenceSequence(family, prior, bound=bound).update(X, y).confidence_set()
+        found[f"radius {bound}"] = joint.radius
+        found[f"joint {bound}"] = np.diff(joint.interval(1))[0] / 2 / se
+    frame = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    formula = "y ~ " + " + ".join(frame.columns[1:-1])
+    tuned = {"focus": "x1", "effect_size": 3 * se}
+    for name, options in ("every slope", {}), ("one focus", {"focus": "x1"}), ("tuned", tuned):
+        row = ep.Monitor(formula, family, prior, **options).update(frame).summary().loc["x1"]
+        found[name] = (row["upper"] - row["lower"]) / 2 / se
+    return found
 
 
 def rivals(family, _, X, y, theta):
@@ -97,6 +102,7 @@ def show(measure, problems):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", ep.MonitorWarning)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path)
     if folder := parser.parse_args().data:

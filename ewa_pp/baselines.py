@@ -133,7 +133,7 @@ class WeightedLikelihoodRatio:
     Parameters
     ----------
     ridge : float, optional
-        λ, fixed in advance. By default 1/(2B²). A larger one makes the weights smaller.
+        λ, fixed in advance. By default 1, as its authors take it. A larger one makes the weights smaller.
 
     References
     ----------
@@ -142,14 +142,14 @@ class WeightedLikelihoodRatio:
     """
 
     def __init__(self, ridge: float | None = None) -> None:
-        self.ridge = None if ridge is None else check_positive("ridge", ridge)
+        self.ridge = 1.0 if ridge is None else check_positive("ridge", ridge)
         self._scored: _Scored | None = None
 
     def _score(self, sequence: ConfidenceSequence, B: float) -> _Scored:
         family, rows, d = sequence.family, sequence.rows, sequence.rows.d
         done = self._scored if self._scored and self._scored.leads_to(sequence) else None
         weights, paid = (list(done.weights), done.paid) if done else ([], 0.0)
-        theta, ridge = done.theta if done else np.zeros(d), self.ridge or 1 / (2 * B**2)
+        theta, ridge = done.theta if done else np.zeros(d), self.ridge
         loss, lengths = family.loss(rows), np.linalg.norm(rows.X, axis=1)
         # A negative binomial's own curvature reads its outcome, so that of a typical one stands in.
         shift, size, *_ = family.terms(family.typical(rows.offset), rows.trials)

@@ -1,14 +1,15 @@
 """GrowthBook's sequential t-test, on running sums. It runs in its own environment.
 
-The file named first holds `sums` (runs, looks, arms, 3) of units, outcomes and their squares, and
-the tuning parameter. The intervals for the difference, (runs, looks, 2), go to the second.
+The file named first holds the tuning parameter, and `sums` (runs, looks, arms, ·) of units, outcomes
+and their squares; for its regression adjustment, also of a covariate, its square and their product.
+The intervals for the difference, (runs, looks, 2), go to the second.
 """
 
 import sys
 
 import numpy as np
 from gbstats.frequentist.tests import SequentialConfig, SequentialTwoSidedTTest
-from gbstats.models.statistics import SampleMeanStatistic
+from gbstats.models.statistics import RegressionAdjustedStatistic, SampleMeanStatistic
 
 given = np.load(sys.argv[1])
 config = SequentialConfig(
@@ -16,8 +17,15 @@ config = SequentialConfig(
 )
 
 
+def statistic(sums):
+    n, outcome = int(sums[0]), SampleMeanStatistic(int(sums[0]), *sums[1:3])
+    if len(sums) == 3:
+        return outcome
+    return RegressionAdjustedStatistic(n, outcome, SampleMeanStatistic(n, *sums[3:5]), sums[5], 0)
+
+
 def interval(arms):
-    control, treated = (SampleMeanStatistic(int(n), total, square) for n, total, square in arms)
+    control, treated = map(statistic, arms)
     return SequentialTwoSidedTTest(control, treated, config).compute_result().ci
 
 
