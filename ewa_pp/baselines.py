@@ -133,7 +133,8 @@ class WeightedLikelihoodRatio:
     Parameters
     ----------
     ridge : float, optional
-        λ, fixed in advance. By default 1, as its authors take it. A larger one makes the weights smaller.
+        λ, fixed in advance. By default 1, as its authors take it.
+        A larger one makes the weights smaller.
 
     References
     ----------

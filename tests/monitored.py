@@ -30,6 +30,11 @@ def steep_ramp(rng, effect=0.0):
     return ramp(rng, effect, 20_000, (0.05, 0.95), (0.10, 0.125))
 
 
+def rollout(rng, effect=0.0):
+    """From 20% to everyone, while a rare event becomes ten times as common."""
+    return ramp(rng, 2 * effect, 40_000, (0.2, 1.0), (0.005, 0.05))
+
+
 def nights(rng, effect=0.0, n=40_000, period=1000, part=0.5):
     """For a `part` of each period, more units get the arm, and more of all units buy."""
     dark = np.arange(n) % period >= (1 - part) * period
@@ -74,6 +79,21 @@ def ramped_totals(rng, effect=0.0, days=40):
     n = rng.poisson(3000 * np.where(arm, share, 1 - share))
     y = rng.binomial(n, expit(logit(rate) + effect * arm))
     return _table(arm, y, n=n), {"family": "binomial", "trials": "n"}
+
+
+def weekly_exports(rng, effect=0.0, weeks=10):
+    """Each week has seven days' totals of one arm, and then of the other. Weekends differ."""
+    arm, weekend = np.tile(np.repeat([0, 1], 7), weeks), np.tile(np.arange(7) > 4, 2 * weeks)
+    share = 0.3 + 0.4 * weekend
+    n = rng.poisson(3000 * np.where(arm, share, 1 - share))
+    y = rng.binomial(n, expit(logit(0.1 + 0.06 * weekend) + effect * arm))
+    return _table(arm, y, n=n), {"family": "binomial", "trials": "n"}
+
+
+def switchback(rng, effect=0.0, n=60_000):
+    """A coin gives each 500 rows one arm, while the base rate alternates."""
+    arm, odd = np.repeat(rng.random(n // 500) < 0.5, 500), np.arange(n) // 500 % 2
+    return _table(arm, _clicks(rng, 0.10 + 0.06 * odd, arm, effect)), {}
 
 
 def sorted_days(rng, effect=0.0):
@@ -206,6 +226,17 @@ def independent_visits(rng):
     return _table(arm, rng.random(4000) < 0.2 + 0.05 * arm, user=user), {"unit": "user"}
 
 
+def event_log(rng):
+    """Each user's rows lie together."""
+    arm = np.repeat(rng.random(3000) < 0.5, rng.geometric(0.4, 3000))
+    return _table(arm, rng.random(len(arm)) < 0.2 + 0.03 * arm), {}
+
+
+def skewed_covariate(rng):
+    x = rng.lognormal(0, 1.5, 2000)
+    return _table(x, rng.normal(0.01 * x)), {"family": "gaussian"}
+
+
 def daily_totals(rng):
     arm, n = np.tile([0, 1], 40), rng.poisson(np.repeat(np.geomspace(500, 3000, 40), 2))
     return _table(arm, rng.binomial(n, 0.05 + 0.005 * arm), n=n), {
@@ -216,12 +247,13 @@ def daily_totals(rng):
 
 BROKEN = (
     *(nights, weekends, quick_cycles, seasonal_counts, faint_tilt, ramp, steep_ramp, sorted_days),
+    *(rollout, weekly_exports, switchback),
     *(ramped_totals, ramped_classes, drifting_bandit, unequal_variances, tiny_noisy_arm),
     *(bursty_counts, skewed_costs, returning_users, heavy_users, users_as_trials),
 )
 STEADY = (
     *(fixed_split, rare_events, gaussian_90_10, poisson, negative_binomial, gamma_90_10),
-    *(daily_totals, independent_visits),
+    *(daily_totals, independent_visits, event_log, skewed_covariate),
 )
 MOVING = ramp_with_an_effect, greedy_bernoulli, greedy_gaussian, three_classes
 
@@ -240,6 +272,6 @@ def stored(monitor):
     """
     record = monitor._record
     name = [name for name in record.names if name.endswith("arm")][-1]
-    wins = [log_e >= np.log(20) for *_, log_e in record.readings(name)]
+    wins = [(k.joint | k.focused).get(name, [0])[-1] >= np.log(20) for k in record.looks]
     times = [np.nan if name in k.withdrawn else k.widened.get(name, 1.0) for k in record.looks]
     return np.array(wins), np.array(times)

@@ -120,6 +120,18 @@ def test_the_order_within_a_block_plays_no_part_in_a_pooled_model(tmp_path):
     np.testing.assert_allclose(*ends, atol=1e-4)
 
 
+@pytest.mark.parametrize("cycles", [True, False])
+def test_a_cycle_that_pooling_would_hide_is_refused_and_a_ramp_is_not(run, cycles):
+    rng, row = np.random.default_rng(0), np.arange(20_000)
+    night = row // 250 % 2 if cycles else row > 12_000
+    frame = pd.DataFrame({"arm": rng.random(20_000) < 0.3 + 0.4 * night})
+    frame.assign(y=rng.random(20_000) < 0.1).to_parquet("a.parquet")
+    status, _, err = run(
+        "run", "a.parquet", "--pool", "--family", "bernoulli", "--formula", "y ~ arm"
+    )
+    assert (status, "allocation keeps moving" in err) == ((2, True) if cycles else (0, False))
+
+
 def test_a_file_of_rows_that_were_pooled_earlier_goes_on_without_the_flag(run):
     visits(3000).to_parquet("a.parquet")
     ep.pool_table("a.parquet", ["arm"], events="y").to_csv("p.csv", index=False)

@@ -118,7 +118,7 @@ def test_an_arm_with_no_events_counts_its_units_too():
 def test_the_estimate_within_periods_is_that_of_a_term_for_each(family):
     frame, _ = monitored.seasonal_counts(np.random.default_rng(0), 0.3, n=3200)
     found, record = widening(frame, "y ~ arm + other", family=family)
-    (size,) = {p.starts[1] for p in record.guard._protections[0].periods if p and p.moves}
+    (size,) = {np.sum(p.labels == 0) for p in record.guard._protections[0].periods if p and p.moves}
     law = sm.families.Poisson() if family == "poisson" else None
     plain, within = (
         sm.GLM.from_formula(
@@ -241,3 +241,24 @@ def test_a_false_win_in_an_earlier_state_file_is_widened_when_it_is_opened(tmp_p
         assert (looks["running_lower"] < 0).all() and (looks["p_value"] > 0.05).all()
         assert "two separate" in each.guarantee
     assert each.history().equals(opened.history())
+
+
+def test_a_look_that_could_not_check_its_variance_is_widened_once_later_rows_do():
+    rng, arm = np.random.default_rng(0), np.tile([0, 1], 30)
+    noise = np.append([-0.2, 0.2], rng.normal(0, 0.2, 58))
+    frame = pd.DataFrame({"arm": arm, "y": rng.binomial(20_000, 0.1 * np.exp(noise)), "n": 20_000})
+    monitor = ep.Monitor("y ~ arm", "binomial", trials="n").update(frame[:2])
+    assert monitor.summary().p_value["arm"] < 1e-20
+    for row in monitor.update(frame[2:]).summary().loc["arm"], monitor.contrast("2 * arm"):
+        assert row.p_value > 0.05 and row.running_lower < 0 and not row.running_empty
+
+
+@pytest.mark.parametrize("codes", [("a", "b", "c"), (1, 2, 2), (-1, -1, 1)])
+def test_sorted_arms_under_drift_are_withdrawn_however_they_are_named(codes):
+    rng, time = np.random.default_rng(0), np.linspace(0, 1, 9000)
+    frame = pd.DataFrame({"arm": np.repeat(codes, 3000), "x": rng.normal(size=9000)})
+    name = "arm[T.c] - arm[T.b]" if "a" in codes else "arm"
+    monitor = ep.Monitor("y ~ arm + x", "gaussian", focus=name)
+    found = monitor.update(frame.assign(y=rng.normal(3 * time))).findings()
+    assert name in found.withdrawn and "x" not in found.withdrawn and found.guarantee_in_doubt
+    assert found.coefficients[name].p_value == 1 and "no conclusion" in found.conclusion

@@ -1,8 +1,8 @@
 """GrowthBook's sequential t-test, on running sums. It runs in its own environment.
 
-The file named first holds the tuning parameter, and `sums` (runs, looks, arms, ·) of units, outcomes
-and their squares; for its regression adjustment, also of a covariate, its square and their product.
-The intervals for the difference, (runs, looks, 2), go to the second.
+The file named first holds the tuning parameter, and `sums` (runs, looks, arms, ·) of units,
+outcomes and their squares; for its regression adjustment, also of a covariate, its square and their
+product. The intervals for the difference, (runs, looks, 2), go to the second.
 """
 
 import sys

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ewa_pp.cli.declared import Given, Job
 from ewa_pp.support import TABLE
 
 BLOCK, UNITS = "(block)", "(units)"
+_LONG, _WIDENED = 4096, 1.05  # rows from which a cycle is sought, and the widening that shows it
 _TOTALS = {line.name: line.pools_as for line in TABLE if line.pools_as}
 _EXCLUDED = (
     "exposure trials weights unit period cumulative success look_every thousands strip "
@@ -61,10 +63,24 @@ def for_first_rows(monitor: ep.Monitor, job: Job) -> tuple[ep.Monitor, Given]:
     return ep.Monitor(formula, family, focus=focus, **quick), {total: outcome}
 
 
+def _cycles(single: ep.Monitor, head: Any) -> bool:
+    """Whether the allocation keeps moving, where a ramp would move in one part of the rows."""
+    with suppress(ep.InputError):  # a part may lack a level
+        parts = head[len(head) // 2 : 3 * len(head) // 4], head[3 * len(head) // 4 :]
+        found = (ep.Monitor(**single.options).update(part).findings().widened for part in parts)
+        return all(max(each.values(), default=1) > _WIDENED for each in found)
+    return False
+
+
 def _check(single: ep.Monitor | ep.Experiment, head: Any) -> None:
     found, where = single.catch_up(head).findings(), f"the first {len(head):,} rows"
     if found.guarantee_in_doubt:
         raise ep.InputError(f"{where} fail a check that --pool could hide. {found.warnings[0]}")
+    if isinstance(single, ep.Monitor) and len(head) >= _LONG and _cycles(single, head):
+        raise ep.InputError(
+            f"the allocation keeps moving within {where}, and --pool could hide a baseline that "
+            "moves with it. Leave --pool out, or give ewa-pp experiment each row's probabilities"
+        )
     for text in found.warnings if isinstance(single, ep.Experiment) else ():
         output.aside(f"in {where}: {text}")
 

@@ -10,7 +10,7 @@ from ewa_pp.analysis.overlap import doubt, frequencies
 from ewa_pp.analysis.totals import Totals
 from ewa_pp.monitor import spread
 from ewa_pp.monitor.fit import Fault
-from ewa_pp.monitor.guard import LEAST_FREEDOM
+from ewa_pp.monitor.guard import LEAST_FREEDOM, with_dependents
 from ewa_pp.monitor.looks import track
 from ewa_pp.monitor.observations import blanks, totals_of
 from ewa_pp.monitor.record import Record
@@ -80,8 +80,8 @@ def _contradictions(record: Record) -> Iterator[Fault]:
 def _has_widened(record: Record, name: str) -> bool:
     """Information only grows, so under the model no interval is far wider than an earlier one."""
     least = len(record.design.names) + LEAST_FREEDOM
-    pairs = zip(record.looks, record.readings(name), strict=True)
-    own = [(r[2] - r[1]) / look.widened.get(name, 1) for look, r in pairs if look.n >= least]
+    pairs = ((look, look.focused.get(name) or look.joint.get(name)) for look in record.looks)
+    own = [(r[2] - r[1]) / k.widened.get(name, 1) for k, r in pairs if r and k.n >= least]
     widths = np.array([width for width in own if 0 <= width < math.inf])
     return bool((widths > _WIDENED * np.minimum.accumulate(widths)).any())
 
@@ -106,7 +106,8 @@ def _lasting(record: Record) -> list[Fault]:
 def withdrawn(record: Record) -> set[str]:
     """The coefficients and contrasts of which nothing is shown, at any look."""
     lost = [fault.names or record.names for fault in _lasting(record) if fault.withdraws]
-    return set().union(*lost, *(look.withdrawn for look in record.looks[-1:]))
+    names = set().union(*lost, *(look.withdrawn for look in record.looks[-1:]))
+    return {*with_dependents(names, record.directions)} if names else names
 
 
 def _unchecked(record: Record) -> Iterator[Notice]:
@@ -188,7 +189,11 @@ def notices(record: Record) -> list[Notice]:
     if sequence.n and not record.has_set:
         return [*record.notes]
     found, kinds = [], set()
-    for notice, names, _ in [*_lasting(record), *(record.guard.faults() if record.guard else ())]:
+    for notice, names, withdraws in [
+        *_lasting(record),
+        *(record.guard.faults() if record.guard else ()),
+    ]:
+        names = with_dependents(names, record.directions) if names and withdraws else names
         leading = names is None or not {*names}.isdisjoint(record.leading)
         if notice in record.notes or (notice.kind, leading) not in kinds:  # classes repeat them
             found.append(notice._replace(serious=notice.serious and leading))

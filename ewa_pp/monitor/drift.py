@@ -19,7 +19,7 @@ from ewa_pp.report import joined
 _SHARES = expit(np.linspace(-3.9, 3.9, 79))  # of the rows, after which a step is tried
 _LEVEL = 1e-5  # at 1,000 rows, for any step
 _MOVED, _MATTERS = 5.0, 0.5  # in standard errors
-_LONGEST_ROUND = 64
+_LONGEST_ROUND, _PHASES = 64, 8  # rows; changes, beyond which a column is a trend
 _PHASE = "a term for the phase, such as I(day >= 6) or I(date >= '2025-03-06')"
 REMEDY = "If the arms were drawn at random, ewa-pp experiment needs no model."
 ADVICE = f"For a narrower interval, add {_PHASE}. {REMEDY}"
@@ -104,10 +104,10 @@ def faults(
             f"widened to hold what neighbouring rows alone show. {ADVICE}"
         )
         yield Fault(Notice("confounded", text, serious=True), names)
-    timed = [  # columns that change only once or twice, as a sorted arm does
+    timed = [  # columns that change only a few times, as a sorted arm does
         name
         for name, each in reported.items()
-        if name not in steady and (not steady or np.isin(X @ each, (0, 1)).all())
+        if name not in steady and (not steady or np.count_nonzero(np.diff(X @ each)) <= _PHASES)
     ]
     if lost := [*(name for name in biased if name not in covered), *timed]:
         text = (

@@ -1,7 +1,7 @@
 """What the residuals of one look do to its results: each is left alone, widened, or withdrawn."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -23,6 +23,11 @@ from ewa_pp.tables.cells import is_blank
 LEAST_FREEDOM = 4  # residuals, from which they show a spread
 _NOTABLE, _TOO_MUCH = 1.1, 1.25  # times a standard error; times a variance
 _LEVEL = 1e-4  # at 1,000 rows
+_SWITCHES = (
+    "The baseline shifts over time, and {} changes only between long runs of rows, so the runs are "
+    "counted. If the runs keep step with the baseline, as by day and night, no interval can tell "
+    "the two apart: switch at random."
+)
 
 
 def _repeated(cells: np.ndarray) -> np.ndarray | None:
@@ -30,6 +35,12 @@ def _repeated(cells: np.ndarray) -> np.ndarray | None:
     codes = np.where(is_blank(cells), -1 - np.arange(len(cells)), pd.factorize(cells)[0])
     codes = pd.factorize(codes)[0]
     return codes if codes.max(initial=-1) + 1 < len(codes) else None
+
+
+def with_dependents(names: Collection[str], directions: Mapping[str, Array]) -> tuple[str, ...]:
+    """Some `names`, and the contrasts that rest on them. Coefficients lead the `directions`."""
+    lost = np.array([name in names for name in directions])
+    return tuple(k for k, each in directions.items() if k in names or each[lost[: len(each)]].any())
 
 
 class Guard:
@@ -52,9 +63,10 @@ class Guard:
         self._unit, self._protections = unit, []
         for fit in self.fits:
             units = None if unit is None else _repeated(observations.cells[unit][fit.used])
-            own = None if pooled is None else np.unique(fit.used.searchsorted([0, *pooled]))
-            own = None if own is None else own[own < fit.rows.n]
-            self._protections.append(Protection(fit, units, own, ordered))
+            blocks = (
+                None if pooled is None else pd.factorize(pooled.searchsorted(fit.used, "right"))[0]
+            )
+            self._protections.append(Protection(fit, units, blocks, ordered))
         self._known: dict[bytes, Widening] = {}
 
     def widening(self, direction: Array) -> Widening:
@@ -108,6 +120,10 @@ class Guard:
             covered = {name for name, part in own.items() if protection.covers(part)}
             clipped = family.free_scale and fit.family == Gamma(SHAPE_RANGE[1])  # it seems too calm
             found = [*(() if clipped else spread.faults(fit, own))]
+            if names := [name for name, part in own.items() if protection.switches(part)]:
+                found.append(
+                    Fault(Notice("switches", _SWITCHES.format(joined(names[:4])), True), names)
+                )
             found += drift.faults(fit, own, covered, self._lines[fit.used])
             if family.free_scale and not family.least_squares:
                 errors = {k: (w := self.widening(v)).se * w.stretch for k, v in own.items()}
@@ -131,7 +147,13 @@ class Guard:
     def guarded(self, look: Look, directions: Mapping[str, Array], delta: float) -> Look:
         """The model's `look`, made safe. `directions` are those of all its readings."""
         lost = [fault.names for fault in self.faults() if fault.withdraws]
-        gone = tuple(k for k in directions if any(names is None or k in names for names in lost))
+        gone = with_dependents({k for names in lost for k in names or directions}, directions)
+        return self.changed(look, directions, gone, delta)
+
+    def changed(
+        self, look: Look, directions: Mapping[str, Array], gone: Collection[str], delta: float
+    ) -> Look:
+        """The same, given the names of the readings that are `gone`."""
 
         def safe(name: str, reading: Reading) -> Reading:
             found = self.widening(directions[name]).applied(reading, delta)
@@ -145,4 +167,13 @@ class Guard:
             _, lower, upper, _ = (look.joint | look.focused)[name]
             if name not in gone and 0 < upper - lower < high - low:
                 widened[name] = (high - low) / (upper - lower)
-        return replace(look, joint=joint, focused=focused, widened=widened, withdrawn=gone)
+        each = {name: self.widening(direction) for name, direction in directions.items()}
+        return replace(
+            look,
+            joint=joint,
+            focused=focused,
+            widened=widened,
+            withdrawn=tuple(gone),
+            dispersed={name: w.spread.value for name, w in each.items() if w.dispersed},
+            checked=tuple(name for name, w in each.items() if w.checked),
+        )

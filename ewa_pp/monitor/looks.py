@@ -21,7 +21,8 @@ class Look:
 
     `joint` and `focused` are keyed by coefficient. Like `radius`, they are empty at a look that
     came before the design was frozen, or whose columns could not be told apart. Their intervals
-    have been `widened` by so many times, or `withdrawn`.
+    have been `widened` by so many times, or `withdrawn`. `dispersed` has each variance that is
+    surely above the model's, as a ratio, and `checked` names those that many rows showed.
     """
 
     rows: int
@@ -31,6 +32,8 @@ class Look:
     focused: dict[str, Reading] = field(default_factory=dict)
     widened: dict[str, float] = field(default_factory=dict)
     withdrawn: tuple[str, ...] = ()
+    dispersed: dict[str, float] = field(default_factory=dict)
+    checked: tuple[str, ...] = ()
 
 
 def reading_of(estimate: float, ends: Sequence[float], log_e: float, delta: float) -> Reading:

@@ -4,7 +4,7 @@ A baseline that shifts with time biases a coefficient whose column's mean shifts
 column centred within each period, as an instrument, a baseline that is steady there drops out.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,9 @@ from ewa_pp.core import Array
 from ewa_pp.monitor.fit import Fit, slopes_at
 from ewa_pp.monitor.periods import Periods
 
-_STEPS, _SETTLED = 12, 0.02  # of Fisher's scoring; standard errors
+_STEPS, _SETTLED = 40, 0.02  # of Newton's method; standard errors
 _FURTHEST = 2.0  # that a step moves any η
+_UNSETTLED = 1e6  # times the standard error, which leaves no conclusion
 
 
 class Estimate(NamedTuple):
@@ -29,32 +30,44 @@ class Estimate(NamedTuple):
     curvature: Array
 
 
-def _influence(fit: Fit, periods: Sequence[Periods | None], w: Array) -> Array:
-    instruments = fit.design.copy()
-    for j, each in enumerate(periods):
-        if each is not None and each.moves:
-            x = fit.rows.X[:, j] - w @ fit.rows.X[:, j] / w.sum()
-            means = np.add.reduceat(w * x, each.starts) / np.add.reduceat(w + 1e-300, each.starts)
-            lengths = np.diff(each.starts, append=fit.rows.n)
-            instruments -= np.repeat(np.outer(means, fit.basis[j]), lengths, axis=0)
-    left, singular, right = np.linalg.svd((instruments.T * w) @ fit.design)
-    return np.asarray(instruments @ (left / np.maximum(singular, 1e-12) @ right))
+def _instruments(fit: Fit, moving: Mapping[int, np.ndarray], w: Array) -> Array:
+    """The design (n, k), less the periods' means in the `moving` columns, under weights w (n,)."""
+    found = fit.design.copy()
+    for j, labels in moving.items():
+        x = fit.rows.X[:, j] - w @ fit.rows.X[:, j] / w.sum()
+        means = np.bincount(labels, w * x) / (np.bincount(labels, w) + 1e-300)
+        found -= np.outer(means, fit.basis[j])[labels]
+    return found
+
+
+def _at_own_baseline(fit: Fit, labels: np.ndarray, theta: Array, score: Array, w: Array) -> Array:
+    """The curvatures w (n,) at θ, moved to the baseline that each period's residuals show."""
+    family = fit.family
+    if family.least_squares:
+        return w
+    slope = 1.0 if family.log_link else -np.tanh((fit.rows.X @ theta + fit.rows.offset) / 2)
+    baseline = np.bincount(labels, score) / (np.bincount(labels, w) + 1e-300)
+    return w * np.maximum(1 + slope * baseline[labels], 1e-6)
 
 
 def within(fit: Fit, periods: Sequence[Periods | None]) -> Estimate:
-    """With each column that moves centred in its `periods`. If it does not settle, one step."""
-    shift, first = np.zeros(fit.basis.shape[1]), None
-    score, curvature = fit.score, fit.curvature
+    """With each column that moves centred in its `periods`."""
+    moving = {j: each.labels for j, each in enumerate(periods) if each and each.moves}
+    finest = max(moving.values(), key=lambda labels: labels.max())
+    shift, theta, score, w = np.zeros(fit.basis.shape[1]), fit.theta, fit.score, fit.curvature
     with np.errstate(all="ignore"):
         for _ in range(_STEPS):
-            influence = _influence(fit, periods, curvature)
-            found = Estimate(shift + (step := score @ influence), influence, score, curvature)
-            first = first or found
-            if (np.abs(step) <= _SETTLED * np.sqrt(fit.scale * curvature @ influence**2)).all():
-                return found
-            longest = np.abs(fit.design @ step).max() * fit.family.psi.self_concordance
+            instruments = _instruments(fit, moving, w)
+            curvature = _at_own_baseline(fit, finest, theta, score, w)
+            left, singular, right = np.linalg.svd((instruments.T * curvature) @ fit.design)
+            influence = instruments @ (left / np.maximum(singular, 1e-12) @ right)
+            step, errors = score @ influence, np.sqrt(fit.scale * curvature @ influence**2)
+            if (np.abs(step) <= _SETTLED * errors).all() or fit.family.least_squares:
+                score = score - w * (fit.design @ step)
+                return Estimate(shift + step, influence, score, curvature)
+            longest = np.abs(fit.design @ step).max()
             shift = shift + step / max(longest / _FURTHEST, 1)
-            score, curvature = slopes_at(fit.family, fit.rows, fit.theta + fit.basis @ shift)
-            if not (np.isfinite(score).all() and 0 < curvature.sum() < 1e100):
+            score, w = slopes_at(fit.family, fit.rows, theta := fit.theta + fit.basis @ shift)
+            if not (np.isfinite(score).all() and 0 < w.sum() < 1e100):
                 break
-    return first or found
+    return Estimate(0 * shift, _UNSETTLED * fit.design, fit.score, fit.curvature)

@@ -1,5 +1,6 @@
 """Everything that a monitor knows, as one immutable value."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -12,16 +13,10 @@ from ewa_pp import progress
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import Array, InputError, PrecisionError
 from ewa_pp.monitor.guard import Guard
-from ewa_pp.monitor.looks import (
-    NOTHING_KNOWN,
-    Look,
-    Reading,
-    read_contrast,
-    take_look,
-    withdrawn as withdraw,
-)
+from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, read_contrast, take_look
 from ewa_pp.monitor.observations import Observations, double_counting, observe, success_level
 from ewa_pp.monitor.settings import Settings
+from ewa_pp.monitor.widening import in_hindsight
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets import Observed
 from ewa_pp.sets.base import as_direction
@@ -48,6 +43,18 @@ def _fed(
     return sequence.in_blocks(seen.blocks).update(
         block, seen.y[rows], offset, **select(seen.columns, rows)
     )
+
+
+def _readings(looks: Sequence[Look], name: str, focused: bool, delta: float) -> list[Reading]:
+    """Those that could not check their variance are widened by the one that the last look shows."""
+    found = [(look.focused if focused else look.joint).get(name, NOTHING_KNOWN) for look in looks]
+    if not looks or name not in looks[-1].dispersed:
+        return found
+    times = math.sqrt(looks[-1].dispersed[name])
+    for k, look in enumerate(looks[:-1]):
+        if name not in look.checked:
+            found[k] = in_hindsight(found[k], times / look.widened.get(name, 1.0), delta)
+    return found
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,10 +111,14 @@ class Record:
         named = {name: self.direction(name) for name in self.effects}
         return Guard(seen, self.observations, self.settings.unit, named)
 
+    @property
+    def directions(self) -> dict[str, Array]:
+        """The weights (d,) of each of `names`."""
+        return {name: self.direction(name) for name in self.names}
+
     def guarded(self, look: Look, guard: Guard) -> Look:
         """A look as the model gave it, widened or withdrawn as its `guard` says."""
-        directions = {name: self.direction(name) for name in self.names}
-        return guard.guarded(look, directions, self.settings.delta)
+        return guard.guarded(look, self.directions, self.settings.delta)
 
     @cached_property
     def observations(self) -> Observations:
@@ -201,22 +212,20 @@ class Record:
     def along(self, direction: Array) -> list[Reading]:
         """The joint set's reading of a contrast (d,) at each look that has a set."""
         if (key := direction.tobytes()) not in self._contrasts:
-            readings, looks = [], [look for look in self.looks if look.joint]
+            found, looks = [], [look for look in self.looks if look.joint]
             for done, (look, cs) in enumerate(zip(looks, self.replay(), strict=True), start=1):
                 with suppress(PrecisionError):
-                    widening = self.guard_of(cs.snapshot.observed).widening(direction)
-                    found = widening.applied(read_contrast(cs, direction), cs.delta)
+                    own = replace(look, joint={"": read_contrast(cs, direction)}, focused={})
                     gone = self.rests_on(direction, look.withdrawn)
-                    readings.append(withdraw(found) if gone else found)
+                    guard = self.guard_of(cs.snapshot.observed)
+                    found.append(guard.changed(own, {"": direction}, [""] * gone, cs.delta))
                 progress.report("looks", done, len(self.looks))
-            self._contrasts[key] = readings
+            self._contrasts[key] = _readings(found, "", False, self.settings.delta)
         return self._contrasts[key]
 
     def readings(self, name: str, joint: bool = False) -> list[Reading]:
         """A coefficient's reading at each look: the focused one if it has one, unless `joint`."""
-        focused = not joint and name in self.focused
-        parts = (look.focused if focused else look.joint for look in self.looks)
-        return [part.get(name, NOTHING_KNOWN) for part in parts]
+        return _readings(self.looks, name, not joint and name in self.focused, self.settings.delta)
 
     def undone(self, design: Design) -> "Record":
         """The record before the last look. `design` serves if no look before it had results."""

@@ -16,7 +16,8 @@ from ewa_pp.tables.cells import first_difference, size
 
 def _encode_look(look: Look) -> Json:
     found: Json = {"rows": look.rows, "n": look.n, "withdrawn": look.withdrawn}
-    for part in "radius", "widened":
+    found["checked"] = look.checked
+    for part in "radius", "widened", "dispersed":
         found[part] = {name: encode_number(value) for name, value in getattr(look, part).items()}
     return found | {
         part: {name: [*map(encode_number, found)] for name, found in getattr(look, part).items()}
@@ -29,12 +30,13 @@ def _decode_look(found: Json) -> Look:
         {name: tuple(map(float, reading)) for name, reading in found[part].items()}
         for part in ("joint", "focused")
     )
-    radius, widened = (
+    radius, widened, dispersed = (
         {name: float(value) for name, value in found[part].items()}
-        for part in ("radius", "widened")
+        for part in ("radius", "widened", "dispersed")
     )
     sizes = int(found["rows"]), int(found["n"])
-    return Look(*sizes, radius, joint, focused, widened, tuple(found["withdrawn"]))
+    guarded = widened, tuple(found["withdrawn"]), dispersed, tuple(found["checked"])
+    return Look(*sizes, radius, joint, focused, *guarded)
 
 
 def _encode(record: Record) -> Json:

@@ -9,10 +9,11 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import chdtrc, stdtr, stdtrit
 
 from ewa_pp.core import Array
 from ewa_pp.monitor.fit import Fit
+from ewa_pp.monitor.layouts import has_few_values, labelled
 from ewa_pp.monitor.looks import Reading, reading_of
 from ewa_pp.monitor.neighbours import Estimate, within
 from ewa_pp.monitor.periods import periods_of
@@ -22,7 +23,8 @@ from ewa_pp.monitor.spread import dispersion
 _LIKELY, _SURE = 0.05, 1e-3  # p-values at which a ratio is used, and is taken as an estimate
 _FEW = 30  # degrees of freedom, below which the dispersion of all rows is used too
 _STUDENT = 10  # the t interval has δ over this
-_CONFOUNDED = 4.0  # standard errors
+_CONFOUNDED, _USUAL = 4.0, 4.0  # standard errors: of a shift, and of an interval's half
+_PIECES = 64  # of the rows, between which a shifting baseline shows
 
 
 class Widening(NamedTuple):
@@ -37,6 +39,8 @@ class Widening(NamedTuple):
         The factor on that variance, which is at least 1.
     student : Ratio
         The one for a t interval, where few rows or units show the variance.
+    checked : bool
+        Whether so many show it that later looks will know no better.
     """
 
     se: float = math.inf
@@ -44,10 +48,16 @@ class Widening(NamedTuple):
     lost: float = 1.0
     spread: Ratio = Ratio(1.0, math.inf, 1.0)
     student: Ratio = Ratio(0.0, math.inf, 1.0)
+    checked: bool = False
 
     @property
     def stretch(self) -> float:
         return self.lost * math.sqrt(self.spread.value)
+
+    @property
+    def dispersed(self) -> bool:
+        """Whether the variance is surely more than the model's."""
+        return self.spread.p < _SURE and self.spread.value > 1
 
     @property
     def confounded(self) -> bool:
@@ -90,18 +100,28 @@ class Widening(NamedTuple):
         return reading_of(centre if self.confounded else estimate, ends, log_e, delta)
 
 
+def in_hindsight(reading: Reading, times: float, delta: float) -> Reading:
+    """A `reading`, stretched by so many `times` for a variance that only later rows showed."""
+    if not times > 1:
+        return reading
+    estimate, lower, upper, _ = reading
+    se = min(estimate - lower, upper - estimate) / _USUAL
+    spread = Ratio(times**2, math.inf, 0.0)
+    return Widening(se if se > 0 else math.inf, spread=spread).applied(reading, delta)
+
+
 class Protection:
     """The widenings of one `fit`, whose rows have `units` (n,) if any repeat.
 
-    `pooled` has the rows at which blocks begin, if the order within those is lost. Unless they are
-    `ordered` by time, no rows are neighbours.
+    `pooled` (n,) has their blocks, if the order within those is lost. Unless they are `ordered` by
+    time, no rows are neighbours.
     """
 
     def __init__(
         self, fit: Fit, units: np.ndarray | None, pooled: np.ndarray | None, ordered: bool
     ) -> None:
         self.fit, self.units = fit, units
-        self.periods = periods_of(fit, pooled) if ordered else [None] * fit.rows.d
+        self.periods = periods_of(fit, units, pooled) if ordered else [None] * fit.rows.d
         self._sandwiches: dict[object, Sandwich] = {}
 
     @cached_property
@@ -115,6 +135,21 @@ class Protection:
     def _overall(self) -> float:
         found = dispersion(self.fit)
         return found.ratio if found and found.excessive else 1.0
+
+    @cached_property
+    def _shifts(self) -> bool:
+        """Whether the baseline is seen to shift, in any way."""
+        fit = self.fit
+        pieces = labelled(np.unique(np.arange(_PIECES) * fit.rows.n // _PIECES), fit.rows.n)
+        squares = np.bincount(pieces, fit.score) ** 2 / (
+            np.bincount(pieces, fit.curvature) + 1e-300
+        )
+        return bool(chdtrc(len(squares), squares.sum() / fit.scale) < _SURE)
+
+    def switches(self, direction: Array) -> bool:
+        """Whether a contrast (d,) changes only between long runs, while the baseline shifts."""
+        own = (self.periods[j] for j in np.flatnonzero(direction))
+        return any(each and each.kind == "runs" for each in own) and self._shifts
 
     def covers(self, direction: Array) -> bool:
         """Whether every column of a contrast (d,) is compared within periods, should it move."""
@@ -132,14 +167,15 @@ class Protection:
         rounds = [each for each in self.periods if each and each.kind == "rounds"]
         periods = next((p for p in [*own, *rounds[: not any(own)]] if p and p.kind != "rows"), None)
         if periods is not None and (fit.varies or periods.kind == "runs"):
-            lengths = np.diff(periods.starts, append=fit.rows.n)
-            clusters = np.repeat(np.arange(len(lengths)), lengths)
-            found.append((self._sandwich(id(periods.starts), clusters, True).ratio(axis), False))
+            ratio = self._sandwich(id(periods.labels), periods.labels, True).ratio(axis)
+            found.append((ratio, self.switches(direction)))
         if self.units is not None:
             found.append((self._sandwich("units", self.units, False).ratio(axis), True))
         elif fit.varies and (periods is None or periods.kind == "runs"):
-            ratio = self._sandwich("rows", None, not fit.learnt).ratio(axis)
-            found.append((ratio, fit.learnt))
+            unknown = fit.learnt or self._overall > 1
+            ratio = self._sandwich("rows", None, not unknown).ratio(axis)
+            arms = all(has_few_values(fit.rows.X[:, j]) for j in np.flatnonzero(direction))
+            found.append((ratio, unknown and (arms or ratio.p < _LIKELY)))
             if ratio.freedom < _FEW or math.isinf(ratio.freedom):
                 found.append((Ratio(self._overall, math.inf, float(self._overall == 1)), False))
         return found
@@ -163,5 +199,7 @@ class Protection:
         few = [r for r, unknown in ratios if (unknown or r.p < _SURE) and r.freedom < 100 * _FEW]
         student = min(few, key=lambda ratio: ratio.freedom, default=plain.student)
         student = student._replace(value=max(student.value, 1e-12 * bool(few)))
+        least = min((ratio.freedom for ratio, _ in ratios), default=math.inf)
+        checked = _FEW <= least < math.inf and self.covers(direction)
         se, shift = length * math.sqrt(fit.scale), float(axis @ found.shift)
-        return Widening(se, shift, lost, max([plain.spread, *used]), student)
+        return Widening(se, shift, lost, max([plain.spread, *used]), student, checked)

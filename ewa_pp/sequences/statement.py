@@ -69,7 +69,8 @@ class Statement:
         problem, family = self.snapshot.problem, self.snapshot.problem.family
         precision = problem.prior.focus_precision(family, problem.rows, focus.direction)
         precision = (family.predictor_unit / focus.effect) ** 2 if focus.effect else precision
-        level = problem.budget.level(Basis.BOUND, 1) - math.log(focus.share)
+        basis = Basis.BOUND if self.apart else self.snapshot.beside_bets(self.bound).basis
+        level = problem.budget.level(basis, 1) - math.log(focus.share)
         return sequential_t(self.snapshot.observed, focus.direction, precision, level)
 
     @cached_property

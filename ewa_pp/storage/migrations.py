@@ -70,7 +70,8 @@ def _to_4(body: Json, kind: str) -> Json:
     """A monitor that has shown results keeps its way to share δ. Its looks wait to be guarded."""
     if kind == "ewa_pp.experiment":
         return body
-    looks = [look | {"widened": {}, "withdrawn": []} for look in body["looks"]]
+    unguarded: Json = {"widened": {}, "withdrawn": [], "dispersed": {}, "checked": []}
+    looks = [look | unguarded for look in body["looks"]]
     scheme = "joint" if body["joint_only"] else "apart"
     scheme = scheme if any(look["joint"] for look in looks) else "shared"
     return body | {"looks": looks, "scheme": scheme, "audited": False}

@@ -83,6 +83,7 @@ def _clipped(x: Array, weight: Array, axes: Array, price: float) -> tuple[Array,
     information, product = weight @ z**2 + 1e-300, weight @ (z * plain)
     price *= min(price * float((x**2).sum(axis=1).max()) / 4, 1.0)
     widths = (3 * np.sqrt(information) + price / 2) / np.maximum(product, 1e-100)
+    widths *= 1 + 1e-6 * np.arange(len(widths))[:, None]  # so that rounding settles no tie
     best, k = widths.argmin(axis=0), np.arange(axes.shape[1])
     return rules[best, :, k].T, (product / information)[best, k]
 
