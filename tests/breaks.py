@@ -309,6 +309,8 @@ BREAKS = {
         " or each[lost[: len(each)]].any()", "", "widening sorted_arms"),
     "periods keep the curvature of all rows": ("monitor/neighbours.py",
         "1 + slope * baseline[labels]", "1 + 0 * w", "widening rollout"),
+    "an arm with no events has no neighbours": ("monitor/widening.py",
+        "lost > _MOVED", "False", "widening neighbours_too"),
     "stacked totals are not paired": ("monitor/periods.py",
         "faster & long & few & sized", "faster & False", "widening weekly"),
     "pooling hides a cycle": ("cli/pooled.py",

@@ -421,9 +421,10 @@ def test_the_terminal_says_what_is_so(run):
     assert "page[T.A]" in run(f"{TOTALS[0]} --reference page=B")["coefficients"]
     assert "there are 'A', 'B'" in run(f"{TOTALS[0]} --reference b")
     buyers().to_csv("a.csv", index=False)
-    assert "(focused)" in run(f"{UNITS[0]} --focus page --bound exact", text=True)
+    found = run(f"{UNITS[0]} --focus page --bound exact")["coefficients"]
+    assert found["page[T.B]"]["interval"] == "focused"
     text = " ".join(run(f"{UNITS[0]} --focus page --oblivious", text=True).split())
-    assert "(focused)" in text and "no covariate may depend on earlier outcomes" in text
+    assert "no covariate may depend on earlier outcomes" in text
 
 
 def test_totals_that_may_be_running_are_mentioned():
@@ -431,6 +432,9 @@ def test_totals_that_may_be_running_are_mentioned():
     frame = pd.DataFrame({"page": [*"AB"] * 4, "visits": n, "sales": [5, 7, 9, 12, 22, 19, 38, 45]})
     monitor = ep.Monitor("sales ~ page", "binomial", trials="visits").update(frame)
     assert "move one way" in monitor.findings().conclusion and monitor.warnings == ()
+    sure = ep.Monitor(**monitor.options | {"cumulative": False}).update(frame)
+    wide, plain = (each.summary().eval("upper - lower") for each in (monitor, sure))
+    assert [*wide / plain] == pytest.approx([3**0.5] * 2)  # as four days of running totals need
     x = ep.Experiment("page", [*"AB"], ep.Metric("sales", trials="visits")).update(frame)
     assert "move one way" in x.warnings[0]
 

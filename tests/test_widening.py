@@ -262,3 +262,18 @@ def test_sorted_arms_under_drift_are_withdrawn_however_they_are_named(codes):
     found = monitor.update(frame.assign(y=rng.normal(3 * time))).findings()
     assert name in found.withdrawn and "x" not in found.withdrawn and found.guarantee_in_doubt
     assert found.coefficients[name].p_value == 1 and "no conclusion" in found.conclusion
+
+
+def test_a_large_effect_is_not_understated_where_the_baseline_moves_far():
+    frame, _ = monitored.rollout(np.random.default_rng(0), 0.8)
+    wanted = sm.Logit.from_formula("y ~ arm + late", frame).fit(disp=0).params["arm"]
+    assert ep.Monitor("y ~ arm").update(frame).summary().estimate["arm"] == pytest.approx(
+        wanted, 0.1
+    )
+
+
+def test_an_arm_with_no_events_is_compared_with_its_neighbours_too():
+    for shares, wins in ((0.05, 1.0), False), ((0.5, 0.5), True):
+        frame, _ = monitored.ramp(np.random.default_rng(0), 0, 8000, shares, (1e-9, 0.05))
+        row = ep.Monitor("y ~ arm").update(frame.eval("y = y * arm")).summary().loc["arm"]
+        assert row.estimate == np.inf and (row.lower > 0) == (row.p_value < 0.05) == wins

@@ -7,12 +7,11 @@ import numpy as np
 
 from ewa_pp.analysis.notices import Notice, ranked
 from ewa_pp.analysis.overlap import doubt, frequencies
-from ewa_pp.analysis.totals import Totals
 from ewa_pp.monitor import spread
 from ewa_pp.monitor.fit import Fault
 from ewa_pp.monitor.guard import LEAST_FREEDOM, with_dependents
 from ewa_pp.monitor.looks import track
-from ewa_pp.monitor.observations import blanks, totals_of
+from ewa_pp.monitor.observations import blanks
 from ewa_pp.monitor.record import Record
 from ewa_pp.priors import GaussianPrior
 from ewa_pp.sequences.arguments import ADAPTIVE
@@ -123,10 +122,6 @@ def _unchecked(record: Record) -> Iterator[Notice]:
             yield Notice("unchecked", text)
 
 
-def _totals(record: Record) -> Totals | None:
-    return totals_of(record.settings, record.design, record.observations) if record.n else None
-
-
 def blank_rows(record: Record) -> int:
     """The number of rows that were dropped for a blank."""
     return int(np.any([*blanks(record.settings, record.design, record.table).values()], 0).sum())
@@ -134,7 +129,7 @@ def blank_rows(record: Record) -> int:
 
 def _table_notices(record: Record) -> Iterator[Notice]:
     design, table, trials = record.design, record.table, record.settings.trials
-    if trials and (rows := _totals(record)) and (text := frequencies(rows, trials)):
+    if trials and (rows := record.totals) and (text := frequencies(rows, trials)):
         yield Notice("frequencies", text)
     if dropped := blank_rows(record):
         counts = {name: int(b.sum()) for name, b in blanks(record.settings, design, table).items()}
@@ -177,7 +172,12 @@ def _table_notices(record: Record) -> Iterator[Notice]:
 
 def caveat(record: Record) -> str:
     """What the conclusion leans on, beyond what the checks can see."""
-    return doubt(rows) if (rows := _totals(record)) else ""
+    if record.totals is None or record.overlap == 1:
+        return ""
+    return (
+        f"{doubt(record.totals, 'they hold each unit several times')} Until you give that, or "
+        "--no-overlap, the intervals are widened to hold either way."
+    )
 
 
 def notices(record: Record) -> list[Notice]:

@@ -15,7 +15,7 @@ from ewa_pp.core import Array
 from ewa_pp.monitor.fit import Fit
 from ewa_pp.monitor.layouts import has_few_values, labelled
 from ewa_pp.monitor.looks import Reading, reading_of
-from ewa_pp.monitor.neighbours import Estimate, within
+from ewa_pp.monitor.neighbours import Estimate, lost_at_null, within
 from ewa_pp.monitor.periods import periods_of
 from ewa_pp.monitor.sandwich import Ratio, Sandwich
 from ewa_pp.monitor.spread import dispersion
@@ -24,6 +24,7 @@ _LIKELY, _SURE = 0.05, 1e-3  # p-values at which a ratio is used, and is taken a
 _FEW = 30  # degrees of freedom, below which the dispersion of all rows is used too
 _STUDENT = 10  # the t interval has δ over this
 _CONFOUNDED, _USUAL = 4.0, 4.0  # standard errors: of a shift, and of an interval's half
+_MOVED = 1.25  # times the evidence within periods, from which an arm with no events is widened
 _PIECES = 64  # of the rows, between which a shifting baseline shows
 
 
@@ -120,7 +121,7 @@ class Protection:
     def __init__(
         self, fit: Fit, units: np.ndarray | None, pooled: np.ndarray | None, ordered: bool
     ) -> None:
-        self.fit, self.units = fit, units
+        self.fit, self.units, self._ordered = fit, units, ordered
         self.periods = periods_of(fit, units, pooled) if ordered else [None] * fit.rows.d
         self._sandwiches: dict[object, Sandwich] = {}
 
@@ -180,16 +181,17 @@ class Protection:
                 found.append((Ratio(self._overall, math.inf, float(self._overall == 1)), False))
         return found
 
-    def _separated(self) -> Widening:
+    def _separated(self, direction: Array) -> Widening:
         sizes = np.ones(1) if self.units is None else np.bincount(self.units)
         value = max(self._overall, float(sizes @ sizes / sizes.sum()))
-        return Widening(spread=Ratio(value, math.inf, 1.0))
+        lost = lost_at_null(self.fit, direction) if self._ordered else 1.0
+        return Widening(spread=Ratio(value * (lost if lost > _MOVED else 1), math.inf, 1.0))
 
     def along(self, direction: Array) -> Widening:
         """That of a coefficient or contrast (d,)."""
         fit, found = self.fit, self._estimate
         if not fit.settles(direction):
-            return self._separated()
+            return self._separated(direction)
         length = float(np.linalg.norm(axis := direction @ fit.basis))
         lost = 1.0
         if found.influence is not fit.design:
