@@ -1,5 +1,6 @@
 """The adaptive bound as users meet it, and the prior that learns its scale."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -190,10 +191,19 @@ def test_a_monitor_names_its_forecaster_and_resumes_only_under_the_same_bound(tm
 
 def test_a_stored_adaptive_stream_is_replayed_by_the_same_martingales():
     """If this fails after a retuning, stored looks and new ones no longer share one δ."""
-    stored = ep.Monitor.load(STORED).history()
-    again = monitor().catch_up(oracles.trial_frame(1200, 5), 600)
-    pd.testing.assert_frame_equal(stored, again.history(), rtol=1e-5, atol=1e-5)
+    stored, again = ep.Monitor.load(STORED), monitor()
+    again._record = replace(again._record, scheme="apart")
+    again.catch_up(oracles.trial_frame(1200, 5), 600)
+    pd.testing.assert_frame_equal(stored.history(True), again.history(True), rtol=1e-5, atol=1e-5)
+    old, new = (each.history()[["lower", "upper"]].to_numpy() for each in (stored, again))
+    assert (np.abs(new - old) < 0.004 * np.diff(old)).all()  # a focus's solver stops sooner now
     assert again.sequence.confidence_set().first_row > 1
+
+
+def test_a_stored_stream_with_every_slope_focused_is_replayed_by_the_same_martingales():
+    stored = ep.Monitor.load(STORED.with_name("monitor-v4.db"))
+    again = ep.Monitor(**stored.options).catch_up(oracles.trial_frame(1200, 5), 600)
+    pd.testing.assert_frame_equal(stored.history(), again.history(), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("law", ["bernoulli", "gaussian"])
@@ -221,15 +231,16 @@ def test_tiny_units_change_no_epoch_and_break_nothing(column, noise):
 
 
 @pytest.mark.parametrize("bound", ["exact", "adaptive"])
-def test_outcomes_that_start_with_a_run_of_zeros_draw_no_conclusion(bound):
+def test_the_looks_at_a_first_run_of_zeros_stay_withdrawn(bound):
     rng = np.random.default_rng(0)
     spend = rng.exponential(100, 1000) * (rng.random(1000) < 0.02) * (np.arange(1000) > 200)
     frame = pd.DataFrame({"spend": spend, "arm": rng.integers(0, 2, 1000)})
     watched = ep.Monitor("spend ~ arm", "gaussian", bound=bound)
     with pytest.warns(ep.MonitorWarning, match="fits every outcome exactly"):
         watched.catch_up(frame[:200], 100)
-    found = watched.catch_up(frame, 100).findings()
-    assert found.guarantee_in_doubt and any("earlier look" in text for text in found.warnings)
+    looks = watched.catch_up(frame, 100).history()
+    assert np.isinf(looks.query("n <= 200").upper).all()
+    assert (looks.query("coefficient == 'arm'").eval("running_upper - running_lower") > 1).all()
 
 
 def test_the_doubt_about_a_narrow_early_look_does_not_lapse():

@@ -258,7 +258,12 @@ def test_frequencies_equal_their_units(run):
     )
     command = f"{RUN} bernoulli --formula bought~page --prior-scale 2"
     found = run(f"{command} --weights count")
-    assert same(found, run(command, "clean.csv")) and (found["n"], found["warnings"]) == (2000, [])
+    own, wanted = (each["coefficients"]["page[T.B]"] for each in (found, run(command, "clean.csv")))
+    assert own["joint"] == pytest.approx(wanted["joint"]) and (found["n"], found["warnings"]) == (
+        2000,
+        [],
+    )
+    assert own["upper"] == pytest.approx(wanted["upper"], 0.03)  # a focus reads the units' order
     assert "no looks within" in run(f"{command} --weights count --look-every 2")
     assert "--weights" in run(f"{RUN} binomial --formula bought~page --trials count")["warnings"][0]
     command = "experiment --arm page --split A,B --metric bought"
@@ -416,7 +421,7 @@ def test_the_terminal_says_what_is_so(run):
         < text.index("After " + units)
         < text.index("Radius")
     )
-    assert "page[T.B] (focused)" in text and "page[T.B] (joint)" in text and "separate" in text
+    assert "page[T.B] (joint)" in text and "separate" not in text
     assert "page[T.A]" in run(f"{TOTALS[0]} --reference B")["coefficients"]
     assert "page[T.A]" in run(f"{TOTALS[0]} --reference page=B")["coefficients"]
     assert "there are 'A', 'B'" in run(f"{TOTALS[0]} --reference b")
@@ -502,7 +507,7 @@ def test_frequencies_sorted_by_outcome_and_a_ramp_sorted_by_arm():
     assert monitor.warnings == () and monitor.summary()["p_value"].iloc[1] > 0.05
     frame["bought"] *= (frame["day"] > 4) | (frame.index % 2 == 0)
     found = ep.Monitor("bought ~ page").update(frame.sort_values("page", kind="stable")).findings()
-    assert found.guarantee_in_doubt and "in order of page" in found.warnings[0]
+    assert found.guarantee_in_doubt and "the order of page" in found.warnings[0]
 
 
 @pytest.mark.parametrize("seed", range(5))
