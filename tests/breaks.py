@@ -312,9 +312,9 @@ BREAKS = {
     "an arm with no events has no neighbours": ("monitor/widening.py",
         "lost > _MOVED", "False", "widening neighbours_too"),
     "stacked totals are not paired": ("monitor/periods.py",
-        "faster & long & few & sized", "faster & False", "widening weekly"),
+        "faster & long & few & fit.sized", "faster & False", "widening weekly"),
     "pooling hides a cycle": ("cli/pooled.py",
-        "and _cycles(single, head)", "and False", "long_files a_cycle"),
+        "and (arms := _cycles(single, head))", "and False", "long_files a_cycle"),
     "earlier looks outlive a withdrawal": ("monitor/findings.py",
         'if gone or columns["running_empty"][-1]:', "if False:", "widening everywhere"),
 }

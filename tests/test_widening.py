@@ -277,3 +277,22 @@ def test_an_arm_with_no_events_is_compared_with_its_neighbours_too():
         frame, _ = monitored.ramp(np.random.default_rng(0), 0, 8000, shares, (1e-9, 0.05))
         row = ep.Monitor("y ~ arm").update(frame.eval("y = y * arm")).summary().loc["arm"]
         assert row.estimate == np.inf and (row.lower > 0) == (row.p_value < 0.05) == wins
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_totals_in_equal_runs_are_not_taken_on_trust_to_be_the_same_days(seed):
+    rng = np.random.default_rng(seed)
+    for arm, baseline in (
+        (np.repeat([0, 1] * 7, 24), np.repeat(rng.normal(0, 0.2, 14), 24)),  # a switchback
+        (np.repeat([0, 1], 30), 0.01 * np.arange(60)),  # before and after
+    ):
+        n = rng.poisson(3000, len(arm))
+        frame = pd.DataFrame({"arm": arm, "n": n, "y": rng.binomial(n, 0.1 * np.exp(baseline))})
+        found = ep.Monitor("y ~ arm", "binomial", trials="n").update(frame).findings()
+        assert found.coefficients["arm"].p_value > 0.05 and found.guarantee_in_doubt
+
+
+def test_an_arm_with_no_events_is_found_in_days_that_are_sorted_by_arm():
+    arm = np.tile(np.repeat([0, 1], 200), 10)
+    frame = pd.DataFrame({"arm": arm, "y": (np.random.default_rng(0).random(4000) < 0.05) * arm})
+    assert ep.Monitor("y ~ arm").update(frame).summary().p_value["arm"] < 1e-10

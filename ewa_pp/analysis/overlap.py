@@ -28,12 +28,12 @@ def overlap(rows: Totals, start: int, place: Place) -> str:
     return ""
 
 
-def doubt(rows: Totals, risk: str = "the intervals are far too narrow") -> str:
+def doubt(rows: Totals) -> str:
     """A sentence for rows that may as well be running totals as growing traffic."""
     option = option_for(rows, POSSIBLY)
     return option and (
-        f"The totals only ever move one way: if they are running totals, {risk}, and the rows "
-        f"need {option}."
+        "The totals only ever move one way: if they are running totals, the intervals are "
+        f"far too narrow, and the rows need {option}."
     )
 
 

@@ -63,23 +63,24 @@ def for_first_rows(monitor: ep.Monitor, job: Job) -> tuple[ep.Monitor, Given]:
     return ep.Monitor(formula, family, focus=focus, **quick), {total: outcome}
 
 
-def _cycles(single: ep.Monitor, head: Any) -> bool:
-    """Whether the allocation keeps moving, where a ramp would move in one part of the rows."""
+def _cycles(single: ep.Monitor, head: Any) -> list[str]:
+    """The arms whose allocation keeps moving, where a ramp would move in one part of the rows."""
     with suppress(ep.InputError):  # a part may lack a level
         parts = head[len(head) // 2 : 3 * len(head) // 4], head[3 * len(head) // 4 :]
-        found = (ep.Monitor(**single.options).update(part).findings().widened for part in parts)
-        return all(max(each.values(), default=1) > _WIDENED for each in found)
-    return False
+        found = [ep.Monitor(**single.options).update(part).findings() for part in parts]
+        moved = [" ".join(k for k, v in each.widened.items() if v > _WIDENED) for each in found]
+        return [arm for arm in found[0].arms if all(arm in names for names in moved)]
+    return []
 
 
 def _check(single: ep.Monitor | ep.Experiment, head: Any) -> None:
     found, where = single.catch_up(head).findings(), f"the first {len(head):,} rows"
     if found.guarantee_in_doubt:
         raise ep.InputError(f"{where} fail a check that --pool could hide. {found.warnings[0]}")
-    if isinstance(single, ep.Monitor) and len(head) >= _LONG and _cycles(single, head):
+    if isinstance(single, ep.Monitor) and len(head) >= _LONG and (arms := _cycles(single, head)):
         raise ep.InputError(
-            f"the allocation keeps moving within {where}, and --pool could hide a baseline that "
-            "moves with it. Leave --pool out, or give ewa-pp experiment each row's probabilities"
+            f"the allocation keeps moving for {arms[0]!r} within {where}, and --pool could hide a "
+            "baseline that moves with it. Leave --pool out"
         )
     for text in found.warnings if isinstance(single, ep.Experiment) else ():
         output.aside(f"in {where}: {text}")

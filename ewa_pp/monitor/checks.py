@@ -172,12 +172,7 @@ def _table_notices(record: Record) -> Iterator[Notice]:
 
 def caveat(record: Record) -> str:
     """What the conclusion leans on, beyond what the checks can see."""
-    if record.totals is None or record.overlap == 1:
-        return ""
-    return (
-        f"{doubt(record.totals, 'they hold each unit several times')} Until you give that, or "
-        "--no-overlap, the intervals are widened to hold either way."
-    )
+    return doubt(record.totals) if record.totals else ""
 
 
 def notices(record: Record) -> list[Notice]:

@@ -130,8 +130,7 @@ def findings(
     radius, n = record.looks[-1].radius if record.looks else {}, record.n
     dropped, gone = checks.blank_rows(record), checks.withdrawn(record)
     widened = record.looks[-1].widened if record.looks else {}
-    each = {name: widened.get(name, 1) * record.overlap for name in record.names}
-    widened = {name: times for name, times in each.items() if times > 1 and name not in gone}
+    widened = {name: times for name, times in widened.items() if name not in gone}
     used = len(np.unique(record.observations.positions)) if settings.weights and n else n
     rows = {"read": record.read, "dropped": dropped}
     in_doubt = any(notice.serious for notice in notices)

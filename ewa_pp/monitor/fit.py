@@ -102,6 +102,11 @@ class Fit:
         return moved and math.isfinite(self.geometry.estimate(direction))
 
     @cached_property
+    def sized(self) -> bool:
+        """Whether the rows are totals of unequal size."""
+        return bool(self.family.counted and np.ptp(self.rows.trials) + np.ptp(self.rows.offset) > 0)
+
+    @cached_property
     def varies(self) -> bool:
         """Whether a row's variance can be other than the model's. That of a 0/1 outcome cannot."""
         fixed = self.family.variance(self.eta, self.rows.trials) is not None

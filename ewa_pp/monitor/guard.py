@@ -167,6 +167,8 @@ class Guard:
             _, lower, upper, _ = (look.joint | look.focused)[name]
             if name not in gone and 0 < upper - lower < high - low:
                 widened[name] = (high - low) / (upper - lower)
+            elif name not in gone and math.isinf(upper - lower) and (low < lower or upper < high):
+                widened[name] = self.widening(directions[name]).stretch
         each = {name: self.widening(direction) for name, direction in directions.items()}
         return replace(
             look,

@@ -8,6 +8,7 @@ import numpy as np
 from ewa_pp.core import Array
 from ewa_pp.monitor.weights import returns
 
+LONGEST = 32  # rows in a period, unless they come in rounds, runs or clumps
 _WINDOW, _FEW, _WHOLE = 1024, 64, 0.9  # rows that show rounds; a column's values; of a round
 _SMOOTH = 0.05  # of a column's variance, between one row and the next
 _LAGS, _CLUMPED = 64, 2**16  # rows: the longest clump, and those in which clumps are sought
@@ -75,6 +76,17 @@ def stacked(X: Array) -> np.ndarray | None:
     """Each row's day, if totals come arm after arm in runs of one length, each in order of day."""
     lengths = np.diff(_firsts(X), append=len(X))
     return None if np.ptp(lengths) else runs(X) * lengths[0] + np.arange(len(X)) % lengths[0]
+
+
+def periods_along(x: Array, sized: bool) -> np.ndarray | None:
+    """Each row's period, from one column (n,) alone, of totals if `sized`; None if it is time."""
+    shape, X = shape_of(x), x[:, None]
+    if shape.long and sized and (found := stacked(X)) is not None:
+        return found
+    if not shape.turns:
+        return None
+    found = runs(X) if shape.long else rounds(X)
+    return np.arange(len(x)) // LONGEST if found is None else found
 
 
 def clump(x: Array, units: bool) -> float:

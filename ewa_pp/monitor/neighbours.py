@@ -20,7 +20,6 @@ from ewa_pp.monitor.periods import Periods
 _STEPS, _SETTLED = 40, 0.02  # of Newton's method; standard errors
 _FURTHEST = 2.0  # that a step moves any η
 _PIECES, _ROUNDS, _SLIGHT = 64, 8, 0.02  # of the baseline: its pieces, fits, and least variance
-_ROWS = 32  # in a period, where there is no estimate
 _UNSETTLED = 1e6  # times the standard error, which leaves no conclusion
 
 
@@ -106,16 +105,15 @@ def within(fit: Fit, periods: Sequence[Periods | None]) -> Estimate:
     return found or Estimate(start, _UNSETTLED * fit.design, fit.score, fit.curvature)
 
 
-def lost_at_null(fit: Fit, direction: Array) -> float:
+def lost_at_null(fit: Fit, direction: Array, pooled: np.ndarray | None) -> float:
     """With no effect, how many times more a contrast (d,) goes with the outcomes than in periods.
 
-    It serves where an arm has no events, and there is no estimate to move.
+    It serves where an arm has no events, and there is no estimate to move. `pooled` (n,) has the
+    rows' blocks, if any.
     """
     rows, x = fit.rows, fit.rows.X @ direction
-    if not layouts.shape_of(x).turns:
+    if (labels := layouts.periods_along(x, fit.sized) if pooled is None else pooled) is None:
         return 1.0
-    found = layouts.rounds(x[:, None])
-    labels = np.arange(rows.n) // _ROWS if found is None else found
     w = rows.trials * np.exp(rows.offset - rows.offset.max())
     means = np.bincount(labels, w * x) / (np.bincount(labels, w) + 1e-300)
     overall, near = (x - w @ x / w.sum()) @ rows.y, (x - means[labels]) @ rows.y

@@ -10,7 +10,6 @@ from ewa_pp.core import Array
 from ewa_pp.monitor import layouts
 from ewa_pp.monitor.fit import Fit
 
-_LONGEST = 32  # rows in a period, unless they come in rounds, runs or clumps
 _PLAIN, _SEEN = 4.0, 3.0  # standard errors
 _SHARE, _SHIFT = 0.01, 0.3  # of the information, and standard errors, which rounds may move
 
@@ -18,12 +17,15 @@ _SHARE, _SHIFT = 0.01, 0.3  # of the information, and standard errors, which rou
 class Periods(NamedTuple):
     """Each row's period (n,), and whether a column's allocation `moves` between them.
 
-    The `kind` is "rows", "rounds" as with daily totals, or "runs" as with a switchback.
+    The `kind` is "rows", "rounds" as with daily totals, "runs" as with a switchback, or
+    "stacked" for runs whose rows are paired by position. That is a guess, so it only ever widens.
+    `runs` (n,) has each row's round of long runs, if there are several.
     """
 
     labels: np.ndarray
     kind: str
     moves: bool
+    runs: np.ndarray | None = None
 
 
 def _between(sums: Array) -> tuple[float, float]:
@@ -55,7 +57,7 @@ def _by_rows(x: Array, sums: Array, whole: float, clump: float) -> tuple[int, bo
     noise, scatter = gaps.mean(), gaps.std()
     squares, x, sums = _pairs(sums[1] ** 2), _pairs(x), _pairs(sums)
     between = _between(sums)
-    while 2 * size <= min(_LONGEST * clump, n // 8):
+    while 2 * size <= min(layouts.LONGEST * clump, n // 8):
         gaps = (x[1 : n // size : 2] - x[: n // size - 1 : 2]) ** 2 / size
         error = math.hypot(max(gaps.std(), scatter) / len(gaps) ** 0.5, scatter * (2 / n) ** 0.5)
         wider = _between(above := _pairs(sums))
@@ -83,7 +85,6 @@ def periods_of(
     """
     X, w, n = fit.rows.X, fit.curvature, fit.rows.n
     changes, turns, long, few, smooth = map(np.array, zip(*map(layouts.shape_of, X.T), strict=True))
-    sized = np.ptp(fit.rows.trials) + np.ptp(fit.rows.offset) > 0 and fit.family.counted
 
     @lru_cache
     def shared(find: layouts.Finder, *columns: int) -> np.ndarray | None:
@@ -102,12 +103,15 @@ def periods_of(
                 _given(pooled, "rounds", sums, whole) if pooled is not None and turns[j] else None
             )
         for kind, find, group in (
-            ("rounds", layouts.stacked, faster & long & few & sized),
+            ("stacked", layouts.stacked, faster & long & few & fit.sized),
             ("runs", layouts.runs, faster & long & turns),
             ("rounds", layouts.rounds, faster & few & turns),
         ):
-            if group[j] and (labels := shared(find, *np.flatnonzero(group).tolist())) is not None:
-                return _given(labels, kind, sums, whole)
+            columns = np.flatnonzero(group).tolist()
+            if group[j] and (labels := shared(find, *columns)) is not None:
+                found = _given(labels, kind, sums, whole)
+                runs = None if kind == "rounds" else shared(layouts.runs, *columns)
+                return found and found._replace(runs=runs if np.any(runs) else None)
         if smooth[j] or not turns[j]:
             return None
         pulls = x * sums[2] if units is None else np.bincount(units, x * sums[2])

@@ -11,7 +11,6 @@ import numpy as np
 
 from ewa_pp import progress
 from ewa_pp.analysis.notices import Notice
-from ewa_pp.analysis.overlap import doubt
 from ewa_pp.analysis.totals import Totals
 from ewa_pp.core import Array, InputError, PrecisionError
 from ewa_pp.monitor.guard import Guard
@@ -53,7 +52,7 @@ def _fed(
     )
 
 
-def _in_hindsight(looks: Sequence[Look], name: str, focused: bool, delta: float) -> list[Reading]:
+def _readings(looks: Sequence[Look], name: str, focused: bool, delta: float) -> list[Reading]:
     """Those that could not check their variance are widened by the one that the last look shows."""
     found = [(look.focused if focused else look.joint).get(name, NOTHING_KNOWN) for look in looks]
     if not looks or name not in looks[-1].dispersed:
@@ -221,21 +220,6 @@ class Record:
     def totals(self) -> Totals | None:
         return totals_of(self.settings, self.design, self.observations) if self.n else None
 
-    @cached_property
-    def overlap(self) -> float:
-        """How many times too narrow an interval is, if these rows are running totals after all.
-
-        Over k like days, their sum has (2k + 1)/3 times the variance. It is 1 if they are not.
-        """
-        if self.totals is None or not self.design.columns or not doubt(self.totals):
-            return 1.0
-        days = self.n / len(np.unique(self.sequence.rows.X, axis=0))
-        return math.sqrt((2 * max(days, 3) + 1) / 3)
-
-    def _readings(self, looks: Sequence[Look], name: str, focused: bool) -> list[Reading]:
-        found = _in_hindsight(looks, name, focused, delta := self.settings.delta)
-        return [in_hindsight(reading, self.overlap, delta) for reading in found]
-
     def along(self, direction: Array) -> list[Reading]:
         """The joint set's reading of a contrast (d,) at each look that has a set."""
         if (key := direction.tobytes()) not in self._contrasts:
@@ -247,12 +231,12 @@ class Record:
                     guard = self.guard_of(cs.snapshot.observed)
                     found.append(guard.changed(own, {"": direction}, [""] * gone, cs.delta))
                 progress.report("looks", done, len(self.looks))
-            self._contrasts[key] = self._readings(found, "", False)
+            self._contrasts[key] = _readings(found, "", False, self.settings.delta)
         return self._contrasts[key]
 
     def readings(self, name: str, joint: bool = False) -> list[Reading]:
         """A coefficient's reading at each look: the focused one if it has one, unless `joint`."""
-        return self._readings(self.looks, name, not joint and name in self.focused)
+        return _readings(self.looks, name, not joint and name in self.focused, self.settings.delta)
 
     def undone(self, design: Design) -> "Record":
         """The record before the last look. `design` serves if no look before it had results."""

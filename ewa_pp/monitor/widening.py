@@ -69,8 +69,8 @@ class Widening(NamedTuple):
     def _separated(self, reading: Reading, delta: float) -> Reading:
         """With no events, the bound on a rate grows with the dispersion."""
         estimate, lower, upper, log_e = reading
-        more, level = math.log(self.spread.value), -math.log(delta)
-        log_e = min(log_e, level + (log_e - level) / self.spread.value)
+        more = math.log(self.spread.value)
+        log_e = min(log_e, 0.0 if lower - more <= 0 <= upper + more else log_e / self.spread.value)
         return reading_of(estimate, (lower - more, upper + more), log_e, delta)
 
     def applied(self, reading: Reading, delta: float) -> Reading:
@@ -121,7 +121,7 @@ class Protection:
     def __init__(
         self, fit: Fit, units: np.ndarray | None, pooled: np.ndarray | None, ordered: bool
     ) -> None:
-        self.fit, self.units, self._ordered = fit, units, ordered
+        self.fit, self.units, self._pooled, self._ordered = fit, units, pooled, ordered
         self.periods = periods_of(fit, units, pooled) if ordered else [None] * fit.rows.d
         self._sandwiches: dict[object, Sandwich] = {}
 
@@ -150,11 +150,12 @@ class Protection:
     def switches(self, direction: Array) -> bool:
         """Whether a contrast (d,) changes only between long runs, while the baseline shifts."""
         own = (self.periods[j] for j in np.flatnonzero(direction))
-        return any(each and each.kind == "runs" for each in own) and self._shifts
+        return any(each and each.runs is not None for each in own) and self._shifts
 
     def covers(self, direction: Array) -> bool:
         """Whether every column of a contrast (d,) is compared within periods, should it move."""
-        return all(self.periods[j] for j in np.flatnonzero(direction))
+        own = (self.periods[j] for j in np.flatnonzero(direction))
+        return all(each and (each.kind != "stacked" or each.runs is not None) for each in own)
 
     def _sandwich(self, key: object, clusters: np.ndarray | None, trusted: bool) -> Sandwich:
         if key not in self._sandwiches:
@@ -167,12 +168,16 @@ class Protection:
         own = [self.periods[j] for j in np.flatnonzero(direction)]
         rounds = [each for each in self.periods if each and each.kind == "rounds"]
         periods = next((p for p in [*own, *rounds[: not any(own)]] if p and p.kind != "rows"), None)
-        if periods is not None and (fit.varies or periods.kind == "runs"):
-            ratio = self._sandwich(id(periods.labels), periods.labels, True).ratio(axis)
+        if periods is not None and periods.kind != "runs" and fit.varies:
+            found.append(
+                (self._sandwich(id(periods.labels), periods.labels, True).ratio(axis), False)
+            )
+        if periods is not None and periods.runs is not None:
+            ratio = self._sandwich(id(periods.runs), periods.runs, True).ratio(axis)
             found.append((ratio, self.switches(direction)))
         if self.units is not None:
             found.append((self._sandwich("units", self.units, False).ratio(axis), True))
-        elif fit.varies and (periods is None or periods.kind == "runs"):
+        elif fit.varies and (periods is None or periods.kind != "rounds"):
             unknown = fit.learnt or self._overall > 1
             ratio = self._sandwich("rows", None, not unknown).ratio(axis)
             arms = all(has_few_values(fit.rows.X[:, j]) for j in np.flatnonzero(direction))
@@ -184,7 +189,7 @@ class Protection:
     def _separated(self, direction: Array) -> Widening:
         sizes = np.ones(1) if self.units is None else np.bincount(self.units)
         value = max(self._overall, float(sizes @ sizes / sizes.sum()))
-        lost = lost_at_null(self.fit, direction) if self._ordered else 1.0
+        lost = lost_at_null(self.fit, direction, self._pooled) if self._ordered else 1.0
         return Widening(spread=Ratio(value * (lost if lost > _MOVED else 1), math.inf, 1.0))
 
     def along(self, direction: Array) -> Widening:

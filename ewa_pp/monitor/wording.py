@@ -124,7 +124,7 @@ def conclusion(
         text = _several(record, {name: rows[name] for name in names})
     if gone := [name for name in record.leading if name in withdrawn]:
         text += f" Nothing is concluded about {listing(gone)} (see the warnings)."
-    times = record.overlap * max(record.looks[-1].widened.get(name, 1.0) for name in names)
+    times = max(record.looks[-1].widened.get(name, 1.0) for name in names)
     if math.isinf(times):
         text += " An effect that rests on one row or unit has no interval yet."
     elif times >= NOTABLE:
