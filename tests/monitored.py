@@ -122,7 +122,7 @@ def skewed_costs(rng, effect=0.0, n=3000):
     """Gamma outcomes, whose small arm has a longer tail."""
     arm = rng.random(n) < 0.05
     shape = np.where(arm, 0.5, 6)
-    return _table(arm, rng.gamma(shape, np.exp(effect * arm) / shape)), {"family": "gamma"}
+    return _table(arm, rng.gamma(shape, np.exp(2 * effect * arm) / shape)), {"family": "gamma"}
 
 
 def returning_users(rng, effect=0.0, n=4000, users=300):

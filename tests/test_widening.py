@@ -296,3 +296,7 @@ def test_an_arm_with_no_events_is_found_in_days_that_are_sorted_by_arm():
     arm = np.tile(np.repeat([0, 1], 200), 10)
     frame = pd.DataFrame({"arm": arm, "y": (np.random.default_rng(0).random(4000) < 0.05) * arm})
     assert ep.Monitor("y ~ arm").update(frame).summary().p_value["arm"] < 1e-10
+
+
+def test_a_look_amid_a_run_of_stacked_totals_is_protected_too():
+    assert not monitored.stored(monitored.watched(monitored.weekly_exports, 0, 28))[0].any()

@@ -34,7 +34,7 @@ def has_few_values(x: Array) -> bool:
 def shape_of(x: Array) -> Shape:
     """Of a column (n,)."""
     at, few = np.flatnonzero(steps := np.diff(x)), has_few_values(x)
-    long = bool(np.mean(np.diff(at, prepend=-1, append=len(x) - 1) <= 2) < 0.1)
+    long = bool(len(at) and np.mean(np.diff(at, prepend=-1) <= 2) < 0.1)  # the last may be cut
     smooth = not few and steps @ steps < 2 * _SMOOTH * len(x) * x.var()
     return Shape(
         len(at), int(np.count_nonzero(np.diff(steps[at] > 0))) >= 2, long, few, bool(smooth)
@@ -75,7 +75,10 @@ def runs(X: Array) -> np.ndarray:
 def stacked(X: Array) -> np.ndarray | None:
     """Each row's day, if totals come arm after arm in runs of one length, each in order of day."""
     lengths = np.diff(_firsts(X), append=len(X))
-    return None if np.ptp(lengths) else runs(X) * lengths[0] + np.arange(len(X)) % lengths[0]
+    cut = len(lengths) > 2 and lengths[-1] < lengths[0]  # a look may come amid a run
+    if np.ptp(lengths[: -1 if cut else None]):
+        return None
+    return runs(X) * lengths[0] + np.arange(len(X)) % lengths[0]
 
 
 def periods_along(x: Array, sized: bool) -> np.ndarray | None:
