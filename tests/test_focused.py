@@ -4,7 +4,7 @@ import numpy as np
 import oracles
 import pytest
 import statsmodels.api as sm
-from hypothesis import given, strategies as st
+from hypothesis import example, given, strategies as st
 from scipy import stats
 
 import ewa_pp as ep
@@ -30,6 +30,10 @@ def steps(cs):
     return np.hstack([np.vstack(runs), np.repeat(gains, [*map(len, runs)], axis=0)])
 
 
+@example(5, "bernoulli", False)
+@example(42, "bernoulli", False)
+@example(93, "poisson", False)
+@example(140, "poisson", False)
 @given(st.integers(0, 199), st.sampled_from(["bernoulli", "poisson", "gaussian"]), st.booleans())
 def test_a_step_never_sees_its_own_outcome_or_later_rows(t, family, stored):
     X, y, _, _ = oracles.problem(family, 200, 3, seed=t)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import oracles
 import pytest
-from hypothesis import given, strategies as st
+from hypothesis import example, given, strategies as st
 from scipy import optimize, special, stats
 
 import ewa_pp as ep
@@ -76,6 +76,9 @@ def test_the_martingale_has_mean_one_over_all_outcomes(effect):
     assert 0.5 < mean.sum() < 1 - JOINT_WEIGHT
 
 
+@example(1.0, 0.0, -2.0, 1.0)
+@example(0.3, 0.0, 0.0, 1.0)
+@example(1.0, 0.0, 2.0, 1.0)
 @given(st.floats(0.01, 1), st.floats(-30, 10), st.floats(-30, 10), st.sampled_from([None, 1.0]))
 def test_the_convex_terms_lie_under_the_martingale_that_the_local_bound_uses(size, g, K, effect):
     rows = ep.ConfidenceSequence("poisson").update(np.eye(2), [0, 0]).rows

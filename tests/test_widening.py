@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
-from hypothesis import given, strategies as st
+from hypothesis import example, given, strategies as st
 from scipy import stats
 
 import ewa_pp as ep
 from ewa_pp.monitor.guard import Guard
 from ewa_pp.monitor.looks import reading_of
 from ewa_pp.monitor.sandwich import Ratio
-from ewa_pp.monitor.widening import Widening
+from ewa_pp.monitor.widening import Protection, Widening
 from ewa_pp.storage import database
 
 pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
@@ -104,7 +104,10 @@ def test_one_huge_count_cannot_carry_an_effect():
     frame = pd.DataFrame({"arm": rng.integers(0, 2, 2000), "y": rng.poisson(1.0, 2000)})
     frame.loc[frame.index[frame["arm"] == 1][500], "y"] = 10**6
     row = ep.Monitor("y ~ arm", "poisson").update(frame).summary().loc["arm"]
-    assert row.estimate > 6 and row.lower < 0
+    (fit,) = widening(frame, family="poisson")[1].guard.fits
+    found = Protection(fit, None, None, ordered=False).along(np.array([0.0, 1.0]))
+    assert row.estimate > 6 and row.lower < 0  # without that row, the estimate would be about 0
+    assert found.se * found.student.value**0.5 == pytest.approx(row.estimate, 0.15)
 
 
 def test_an_arm_with_no_events_counts_its_units_too():
@@ -154,6 +157,8 @@ def test_terms_for_time_are_left_alone():
     assert not found.warnings and max(found.widened.values(), default=1) < 1.05
 
 
+@example(3.0, 3.0, 1.1, 1.0, 99)
+@example(11.0, -1.0, 1.5, 1.5, 99)
 @given(
     st.floats(-12, 12),
     st.floats(-6, 6),
@@ -214,6 +219,9 @@ def test_looks_that_disagree_withdraw_only_what_they_disagree_about():
     found = ep.Monitor("y ~ arm").catch_up(frame, 5000).findings()
     assert found.withdrawn == ["Intercept"] and found.coefficients["Intercept"].running_empty
     assert found.coefficients["arm"].p_value < 1e-6 and not found.guarantee_in_doubt
+    name = "arm + 0.001 * Intercept"
+    found = ep.Monitor("y ~ arm", focus=name).catch_up(frame, 5000).findings()
+    assert found.withdrawn == ["Intercept", name] and found.guarantee_in_doubt
 
 
 def test_a_contrast_and_the_joint_rows_are_widened_too():
@@ -257,7 +265,7 @@ def test_a_look_that_could_not_check_its_variance_is_widened_once_later_rows_do(
 def test_sorted_arms_under_drift_are_withdrawn_however_they_are_named(codes):
     rng, time = np.random.default_rng(0), np.linspace(0, 1, 9000)
     frame = pd.DataFrame({"arm": np.repeat(codes, 3000), "x": rng.normal(size=9000)})
-    name = "arm[T.c] - arm[T.b]" if "a" in codes else "arm"
+    name = "arm[T.c] - arm[T.b] + x" if "a" in codes else "arm"
     monitor = ep.Monitor("y ~ arm + x", "gaussian", focus=name)
     found = monitor.update(frame.assign(y=rng.normal(3 * time))).findings()
     assert name in found.withdrawn and "x" not in found.withdrawn and found.guarantee_in_doubt
@@ -300,3 +308,10 @@ def test_an_arm_with_no_events_is_found_in_days_that_are_sorted_by_arm():
 
 def test_a_look_amid_a_run_of_stacked_totals_is_protected_too():
     assert not monitored.stored(monitored.watched(monitored.weekly_exports, 0, 28))[0].any()
+
+
+def test_the_error_within_periods_follows_their_own_baseline():
+    frame, _ = monitored.rollout(np.random.default_rng(0))
+    found, _ = widening(frame, family="poisson")
+    wanted = sm.GLM.from_formula("y ~ arm + late", frame, family=sm.families.Poisson()).fit()
+    assert found.se * found.lost == pytest.approx(wanted.bse["arm"], 0.1)
