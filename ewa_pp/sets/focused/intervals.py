@@ -22,6 +22,7 @@ from ewa_pp.sets.likelihood import assumptions
 
 _HEADROOMS = 6.0, 24.0  # nats past the level, up to which a local bound gives the e-value
 _SEVERAL = 3  # with unknown variance, the foci that get the convex interval, which is slow
+_KNOWN = 200  # rows for each nat of radius, from which that gains under one per cent
 _OUTWARDS = 1e-9  # of an interval's width
 
 
@@ -126,6 +127,9 @@ class Focused:
         """The foci that have a solver of their own."""
         if (bets := self.bets) is None or not self.seen.family.free_scale:
             return dict(enumerate(self.closed))
+        many = len(self.levels) > _SEVERAL and self._local is not None
+        if many and self.seen.rows.n > _KNOWN * self._outer(0.0).radius:
+            return {}
         found = {
             j: unknown_scale(self.seen, axis, bets.of(np.array([j])), self.certified, level)
             for j, (axis, level) in enumerate(zip(self.directions, self.levels, strict=True))
