@@ -186,7 +186,7 @@ def notices(record: Record) -> list[Notice]:
     found, kinds = [], set()
     for notice, names, withdraws in [
         *_lasting(record),
-        *(record.guard.faults() if record.guard else ()),
+        *(record.guard.faults if record.guard else ()),
     ]:
         names = with_dependents(names, record.directions) if names and withdraws else names
         leading = names is None or not {*names}.isdisjoint(record.leading)

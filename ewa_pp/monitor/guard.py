@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from ewa_pp.monitor import drift, outliers, spread
 from ewa_pp.monitor.fit import Fault, fits_of
 from ewa_pp.monitor.looks import Look, Reading, withdrawn
 from ewa_pp.monitor.observations import Observations
+from ewa_pp.monitor.results import NOTABLE
 from ewa_pp.monitor.widening import Protection, Widening
 from ewa_pp.report import joined
 from ewa_pp.sets import Observed
@@ -21,7 +23,7 @@ from ewa_pp.sets.focused.intervals import outcomes_are_sorted
 from ewa_pp.tables.cells import is_blank
 
 LEAST_FREEDOM = 4  # residuals, from which they show a spread
-_NOTABLE, _TOO_MUCH = 1.1, 1.25  # times a standard error; times a variance
+_TOO_MUCH = 1.25  # times a variance
 _LEVEL = 1e-4  # at 1,000 rows
 _SWITCHES = (
     "The baseline shifts over time, and {} changes only between long runs of rows, so the runs are "
@@ -92,7 +94,7 @@ class Guard:
                 f"rows, and the interval is widened to hold both. {drift.ADVICE}"
             )
             yield Fault(Notice("confounded", text, serious=True), names)
-        if names := [k for k, found in each.items() if found.lost > _NOTABLE and k not in names]:
+        if names := [k for k, found in each.items() if found.lost > NOTABLE and k not in names]:
             text = (
                 f"The allocation of {joined(names[:4])} moves over time, so a shifting baseline "
                 "could pose as an effect. The interval is widened to hold what neighbouring rows "
@@ -133,6 +135,7 @@ class Guard:
                 text = fault.notice.text + (f" This is about {pair}." if pair else "")
                 yield fault._replace(notice=fault.notice._replace(text=text))
 
+    @cached_property
     def faults(self) -> list[Fault]:
         """Every check of the residuals that fails."""
         seen, found = self.seen, [*self._residuals()]
@@ -146,7 +149,7 @@ class Guard:
 
     def guarded(self, look: Look, directions: Mapping[str, Array], delta: float) -> Look:
         """The model's `look`, made safe. `directions` are those of all its readings."""
-        lost = [fault.names for fault in self.faults() if fault.withdraws]
+        lost = [fault.names for fault in self.faults if fault.withdraws]
         gone = with_dependents({k for names in lost for k in names or directions}, directions)
         return self.changed(look, directions, gone, delta)
 
