@@ -43,6 +43,8 @@ from .pymc_models.evidence import model_evidence as model_evidence
 from .pymc_models.model_set import ModelSet as ModelSet
 from .pymc_models.prior import PyMCPrior as PyMCPrior
 from .pymc_models.sequence import ModelSequence as ModelSequence
+from .readers.pooling import pool_table as pool_table
+from .readers.reader import read_table as read_table
 from .regret.report import Regret as Regret
 from .sequences.bayes import ConfidenceSequence as ConfidenceSequence, log_evidence as log_evidence
 from .sequences.conversion import ForecasterSequence as ForecasterSequence
@@ -54,7 +56,5 @@ from .sequences.forecasters import (
 )
 from .sets import ConfidenceSet as ConfidenceSet, MembershipSet as MembershipSet
 from .sets.fixed_design import fixed_design_set as fixed_design_set
-from .tables.pooling import pool_table as pool_table
-from .tables.reader import read_table as read_table
 
 __version__: str

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import example, given, settings, strategies as st
 
 import ewa_pp as ep
-from ewa_pp.tables import cells, plain_csv, pooling, reader
+from ewa_pp.readers import plain_csv, pooling, reader
+from ewa_pp.tables import cells
 
 pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
 CELLS = ["1", "007", "2.5", "1.175", "950", "-0.0", "+3", "1e3", ".5", "5.", "", " ", " 4", "NA"]

@@ -10,8 +10,8 @@ import pandas as pd
 
 from ewa_pp.analysis.intake import Delivery, Intake, Record
 from ewa_pp.core import InputError, MonitorWarning, exclusive
+from ewa_pp.readers.reader import as_frame
 from ewa_pp.storage.states import Format, holds_state
-from ewa_pp.tables.reader import as_frame
 
 
 class Analysis(ABC, Generic[Record]):

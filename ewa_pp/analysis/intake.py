@@ -11,8 +11,8 @@ from ewa_pp.analysis.looks import look_stops
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.analysis.repeats import Chance, Copy
 from ewa_pp.core import InputError
+from ewa_pp.readers.reader import OPEN_END
 from ewa_pp.tables.cells import Place, Table, places_in, select, size
-from ewa_pp.tables.reader import OPEN_END
 
 # Any immutable record with `settings`, `looks`, `notes`, and the number of rows `read`.
 Record = TypeVar("Record", bound=Any)

@@ -13,9 +13,9 @@ from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.results import Scorecard
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.options import ExperimentOptions, method_takes
+from ewa_pp.readers.reader import as_frame
 from ewa_pp.storage.states import write_report
 from ewa_pp.tables.cells import label_columns
-from ewa_pp.tables.reader import as_frame
 
 
 class Experiment(Analysis[Record]):

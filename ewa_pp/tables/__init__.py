@@ -1,3 +1,3 @@
-"""From files and data frames to columns: readers, cells and formulas."""
+"""From cells to the columns of a model: labels and numbers, dates and formulas."""
 
 from ewa_pp.tables.cells import Place, Role, Table, label_of, listing, select, size

@@ -13,10 +13,10 @@ import pandas as pd
 from ewa_pp import progress
 from ewa_pp.core import InputError
 from ewa_pp.data import COUNT, is_count
+from ewa_pp.readers.reader import as_frame
+from ewa_pp.readers.spelling import Spelling
 from ewa_pp.tables.cells import BLOCK, UNITS, as_labels, places_in, read_cells, require_columns
 from ewa_pp.tables.design import require
-from ewa_pp.tables.reader import as_frame
-from ewa_pp.tables.spelling import Spelling
 
 _ROW = "(row)"
 MAX_POOLED = 2_000_000  # rows

@@ -20,10 +20,10 @@ import pandas as pd
 
 from ewa_pp.core import InputError, check_integer, only_if
 from ewa_pp.options import ReadOptions, takes
+from ewa_pp.readers.spelling import Spelling
 from ewa_pp.tables import numerals
 from ewa_pp.tables.cells import require_columns
 from ewa_pp.tables.dates import DATE
-from ewa_pp.tables.spelling import Spelling
 
 OPEN_END = "ewa_pp.open_end"  # in a frame's attrs: the column whose last cell had no line end
 LONG_FILE = 2**20  # bytes
@@ -128,7 +128,7 @@ def _records(
 def _long_csv(path: Any, *given: Any) -> pd.DataFrame | None:
     if not Path(path).is_file() or Path(path).stat().st_size < LONG_FILE:
         return None
-    from ewa_pp.tables import plain_csv
+    from ewa_pp.readers import plain_csv
 
     return plain_csv.read(path, *given)
 
