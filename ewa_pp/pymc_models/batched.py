@@ -83,6 +83,12 @@ class BatchedModel:
             for variable, transform in zip(latents, transforms, strict=True)
             if "Ordered" in steps(transform)
         ]
+        self._falling = {
+            variable.name
+            for variable, transform in zip(latents, transforms, strict=True)
+            for link in getattr(transform, "transform_list", [transform])
+            if not getattr(link, "ascending", True)
+        }
         self._latents = detached(latents)
 
         # Stand-ins for the latent variables on their own scale, and their images on the real line.
@@ -230,7 +236,10 @@ class BatchedModel:
             raise AssumptionError(f"the prior cannot be sampled: {error}") from None
         drawn = zip(self.shapes, columns, strict=True)
         values = [np.sort(v, axis=-1) if name in self.ordered else np.array(v) for name, v in drawn]
-        points = self.points_of(values)
+        pairs = zip(self.shapes, values, strict=True)
+        points = self.points_of(
+            [v[..., ::-1].copy() if k in self._falling else v for k, v in pairs]
+        )
         points = points[(np.abs(points) < 1e100).all(axis=1)]
         points = points[np.isfinite(self.log_prior(points))] if len(points) else points
         if not len(points):

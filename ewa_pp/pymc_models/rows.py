@@ -10,6 +10,7 @@ from ewa_pp.core import Array, AssumptionError, InputError, as_floats, only_if, 
 from ewa_pp.data import require, require_aligned, require_finite
 from ewa_pp.pymc_models.problem import CompiledModel
 from ewa_pp.pymc_models.row_likelihood import TILE_ROWS, Table
+from ewa_pp.pymc_models.vetting import is_count, limits_of
 
 _SHRINK = np.array([1.0, 1.0, 0.3, 0.1, 0.01, 1e-4])  # so that some probe is finite in any units
 
@@ -30,6 +31,7 @@ def as_table(model: CompiledModel, data: Mapping[str, Any]) -> Table:
         raise InputError(f"the rows need just the keys {list(model.data)}; see {odd[0]!r}")
     require_aligned({name: data[name] for name in model.data})
     found: list[Array] = []
+    limits = set().union(*map(limits_of, model.outcomes.values())) - model.outcomes.keys()
     for name, first in model.data.items():
         values = as_floats(name, data[name])
         values = values[None] if values.shape == first.shape[1:] else values
@@ -37,8 +39,8 @@ def as_table(model: CompiledModel, data: Mapping[str, Any]) -> Table:
             raise InputError(f"{name} has shape {values.shape}, but a row's is {first.shape[1:]}")
         if found and len(values) != len(found[0]):
             raise InputError(f"{name} has {len(values)} rows, but the others have {len(found[0])}")
-        require_finite(values, name)
-        if name in model.outcomes and not model.outcomes[name].dtype.startswith("float"):
+        require_finite(values[~np.isinf(values)] if name in limits else values, name)
+        if name in model.outcomes and is_count(model.outcomes[name]):
             require(values % 1 == 0, values, name, "a whole number: PyMC would cut off the rest")
         elif first.dtype.kind != "f":
             with np.errstate(invalid="ignore"):

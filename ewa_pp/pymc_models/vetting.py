@@ -80,13 +80,25 @@ def is_normalised(model: Any, variable: Any) -> bool:
     return kept and _distributions([variable], parents) <= set(_NORMALISED.split())
 
 
+def is_count(variable: Any) -> bool:
+    """Whether an observed variable takes whole numbers. A limit of 3.0 does not change that."""
+    censored = _stock_name(variable.owner.op) == "Censored"
+    return not (variable.owner.inputs[0] if censored else variable).dtype.startswith("float")
+
+
+def limits_of(variable: Any) -> set[str]:
+    """The names of the data that are a censored variable's limits, and so may be infinite."""
+    limits = variable.owner.inputs[1:] if _stock_name(variable.owner.op) == "Censored" else ()
+    return {uncast(limit).name for limit in limits}
+
+
 def unvetted_outcome(model: Any, variable: Any) -> str:
     """Why an observed variable's density might have a mass above 1; empty if it cannot."""
     from pytensor.graph.traversal import ancestors
 
     parents = [other for other in model.basic_RVs if other is not variable]
     known = {*_NORMALISED.split(), "Dirichlet"}
-    if not variable.dtype.startswith("float"):
+    if is_count(variable):
         known = set(_DISCRETE.split()) | {"Mixture"}
     graph, kind = variable, _stock_name(variable.owner.op)
     if kind == "Censored":  # an atom's chance is not a density, so the limits must be known

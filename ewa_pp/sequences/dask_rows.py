@@ -19,6 +19,7 @@ from ewa_pp.likelihood import Likelihood
 from ewa_pp.likelihood.partitioned import Partitioned, mapped
 
 _LEADING_CELLS = 2**22  # of X, in the first rows, which are fetched to start the epochs
+_TAKING = re.compile("shuffle(-(split|sorter|taker))?-?")  # how an array picks rows or columns
 
 
 class _Part(NamedTuple):
@@ -42,7 +43,8 @@ def _part(family: Family, d: int | None, keep: bool, number: int, *columns: Any)
 
 def _array(values: Any) -> Any:
     array = da.asarray(values)
-    if any(re.search("shuffle|hash.?join", key_split(key)) for key in array.__dask_graph__()):
+    steps = {*map(key_split, array.__dask_graph__())}
+    if any(re.search("shuffle|hash.?join", k) and not _TAKING.fullmatch(k) for k in steps):
         raise InputError(
             "an array comes from a merge or a shuffle, whose rows can come in another order each "
             "time. Give columns of the frame itself, or persist() it before you take arrays from it"
