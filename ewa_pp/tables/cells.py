@@ -8,7 +8,8 @@ import difflib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,17 +17,20 @@ import pandas as pd
 
 from ewa_pp.core import InputError
 from ewa_pp.data import MAX_MAGNITUDE
-from ewa_pp.tables import dates, numerals
+from ewa_pp.tables import dates
 
 Table = dict[str, np.ndarray]
 Role = Literal["number", "label", "either", "code"]  # codes are labels among which NA is a blank
 Place = Callable[[int], str]
 
-OBVIOUS = {"1": "0", "true": "false", "yes": "no", "y": "n", "success": "failure"}
+NUMBER = re.compile(r"[-+]?((\d++\.?\d*+|\.\d++)(e[-+]?\d++)?|inf|infinity)", re.I)
+_YES = "1 true t yes y success on ja j wahr oui vrai sí si sim"
+_NO = "0 false f no n failure off nein falsch non faux não nao nee"
+OBVIOUS = dict.fromkeys(_YES.split(), 1.0) | dict.fromkeys(_NO.split(), 0.0)
+# How programs write a blank among numbers.
+NO_NUMBER = ("NA", "NaN", "nan", "N/A", "n/a", "#N/A", "NULL", "null", "<NA>", "\\N", "#DIV/0!")
 BLOCK, UNITS = "(block)", "(units)"  # the columns that pooling adds
-_FEW_LEVELS = 10
 _WORDS = {"true": 1.0, "false": 0.0, "": np.nan}
-_NO_NUMBER = ("NA", "NaN", "nan")  # how R and NumPy write a blank among numbers
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:
@@ -70,7 +74,7 @@ def is_blank(column: np.ndarray) -> np.ndarray:
 
 def _unsettled(column: np.ndarray) -> bool:
     """Whether a column has held nothing yet that tells numbers from labels."""
-    blank = np.isin(column, ("", *_NO_NUMBER)) if is_labels(column) else np.isnan(column)
+    blank = np.isin(column, ("", *NO_NUMBER)) if is_labels(column) else np.isnan(column)
     return bool(blank.all())
 
 
@@ -101,17 +105,21 @@ def joined(old: Table, new: Table) -> Table:
     return {name: np.concatenate([earlier(name), column]) for name, column in new.items()}
 
 
-def first_difference(old: Table, new: Table) -> tuple[int, str] | None:
-    """The first row and column at which `new`, which is no shorter, departs from `old`."""
-    found = []
+def differences(old: Table, new: Table) -> dict[str, np.ndarray]:
+    """By column, the rows (n,) at which `new`, which is no shorter, departs from `old`."""
+    found = {}
     for name, before in old.items():
         now = new[name][: len(before)]
         if not is_labels(now) and _unsettled(before):
             before = np.full(len(before), np.nan)
-        differs = (before != now) & ~(is_blank(before) & is_blank(now))
-        if differs.any():
-            found.append((int(differs.argmax()), name))
-    return min(found, default=None)
+        found[name] = (before != now) & ~(is_blank(before) & is_blank(now))
+    return found
+
+
+def first_difference(old: Table, new: Table) -> tuple[int, str] | None:
+    """The first such row, and its column."""
+    each = differences(old, new).items()
+    return min(((int(rows.argmax()), name) for name, rows in each if rows.any()), default=None)
 
 
 def strictest(uses: Iterable[tuple[str, Role]]) -> dict[str, Role]:
@@ -130,14 +138,32 @@ def label_columns(roles: Mapping[str, Role], earlier: Table) -> list[str]:
 
 
 def places_in(frame: pd.DataFrame) -> Place:
-    """A function that names the row at a position, by the frame's own index."""
+    """A function that names the row at a position. An index of text may identify people."""
     index = frame.index
 
     def place(position: int) -> str:
+        if index.names == ["file", "line"]:
+            return "line {1} of {0!r}".format(*index[position])
+        if index.dtype.kind not in "iu" or index.name not in (None, "line"):
+            return f"position {position}, counting from 0"
         where = f"{'line' if index.name == 'line' else 'row'} {index[position]}"
         return where if index.is_unique else f"{where} (position {position}, counting from 0)"
 
     return place
+
+
+def matched(wanted: Collection[str], header: Sequence[str]) -> dict[str, int]:
+    """Where each name stands: as it is, or else as the only one alike but for case and spaces."""
+    exact, alike = {name: k for k, name in enumerate(header)}, dict[str, list[int]]()
+    found = {name: exact[name] for name in wanted if name in exact}
+    if absent := [name for name in wanted if name not in exact]:
+        for k, name in enumerate(header):
+            if name not in found:
+                alike.setdefault(re.sub(r"[\s_-]", "", likeness(name)), []).append(k)
+    for name in absent:
+        if len(at := alike.pop(re.sub(r"[\s_-]", "", likeness(name)), [])) == 1:
+            found[name] = at[0]
+    return found
 
 
 def require_columns(wanted: Iterable[str], present: Iterable[object], advice: str = "") -> None:
@@ -156,31 +182,37 @@ def require_columns(wanted: Iterable[str], present: Iterable[object], advice: st
             raise InputError(f"there is no column {name!r}; the columns are {shown}.{hint}")
 
 
-def _number(label: str) -> float | None:
-    return float(label) if numerals.NUMBER.fullmatch(label) else _WORDS.get(label.lower())
+def _number(label: str, words: Mapping[str, float] = _WORDS) -> float | None:
+    return float(label) if NUMBER.fullmatch(label) else words.get(label.lower())
 
 
 def _from_text(name: str, labels: np.ndarray, role: Role, place: Place) -> np.ndarray:
     """Text as numbers, unless most of its distinct values are words and the role allows labels."""
-    numbers = _each_distinct(labels, _number, np.nan)
+    binary = role == "number" and all(
+        k.lower() in OBVIOUS or k in ("", *NO_NUMBER) for k in pd.unique(labels)
+    )
+    numbers = _each_distinct(
+        labels, partial(_number, words=_WORDS | OBVIOUS if binary else _WORDS), np.nan
+    )
     strays = np.equal(numbers, np.array(None))
-    absent = np.isin(labels, _NO_NUMBER)
+    absent = np.isin(labels, NO_NUMBER)
     if role == "number" or (~strays & (labels != "")).any():
         numbers[absent], strays = np.nan, strays & ~absent
     if not strays.any():
         return numbers.astype(float)
     distinct, row = set(labels) - {""}, int(strays.argmax())
-    odd = set(labels[strays]) - set(_NO_NUMBER)
+    odd = set(labels[strays]) - set(NO_NUMBER)
     if 2 * len(days := {text for text in odd if dates.DATE.fullmatch(text)}) > len(distinct):
         row = next(k for k, label in enumerate(labels) if label in days)
         raise dates.refusal(name, labels[row], place(row))
-    marked = numerals.with_marks(odd)
-    if role == "either" and 2 * sum(_number(x) is None for x in distinct - marked) > len(distinct):
+    digits = {text for text in odd if re.fullmatch(r"\W{0,2}\d[\d.,' ]*\W{0,2}", text)}
+    if role == "either" and 2 * sum(_number(x) is None for x in distinct - digits) > len(distinct):
         return labels
     advice = "If it stands for a missing value, blank it or name it with --missing"
-    advice = numerals.advice(labels[row], distinct) if labels[row] in marked else advice
-    if role == "either" and (labels[row] not in marked or len(distinct) <= _FEW_LEVELS):
-        advice += f"; if the column holds labels, write C({name}) in the formula"
+    if unit := re.fullmatch(r"[-+]?[\d.,]+ ?([^\d\s]{1,8})", labels[row]):
+        same = all(text.endswith(unit[1]) for text in odd) and len(odd) == len(distinct - {"0"})
+        advice = f"To drop the unit, give --strip {unit[1]!r}" if same else "Write one unit only"
+    advice += f"; if the column holds labels, write C({name})" if role == "either" else ""
     raise InputError(
         f"column {name!r} has {labels[row][:60]!r} at {place(row)}, which is not a number. {advice}"
     )
@@ -190,7 +222,7 @@ def _column(name: str, series: pd.Series, role: Role, place: Place) -> np.ndarra
     kind = series.dtype.kind
     if role == "code":
         labels = as_labels(series)
-        return np.where(np.isin(labels, _NO_NUMBER), "", labels)
+        return np.where(np.isin(labels, NO_NUMBER), "", labels)
     if role == "label" or (role == "either" and series.dtype == "category"):
         return as_labels(series)
     if kind == "M" and len(found := series.dropna()):
@@ -210,15 +242,25 @@ def _column(name: str, series: pd.Series, role: Role, place: Place) -> np.ndarra
     return column
 
 
-def read_cells(frame: pd.DataFrame, roles: Mapping[str, Role], earlier: Table) -> Table:
-    """The columns named in `roles`. One that has values in `earlier` keeps its kind."""
+def read_cells(
+    frame: pd.DataFrame, roles: Mapping[str, Role], earlier: Table, limits: Iterable[float] = ()
+) -> Table:
+    """The columns named in `roles`. One that has values in `earlier` keeps its kind.
+
+    A short float that is as near as it can be to one of the `limits` of comparisons equals it.
+    """
     require_columns(roles, frame.columns)
     names, place, table = [str(name) for name in frame.columns], places_in(frame), {}
     for name, role in roles.items():
         if role == "either" and name in earlier and not _unsettled(earlier[name]):
             role = "label" if is_labels(earlier[name]) else "number"
         try:
-            table[name] = _column(name, frame.iloc[:, names.index(name)], role, place)
+            table[name] = _column(name, series := frame.iloc[:, names.index(name)], role, place)
         except TypeError as error:
             raise InputError(f"column {name!r} must hold numbers or labels: {error}") from None
+        kind = getattr(series.dtype, "numpy_dtype", series.dtype)
+        if kind in (np.float32, np.float16) and not is_labels(column := table[name]):
+            with np.errstate(over="ignore"):
+                for limit in limits:
+                    column[column == float(kind.type(limit))] = limit
     return table

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core import Array, InputError, only_if
+from ewa_pp.core import Array, InputError
 from ewa_pp.data import MAX_MAGNITUDE
 from ewa_pp.tables import dates
 from ewa_pp.tables.cells import Place, Table, as_labels, is_labels, likeness, listing, size
@@ -268,9 +268,7 @@ def require(good: np.ndarray, name: str, values: Array, wanted: str, place: Plac
     if not good.all():
         row = int(good.argmin())
         value = "undefined" if np.isnan(values[row]) else f"{values[row]:.12g}"
-        marked = "whole number" in wanted and re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", value)
-        hint = only_if(marked, '. If that point marks thousands, give --thousands "."')
-        raise InputError(f"{name!r} is {value} at {place(row)}, but must be {wanted}{hint}")
+        raise InputError(f"{name!r} is {value} at {place(row)}, but must be {wanted}")
 
 
 def require_finite(name: str, values: Array, place: Place) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from ewa_pp.core import InputError, only_if
 from ewa_pp.tables import dates
-from ewa_pp.tables.cells import Role, Table, as_labels, label_of, size
+from ewa_pp.tables.cells import NUMBER, Role, Table, as_labels, label_of, size
 
 Constants = list[list[float]]  # a [centre, scale] for each center() or scale(), innermost first
 Step = Callable[[Table, Callable[[str, Any], Any]], Any]
@@ -85,6 +85,8 @@ class Expression:
         As declared in C(), or None.
     compared : list of (column, label)
         The labels that it tests for.
+    limits : list of float
+        The numbers with which it compares.
     learns : bool
         Whether it holds center() or scale().
     spans : bool
@@ -95,6 +97,7 @@ class Expression:
         self.text = self.name = text
         self.uses: list[tuple[str, Role]] = []
         self.compared: list[tuple[str, str]] = []
+        self.limits: list[float] = []
         self.levels: tuple[str, ...] | None = None
         self.reference: str | None = None
         self.categorical = self.learns = self.spans = self._by_day = False
@@ -203,6 +206,10 @@ class Expression:
             left, right = right, left
         member = isinstance(operator, ast.In | ast.NotIn)
         if not member and not (isinstance(right, ast.Constant) and isinstance(right.value, str)):
+            sides = map(ast.unparse, (left, right))
+            self.limits += [
+                float(side) for side in sides if NUMBER.fullmatch(side) and side[-1].isdigit()
+            ]
             return self._operation(operator, left, right)
         column, labels = self._column(left), [label_of(value) for value in self._literals(right)]
         if column is None or not (member or isinstance(operator, ast.Eq | ast.NotEq)):
