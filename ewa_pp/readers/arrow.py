@@ -1,0 +1,82 @@
+"""Parquet files and folders, and other libraries' tables."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from ewa_pp.core import InputError, only_if
+from ewa_pp.readers import grid
+from ewa_pp.readers.part import Part
+from ewa_pp.readers.request import HEAD, Reading, Request
+
+_BYTES = "binary", "large_binary", "binary_view", "string_view"
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """Text for bytes, which is how some writers store it, and floats for decimals."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), plain_type(kind.value_type))
+    if pa.types.is_decimal(kind):
+        return pa.float64()
+    return pa.string() if str(kind) in _BYTES else kind
+
+
+def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    try:
+        return column.cast(plain_type(column.type))
+    except pa.ArrowInvalid:  # bytes that are no text, such as identifiers, stay as they are
+        return column
+
+
+def as_frame(rows: Any) -> pd.DataFrame:
+    """A pandas, polars or Arrow table, as pandas."""
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    if hasattr(rows, "__arrow_c_stream__") and not hasattr(rows, "dtype"):
+        table = rows.to_arrow() if hasattr(rows, "to_arrow") else pa.table(rows)
+        table = pa.table([*map(_plain, table.columns)], table.column_names)
+        return table.to_pandas(integer_object_nulls=True)
+    raise InputError(
+        f"the rows must be a file, or a pandas, polars or Arrow table, not a {type(rows).__name__}"
+        + only_if(hasattr(rows, "collect"), ": collect() it first")
+    )
+
+
+def files_in(path: Path) -> list[Path]:
+    """A file; or those of a folder, with part-2 before part-10."""
+    if not path.is_dir():
+        return [path]
+    inner = ((file, file.relative_to(path).parts) for file in path.rglob("*") if file.is_file())
+    found = [file for file, parts in inner if not any(part[0] in "._" for part in parts)]
+    if not found:
+        raise InputError(f"the folder {str(path)!r} has no files")
+    return sorted(found, key=lambda file: re.sub(r"\d+", lambda m: m[0].zfill(20), str(file)))
+
+
+def read_parquet(path: Path, request: Request, reading: Reading) -> Part:
+    """The table in a file, or in a folder, whose subfolders may name columns, as in arm=b."""
+    from pyarrow import dataset
+
+    checked = dataset.ParquetFileFormat(
+        default_fragment_scan_options=dataset.ParquetFragmentScanOptions(
+            page_checksum_verification=True
+        )
+    )
+    path.stat()
+    files = [str(file.absolute()) for file in files_in(path)]
+    layout = {"partitioning": "hive", "partition_base_dir": str(path.absolute())}
+    try:
+        source = dataset.dataset(files, format=checked, **layout if path.is_dir() else {})
+        written = [name for name in source.schema.names if not name.startswith("__index_level_")]
+        header = grid.unique(request.renamed(written), request)
+        head = [[*map(str, row.values())] for row in source.head(HEAD, columns=written).to_pylist()]
+        kept = range(len(header)) if reading.options.skip_marked else None
+        at = kept or grid.positions(header, head, request)
+        table = source.to_table([written[k] for k in at]).rename_columns([header[k] for k in at])
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{str(path)!r} cannot be read as Parquet: {error}") from None
+    reading.say("Parquet" + only_if(path.is_dir(), f", in {len(files):,} files"))
+    return Part("", as_frame(table).set_axis(pd.RangeIndex(1, len(table) + 1)), header)

@@ -1,0 +1,166 @@
+"""CSV and its kin, which DuckDB sniffs and parses. Every line is accounted for."""
+
+import re
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import duckdb
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from pyarrow import compute
+
+from ewa_pp.core import InputError, only_if
+from ewa_pp.readers import grid, text
+from ewa_pp.readers.part import Part
+from ewa_pp.readers.request import HEAD, Reading, Request
+from ewa_pp.tables.cells import places_in
+
+_NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
+_QUOTING = "quote = '\"', escape = '\"', comment = '', strict_mode = false"
+_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_SNIFFED = 20  # lines
+
+
+def _header_line(lines: Sequence[str], request: Request, sep: str | None) -> int:
+    """Before the separator is known, any may cut a line. The header is cut as the next line is."""
+    lines = [line if line.strip(' \t,;|"') else "" for line in lines]
+    bare = [re.sub(r'"[^"]*"', "x", line) for line in lines]
+    best: list[tuple[int, int, int]] = []
+    for mark in sep or ",;\t|":
+        if any(mark in line for line in lines) or not best:
+            rows = [[cell.strip(' "') for cell in line.split(mark)] for line in lines]
+            k = grid.header_among(rows, request)
+            counts = [line.count(mark) for line in bare[k:] if line][:_SNIFFED]
+            named = len({*request.renamed(rows[k])}.intersection(request.columns))
+            best.append((named, counts.count(counts[0]) if counts and counts[0] else 0, -k))
+    return -max(best)[2]
+
+
+def _cells(
+    link: duckdb.DuckDBPyConnection, file: Path, sep: str, width: int, *kept: int
+) -> pa.Table:
+    """The `kept` columns of so many, and one more. A row that is too short ends in nulls."""
+    columns = {str(k): "VARCHAR" for k in range(width + 1)}
+    chosen = ", ".join(f'"{k}"' for k in dict.fromkeys([*kept, width - 1, width]))
+    options = "auto_detect = false, header = false, null_padding = true, parallel = false"
+    source = f"read_csv(?, delim = ?, columns = ?, nullstr = chr(0), {options}, {_QUOTING})"
+    found = link.sql(f"SELECT {chosen} FROM {source}", params=[str(file), sep, columns]).arrow()
+    return pa.table(found)
+
+
+def _lines(data: bytes, table: pa.Table, sep: str, width: int, first: int) -> pd.Index | None:
+    """The line at which each row begins, if the rows of `table` account for all of `data`."""
+    if data.count(b"\n") == len(table):
+        return pd.RangeIndex(first, first + len(table), name="line")
+    ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+    filled = first + np.flatnonzero(np.diff(ends, prepend=-1) > 1)
+    spans, swallowed = np.ones(len(table), dtype=int), np.zeros(len(table), dtype=bool)
+    row = rf"\n([^\n]*\x{{{ord(sep):x}}}){{{min(width - 1, 100)}}}"
+    for column in table.columns if len(filled) > len(table) else ():
+        cells = column.fill_null("")
+        spans += compute.count_substring_regex(cells, r"\n+").to_numpy()
+        swallowed |= compute.match_substring_regex(cells, row).to_numpy()
+    starts = filled[np.minimum(spans.cumsum() - spans, len(filled) - 1)]
+    if swallowed.any():
+        line = starts[swallowed.argmax()]
+        raise InputError(f"a quotation mark left open at line {line} has swallowed rows")
+    return pd.Index(starts, name="line") if spans.sum() == len(filled) else None
+
+
+def _whole_rows(
+    frame: pd.DataFrame, table: pa.Table, sep: str, ended: bool, reading: Reading
+) -> pd.DataFrame:
+    """Without the short lines that are comments, notes below, or a last line that is unfinished."""
+    width, place = int(table.column_names[-1]), places_in(frame)
+    short = table[str(width - 1)].is_null().to_numpy()
+    long = compute.not_equal(compute.utf8_trim_whitespace(table[-1]), "").fill_null(False)
+    if short.any():
+        filled, first = (frame != "").to_numpy(bool).sum(axis=1), frame.iloc[:, 0]
+        last = np.logical_and.accumulate((short | (filled == 0))[::-1])[::-1]
+        cut = short & (filled > 0) & (np.arange(len(frame)) == len(frame) - 1) & (not ended)
+        remarks = first.str.startswith("#").to_numpy(bool) | (last & first.str.contains(":| "))
+        notes = short & (filled > 0) & (np.asarray(remarks, bool) | (last & (filled == 1))) & ~cut
+        reading.without(frame[[]], cut, "unfinished", place)
+        reading.without(frame[[]], notes, "notes", place)
+        gone, short = cut | notes, short & (filled > 0) & ~cut & ~notes
+    else:
+        gone = short
+    if (wrong := short | long.to_numpy()).any():
+        row = int(wrong.argmax())
+        raise InputError(
+            f"{place(row)} has {'fewer' if short[row] else 'more'} cells than the header's {width}."
+            f" Look there for a line that is cut off or is not data, or for an unquoted {sep!r}"
+        )
+    return frame[~gone] if gone.any() else frame
+
+
+def _parsed(
+    link: duckdb.DuckDBPyConnection, file: Path, data: bytes, request: Request, reading: Reading
+) -> Part:
+    skip, sep = reading.options.skip_rows, reading.options.sep
+    lines = data[: 2 * text.MAX_LINE].split(b"\n", (skip or 0) + 2 * HEAD)[: (skip or 0) + 2 * HEAD]
+    decoded = [line.decode(errors="ignore") for line in lines]
+    if not any(line.strip(' \t,;|"') for line in decoded[skip:]):
+        raise InputError("the file is empty: it needs at least a header line")
+    top = (skip or 0) + _header_line(decoded[skip:], Request() if skip else request, sep)
+    if sep is None:
+        file.write_bytes(b"\n".join([*filter(bytes.strip, lines[top:]), b""][:_SNIFFED]))
+        sniffing = f"sniff_csv(?, all_varchar = true, skip = 0, ignore_errors = true, {_QUOTING})"
+        (sep,) = link.execute(f"SELECT Delimiter FROM {sniffing}", [str(file)]).fetchall()[0]
+    data, ended = data[sum(map(len, lines[:top])) + top :], data.endswith(b"\n")
+    if not ended:
+        body, _, last = data.rpartition(b"\n")
+        if body and last.count(b'"') % 2 and re.search(rb'[,;\t|] ?"[^"]*$|^"[^"]*$', last):
+            line, data, ended = top + data.count(b"\n") + 1, body, True
+            reading.left_out.append(f"line {line} (unfinished)")
+        data += b"\n"
+    file.write_bytes(b"\n".join(lines[top:][:HEAD]) + b"\n")
+    most = max(line.count(sep) for line in decoded[top:][:_SNIFFED]) + 1
+    columns = _cells(link, file, sep, most, *range(most)).to_pydict().values()
+    written, *head = (
+        [c.strip() for c in row if c is not None] for row in zip(*columns, strict=True)
+    )
+    while (
+        len(written) > 1 and not written[-1] and not any(any(r[len(written) - 1 :]) for r in head)
+    ):
+        written.pop()
+    header, width = grid.unique(request.renamed(written), request), len(written)
+    file.write_bytes(data)
+    some = grid.positions(request.renamed(written), head, request)
+    for kept in [some, range(width)][bool(reading.options.skip_marked) :]:
+        table = _cells(link, file, sep, width, *kept)
+        index = _lines(data, table, sep, width, top + 1)
+        cells = [compute.utf8_trim_whitespace(table[str(k)]).fill_null("") for k in kept]
+        unsure = index is None or compute.any(compute.equal(cells[0][1:], "")).as_py()
+        if len(kept) == width or not (unsure or table[str(width - 1)].null_count):
+            break  # otherwise only the other columns can tell what such rows are
+    if index is None:
+        raise InputError("its lines cannot be told apart: look for a quotation mark left open")
+    frame = pa.table(cells, [header[k] for k in kept]).to_pandas(types_mapper=pd.ArrowDtype)
+    frame = _whole_rows(frame.set_axis(index)[1:], table[1:], sep, ended, reading)
+    frame = grid.data_rows(frame, [written[k] for k in kept], reading)
+    reading.say(f"separated by {_NAMES.get(sep, repr(sep))}{grid.above(top + 1)}")
+    is_open = not ended and index[-1] in frame.index[-1:] and not data.endswith(b'"\n')
+    return Part("", frame, header, head, sep, header[-1] if is_open else None)
+
+
+def read(path: Path, format: str, request: Request, reading: Reading) -> Part:
+    """The table in a text file."""
+    data, encoding = text.read(path, format, reading.options.encoding)
+    with TemporaryDirectory() as folder, closing(duckdb.connect(config={**_OFFLINE})) as link:
+        link.execute("SET enable_progress_bar = false")
+        try:
+            found = _parsed(link, Path(folder, "rows.csv"), data, request, reading)
+        except duckdb.Error as error:
+            cause = str(error).partition("\n")[0]
+            long = only_if("line size" in str(error).lower(), f", or of {text.MAX_LINE:,} bytes")
+            raise InputError(
+                f"{str(path)!r} cannot be read as a table. Look for a line with a quotation mark "
+                f"left open{long} ({cause})"
+            ) from None
+    if encoding != "utf-8":
+        reading.say(f"in the encoding {encoding}")
+    return found

@@ -1,0 +1,68 @@
+"""A text file, packed or not, as UTF-8 with plain line ends."""
+
+import bz2
+import codecs
+import gzip
+import lzma
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+from zipfile import BadZipFile, ZipFile
+
+from charset_normalizer import from_bytes
+
+from ewa_pp.core import InputError
+
+MAX_LINE, MAX_UNPACKED = 2_000_000, 10**9  # bytes
+UNREADABLE = EOFError, OSError, zlib.error, lzma.LZMAError, BadZipFile, NotImplementedError
+
+
+@contextmanager
+def _only_member(path: Path, _: str) -> Iterator[IO[bytes]]:
+    with ZipFile(path) as archive:
+        names = [n for n in archive.namelist() if not n.endswith("/") and "__MACOSX" not in n]
+        if len(names) != 1:
+            raise InputError(f"{str(path)!r} must hold one file, not {len(names)}")
+        with archive.open(names[0]) as file:
+            yield file
+
+
+OPENERS: Any = dict(csv=open, gzip=gzip.open, bz2=bz2.open, xz=lzma.open, zip=_only_member)
+
+
+def _bytes(path: Path, format: str) -> bytes:
+    chunks: list[bytes] = []
+    with OPENERS[format](path, "rb") as file:
+        while chunk := file.read(MAX_LINE):
+            if len(chunk) == MAX_LINE and b"\n" not in chunk and b"\r" not in chunk:
+                raise InputError(f"{str(path)!r} has a line above the limit of {MAX_LINE:,} bytes")
+            if format != "csv" and len(chunks) * MAX_LINE >= MAX_UNPACKED:
+                raise InputError(
+                    f"{str(path)!r} unpacks to over {MAX_UNPACKED:,} bytes, which is the limit"
+                )
+            chunks.append(chunk)
+    return b"".join(chunks)
+
+
+def read(path: Path, format: str, encoding: str | None) -> tuple[bytes, str]:
+    """The text, and the encoding that it had. A last character may be cut in half."""
+    data = _bytes(path, format)
+    wide = b"\0" in data[:4]
+    if encoding is None and (wide or not data.isascii()):
+        whole = data if wide else data[: data.rfind(b"\n") + 1]
+        kinds = ["utf_16", "utf_16_le", "utf_16_be"] if wide else ["utf_8", "utf_16", "cp1252"]
+        found = from_bytes(data if whole.isascii() else whole, cp_isolation=kinds, threshold=1000)
+        encoding = getattr(found.best(), "encoding", "utf_8")
+    try:
+        if encoding is not None:
+            data = codecs.getincrementaldecoder(encoding)().decode(data).lstrip("\ufeff").encode()
+    except (UnicodeError, LookupError, TypeError, AttributeError):
+        raise InputError(
+            f"{str(path)!r} is not text in the encoding {encoding}. Name the right one with "
+            "--encoding, or for a compressed file, Parquet or a workbook, give --format"
+        ) from None
+    if b"\r" in data:
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    return data.replace(b"\0", b""), codecs.lookup(encoding or "utf-8").name
