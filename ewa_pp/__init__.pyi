@@ -44,7 +44,7 @@ from .pymc_models.model_set import ModelSet as ModelSet
 from .pymc_models.prior import PyMCPrior as PyMCPrior
 from .pymc_models.sequence import ModelSequence as ModelSequence
 from .readers.pooling import pool_table as pool_table
-from .readers.reader import read_table as read_table
+from .readers.table import read_table as read_table
 from .regret.report import Regret as Regret
 from .sequences.bayes import ConfidenceSequence as ConfidenceSequence, log_evidence as log_evidence
 from .sequences.conversion import ForecasterSequence as ForecasterSequence

@@ -141,6 +141,8 @@ class MonitorOptions(FamilyColumns):
     reference: object = option(None,
         "The level that the others are compared with, or a mapping from columns to levels.",
         "[COL=]LEVEL", Several, typed="The arm that the others are compared with.")
+    blank: float | str | None = option(None, "What a blank outcome means: a number, such as 0, or "
+        "skip if rows with blanks are like the others. By default it is unknown.", "0|skip")
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,11 +153,11 @@ class ExperimentOptions(Options):
     split: Mapping[Any, float | str | None] | Sequence[Any] = option(MISSING,
         "Each arm's probability: a number, the name of a column, or None for an equal part of the "
         "rest. A list of the arms is an equal split.", "ARMS",
-        typed="As in A=0.9,B=0.1. A,B,C is an equal split; B=COL reads each row's own.")
+        typed="As in A=90,B=10. A,B,C is an equal split; B=COL reads each row's own.")
     metrics: "str | Metric | Sequence[str | Metric]" = option(MISSING,
         "A `Metric`, or the name of a 0/1 outcome, or a sequence of them.", "SPEC", Several,
         "--metric", "A 0/1 column, or as in spend:bounds=0..500,sd=15. Also baseline=, margin=, "
-        "better=lower, and holds=mean for a rate.")
+        "better=lower, blank=0, and holds=mean for a rate.")
     control: object = option(None, "The arm to compare with; by default, the first.", "ARM")
     covariates: str | None = option(None,
         'Such as "age + sex", settled before assignment. They narrow the intervals.', "TERMS")
@@ -179,16 +181,16 @@ class ExperimentOptions(Options):
 class PlanOptions(Options):
     """Of `plan` and `ewa-pp plan`."""
 
-    baseline: float = option(MISSING, "The control's mean: 0.10 for a rate of 10%.", "B", float)
-    lift: float | None = option(None, "The relative effect: 0.10 for +10%.", "L", float)
-    power: float = option(0.8, "The chance of finding the effect.", "P", float)
+    baseline: float = option(MISSING, "The control's mean: 0.10 for a rate of 10%.", "B")
+    lift: float | None = option(None, "The relative effect: 0.10 for +10%.", "L")
+    power: float = option(0.8, "The chance of finding the effect.", "P")
     delta: float = option(*_DELTA)
     _: KW_ONLY
     n: int | None = option(None, "Units in all: gives their effect, or their power.", "UNITS", int)
-    difference: float | None = option(None, "The effect in the outcome's units.", "D", float)
+    difference: float | None = option(None, "The effect in the outcome's units.", "D")
     bounds: tuple[float, float] | None = option(None, "Of an outcome that is not 0/1.", "LOW..HIGH")
     sd: float | None = option(None, "Its standard deviation, in either arm.", "S", float)
-    margin: float = option(0.0, "Plan to show: not worse by this much.", "M", float)
+    margin: float | str = option(0.0, "Plan to show: not worse by this much, or as in 5%.", "M")
     better: str = option("higher", "higher or lower.", "WAY")
     arms: int | Iterable[float] = option(2, "How many equal arms, or their shares, the control's "
         "first, as in 0.9,0.1. The plan is for the smallest of the others.", "K")
@@ -198,23 +200,36 @@ class PlanOptions(Options):
 
 
 @dataclass(frozen=True, eq=False)
-class ReadOptions(Options):
-    """Of `read_table`, and of the commands that read a file."""
-
-    path: str | os.PathLike[str] = option(MISSING, "The file.")
+class _Source(Options):
+    path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] = option(MISSING,
+        "A file, several files, or a folder of Parquet files.")
     columns: Collection[str] | None = option(None, "Those to read; by default, all.")
-    sep: str = option(",", "The separator: one character, or 'tab'.", "CHAR")
-    decimal: str = option(".", "The decimal mark.", "CHAR")
-    encoding: str = option("utf-8-sig", "The file's encoding.", "NAME")
-    skip_rows: int = option(0, "Lines above the header.", "N", int)
-    missing: Collection[str] = option((), "Text to read as a blank, such as NA.", "TEXT", Several)
+
+
+@dataclass(frozen=True, eq=False)
+class ReadOptions(Options):
+    """Of the commands that read a file. Each overrides what the file shows."""
+
+    sep: str | None = option(None, "The separator: one character, or 'tab'.", "CHAR")
+    decimal: str | None = option(None, "The decimal mark.", "CHAR")
+    encoding: str | None = option(None, "The file's encoding.", "NAME")
+    skip_rows: int | None = option(None, "Lines above the header.", "N", int)
+    missing: Collection[str] = option((), "Text to read as a blank, such as -999.", "TEXT", Several)
     _: KW_ONLY
     thousands: str | None = option(None, "The thousands mark: . , ' space or none.", "MARK")
-    strip: Collection[str] = option((), "A currency or unit to take off numbers.", "TEXT", Several)
-    date_format: str | None = option(None, "How dates are written, as in %d.%m.%Y.", "FORM")
-    skip_marked: Collection[str] = option((),
-        "Leave out rows with this cell, such as Total.", "TEXT", Several)
+    strip: Collection[str] = option((), "A unit to take off numbers.", "TEXT", Several)
+    date_format: str | None = option(None, "How dates are written, as in %d/%m/%Y.", "FORM")
+    skip_marked: Collection[str] = option((), "Leave out rows with this cell.", "TEXT", Several)
+    sheet: Collection[str] = option((),
+        "A sheet to read. By default, all that have the columns.", "NAME", Several)
     format: str | None = option(None,
-        "csv, parquet, gzip, bz2, xz or zip. By default, the extension's.", "NAME")
+        "csv, workbook, parquet, gzip, bz2, xz or zip. By default, the extension's.", "NAME")
+
+
+@dataclass(frozen=True, eq=False)
+class TableOptions(ReadOptions, _Source):
+    """Of `read_table`."""
+
+    _: KW_ONLY
     labels: Collection[str] | None = option(None, "The columns that must stay text, such as a "
         "monitor's `label_columns`. The others may then come as floats, which is far faster.")

@@ -4,7 +4,8 @@ Blocks end at fixed row numbers, so a file that has grown gives the same blocks,
 """
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,23 @@ import pandas as pd
 from ewa_pp import progress
 from ewa_pp.core import InputError
 from ewa_pp.data import COUNT, is_count
-from ewa_pp.readers.reader import as_frame
-from ewa_pp.readers.spelling import Spelling
-from ewa_pp.tables.cells import BLOCK, UNITS, as_labels, places_in, read_cells, require_columns
+from ewa_pp.readers.arrow import as_frame, files_in, plain_type
+from ewa_pp.readers.spelling import without_missing
+from ewa_pp.tables.cells import (
+    BLOCK,
+    UNITS,
+    as_labels,
+    matched,
+    places_in,
+    read_cells,
+    require_columns,
+)
 from ewa_pp.tables.design import require
 
 _ROW = "(row)"
 MAX_POOLED = 2_000_000  # rows
 _LEAST_BLOCK, _PER_DOUBLING, _BATCH = 256, 64, 2**18
-_CHECKED = 2**16  # rows
+_CHECKED, _MOST_COPIES = 2**16, 10  # rows; times that a table may have been pasted
 
 
 def block_edges(rows: int) -> np.ndarray:
@@ -39,21 +48,50 @@ def _grouped(table: Any, keys: list[str], counted: bool) -> Any:
     return found.rename_columns([names.get(name, name) for name in found.column_names])
 
 
-def _counts(file: Any, columns: list[str], growing: bool) -> tuple[pd.DataFrame, int]:
-    """The pooled rows, and the number of rows that wait."""
+def _batches(files: list[Path], columns: list[str]) -> Iterator[Any]:
+    from pyarrow import parquet
+
+    for path in files:
+        with open(path, "rb") as file:
+            names = parquet.ParquetFile(file).schema_arrow.names
+            at = matched(columns, names)
+            require_columns([name for name in columns if name not in at], names)
+            own = [names[at[name]] for name in columns]
+            checked = {"pre_buffer": False, "page_checksum_verification": True}
+            source = parquet.ParquetFile(file, read_dictionary=own, **checked)
+            yield source.schema_arrow.empty_table().select(own).rename_columns(columns)
+            for batch in source.iter_batches(_BATCH, columns=own):
+                yield batch.select(own).rename_columns(columns)
+
+
+def _counts(
+    files: list[Path], columns: list[str], growing: bool
+) -> tuple[pd.DataFrame, int, list[Any]]:
+    """The pooled rows, the number of rows that wait, and some rows as they stand, for the checks.
+
+    Those are the first ones. If the same come again at a half of the file, or a third and so on,
+    they are followed by that copy.
+    """
     import pyarrow as pa
     from pyarrow import parquet
 
-    source = parquet.ParquetFile(file)
-    require_columns(columns, source.schema_arrow.names)
-    source = parquet.ParquetFile(file, read_dictionary=columns, pre_buffer=False)
-    rows, keys, done, parts = source.metadata.num_rows, [BLOCK, *columns], 0, []
+    rows = sum(parquet.read_metadata(path.absolute()).num_rows for path in files)
+    batches, keys, done, parts = _batches(files, columns), [BLOCK, *columns], 0, []
     edges = block_edges(rows)
     stop = int(edges[edges <= rows][-1]) if growing else rows
-    kinds = {field.name: field.type for field in source.schema_arrow}
-    plain = {name: getattr(kinds[name], "value_type", kinds[name]) for name in columns}
+    plain = {
+        f.name: plain_type(getattr(f.type, "value_type", f.type)) for f in next(batches).schema
+    }
     schema = pa.schema({BLOCK: pa.int32(), **plain, _ROW: pa.int64(), UNITS: pa.int64()})
-    for batch in source.iter_batches(_BATCH, columns=columns):
+    starts = [
+        rows // k for k in range(2, _MOST_COPIES + 1) if not rows % k and 2 * rows > k * _CHECKED
+    ]
+    samples, seen = {start: list[Any]() for start in (0, *starts)}, 0
+    for batch in filter(len, batches):
+        for start, sample in samples.items():
+            first, last = max(start - seen, 0), min(start + _CHECKED - seen, len(batch))
+            sample += [pa.table(batch[first:last]).cast(pa.schema(plain))] if first < last else []
+        seen += len(batch)
         end = min(done + len(batch), stop)
         lengths = np.diff(edges.clip(done, end))
         blocks = np.repeat(np.arange(1, len(edges), dtype=np.int32), lengths)
@@ -71,20 +109,21 @@ def _counts(file: Any, columns: list[str], growing: bool) -> tuple[pd.DataFrame,
             )
         progress.report("reading rows", done, stop)
     table = _grouped(pa.concat_tables([schema.empty_table(), *parts]), keys, True)
-    return as_frame(table.sort_by(_ROW)).set_index(_ROW).rename_axis(None), rows - stop
-
-
-def _head(file: Any, columns: list[str]) -> Any:
-    """The first rows, if there are any. A batch may end early, with its row group."""
-    import pyarrow as pa
-    from pyarrow import parquet
-
-    batches, rows = [], 0
-    for batch in parquet.ParquetFile(file).iter_batches(_CHECKED, columns=columns):
-        batches.append(batch)
-        if (rows := rows + len(batch)) >= _CHECKED:
-            break
-    return pa.Table.from_batches(batches)[:_CHECKED] if rows else None
+    frame = as_frame(table.sort_by(_ROW)).set_index(_ROW).rename_axis(None)
+    heads = [
+        as_frame(whole := pa.concat_tables(sample)).set_axis(
+            pd.RangeIndex(1, len(whole) + 1) + start
+        )
+        for start, sample in samples.items()
+        if sample
+    ]
+    half = _CHECKED // 2
+    copies = [
+        k[:half]
+        for k in heads[1:]
+        if k[:half].set_axis(heads[0].index[:half]).equals(heads[0][:half])
+    ]
+    return frame, rows - stop, [heads[0][:half], copies[0]] if copies else heads[:1]
 
 
 def _merged(frame: pd.DataFrame, total: str | None, binary: bool) -> pd.DataFrame:
@@ -117,7 +156,7 @@ def pool_table(
     missing: Collection[str] = (),
     check: Callable[[pd.DataFrame], object] | None = None,
 ) -> pd.DataFrame:
-    """Read a Parquet file in batches, and count its repeated rows within blocks as they come.
+    """Read a Parquet file or folder in batches, and count its repeated rows within blocks.
 
     A block has 256 rows, or if that is more, from 1/128 to 1/64 of the rows before it.
 
@@ -149,16 +188,16 @@ def pool_table(
     if taken := {BLOCK, UNITS, _ROW}.intersection(wanted):
         raise InputError(f"the name {taken.pop()!r} is kept for the pooled table's own column")
     try:
-        with open(path, "rb") as file:
-            frame, waiting = _counts(file, wanted, growing)
-            head = _head(file, wanted)
-    except pyarrow.ArrowException as error:
+        frame, waiting, heads = _counts(files_in(Path(path)), wanted, growing)
+    except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{os.fspath(path)!r} cannot be pooled as Parquet: {error}") from None
-    spelling = Spelling(set(missing), None, ".", None, ())
-    frame[wanted] = spelling.undone(frame[wanted].copy())
-    frame = _merged(frame, events or counts, bool(events))
-    if check and head:
-        check(spelling.undone(as_frame(head).set_axis(pd.RangeIndex(1, len(head) + 1))))
+
+    def blanked(rows: pd.DataFrame) -> pd.DataFrame:
+        return rows.assign(**{k: without_missing(rows[k], [*missing]) for k in wanted if missing})
+
+    frame = _merged(blanked(frame), events or counts, bool(events))
+    if check and heads:
+        check(blanked(pd.concat(heads)))
     if waiting:
         frame.attrs["note"] = f"the last {waiting:,} rows wait until their block is full"
     return frame

@@ -1,0 +1,138 @@
+"""The order of time, in a table that is sorted newest first, by arm, or by file."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ewa_pp.core import Array
+from ewa_pp.readers.request import Request
+from ewa_pp.tables import dates
+from ewa_pp.tables.cells import NUMBER, as_labels
+
+_TIMELY = re.compile(r"(.*[_ ])?(date|datum|day|tag|week|month|period|timestamp|ts|at)", re.I)
+_SAMPLE, _MOST_CUTS, _MOSTLY = 2000, 2000, 0.95
+
+
+class Order(NamedTuple):
+    """The `rows` (n,) in the order of the column `time`, or None if they stay as they are.
+
+    Where the order is known only in part, `cuts` has the numbers of rows after which it is.
+    `begins` is the first time, in days if it is a date.
+    """
+
+    rows: np.ndarray | None = None
+    time: str | None = None
+    begins: float | None = None
+    cuts: list[int] | None = None
+
+
+def may_tell_time(name: str, cells: Sequence[str]) -> bool:
+    """Whether a column begins with dates, or with numbers under a name such as day."""
+    pattern = [dates.DATE, *[NUMBER] * bool(_TIMELY.fullmatch(name))]
+    first = cells[:9]
+    return 2 * sum(any(each.fullmatch(cell) for each in pattern) for cell in first) > len(first)
+
+
+def _times(column: pd.Series) -> Array | None:
+    """Numbers (n,) that rise with time, if every cell has one and their order is not in doubt."""
+    if column.dtype.kind in "Miuf":
+        if column.dtype.kind == "M":
+            column = (pd.to_datetime(column, utc=True) - dates.EPOCH) / pd.Timedelta(days=1)
+        return None if column.isna().any() else column.to_numpy(float)
+    codes, distinct = pd.factorize(column)
+    labels = as_labels(distinct).tolist()
+    if all(map(NUMBER.fullmatch, labels)):
+        readings = [np.array(labels, dtype=float)]
+    else:
+        firsts = [first] if (first := dates.first_of(labels)) else ["day", "month"]
+        readings = [dates.instants(dates.as_iso(labels, each) or labels) for each in firsts]
+    if codes.min() < 0 or np.isnan(readings).any():
+        return None
+    agreed = (readings[0].argsort() == readings[-1].argsort()).all()
+    rising = [each for each in readings if (np.diff(each[codes]) >= 0).all()]
+    return (rising or readings)[0][codes] if agreed or rising else None
+
+
+def _rising(times: Array) -> float:
+    """The share of the steps that go forward."""
+    steps = np.diff(times)
+    return float(np.mean(steps[steps != 0] > 0)) if steps.any() else np.nan
+
+
+def _reversed(frame: pd.DataFrame, times: Array, request: Request) -> np.ndarray:
+    """Rows of one time are turned round as well, unless they plainly run forward."""
+    tied, ways = np.diff(times) == 0, set()
+    for name in frame.columns if tied.any() else ():
+        if name not in (*request.outcomes, *request.counts):
+            ranks = pd.Series(as_labels(frame[name][:_SAMPLE])).rank(method="dense").to_numpy()
+            steps = np.sign(np.diff(ranks)[tied[: _SAMPLE - 1]])
+            ways |= {steps[0]} if len(steps) and (steps == steps[0]).all() else set()
+    if ways - {0} == {1}:
+        return np.argsort(times, kind="stable")
+    return np.arange(len(times))[::-1]
+
+
+def _in_runs(frame: pd.DataFrame, times: Array, request: Request) -> bool:
+    """Whether time starts again with each arm: some column is the same within each of its runs."""
+    back = np.diff(times) * (1 if _rising(times) >= 0.5 else -1) < 0
+    for name in frame.columns if 2 * back.sum() < len(times) else ():
+        if name not in request.outcomes:
+            moves = np.diff(pd.factorize(frame[name])[0]) != 0
+            if moves.any() and not (moves & ~back).any():
+                return True
+    return False
+
+
+def _sorted(times: Array, name: str) -> Order:
+    """Rows of one time stay sorted by something else, so no look may fall between them."""
+    rows = np.argsort(times, kind="stable")
+    cuts = 1 + np.flatnonzero(np.diff(times[rows]))
+    kept = None if len(cuts) + 1 == len(rows) else cuts[:: 1 + len(cuts) // _MOST_CUTS].tolist()
+    return Order(rows, name, float(times.min()), kept)
+
+
+def order_of(frame: pd.DataFrame, request: Request, parts: np.ndarray | None = None) -> Order:
+    """How to put rows in the order of time. `parts` (n,) says from which file each came.
+
+    A column that is not named as the period may be a date of birth. So it is followed only where
+    the rows are sorted by it already, backwards or within each arm.
+    """
+    unknown = Order(cuts=None if parts is None else [])
+    if len(frame) < 2:
+        return unknown
+    names = [str(name) for name in frame.columns if name not in request.outcomes]
+    names = [
+        name
+        for name in ([request.period] if request.period in names else names)
+        if name == request.period or may_tell_time(name, as_labels(frame[name].iloc[:9]).tolist())
+    ]
+    step = 1 + len(frame) // _SAMPLE
+    samples = {name: _times(frame[name].iloc[::step]) for name in names}
+    shares = {name: _rising(times) for name, times in samples.items() if times is not None}
+    for name, times in samples.items() if parts is None and request.period is None else ():
+        if times is not None and shares[name] == 1:
+            return Order(None, name, float(times[0]))
+    for name, share in shares.items():
+        named = name == request.period
+        hopeless = step > 1 and 1 - _MOSTLY < share < _MOSTLY and not named
+        if hopeless or (times := _times(frame[name])) is None:
+            continue
+        if np.isnan(share := _rising(times)):  # one day, so far
+            unknown = unknown._replace(begins=float(times[0]))
+            continue
+        if share == 1 and (parts is None or np.diff(times)[np.diff(parts) != 0].all()):
+            return Order(None, name, float(times[0]))
+        if parts is None and share == 0:
+            return Order(_reversed(frame, times, request), name, float(times[-1]))
+        others = frame.drop(columns=name).assign(**{} if parts is None else {"(part)": parts})
+        steady = parts is not None and all(
+            not 1 - _MOSTLY < _rising(times[parts == k]) < _MOSTLY for k in range(parts[-1] + 1)
+        )
+        if named or steady or _in_runs(others, times, request):
+            return _sorted(times, name)
+        if parts is None and share <= 1 - _MOSTLY:
+            return Order(np.arange(len(times))[::-1], name, float(times.min()))
+    return unknown
