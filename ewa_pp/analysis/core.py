@@ -1,17 +1,30 @@
 """What users hold: an analysis whose record moves on one look at a time, and can be saved."""
 
+import copy
 import os
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, ClassVar, Generic, Self
 from warnings import warn
 
+import numpy as np
 import pandas as pd
 
-from ewa_pp.analysis.intake import Delivery, Intake, Record
+from ewa_pp.analysis import corrections, unfinished
+from ewa_pp.analysis.intake import Delivery, Intake, Record, noted
 from ewa_pp.core import InputError, MonitorWarning, exclusive
-from ewa_pp.readers.reader import as_frame
-from ewa_pp.storage.states import Format, holds_state
+from ewa_pp.readers.arrow import as_frame
+from ewa_pp.readers.request import NOTE, OPEN_ENDS
+from ewa_pp.readers.table import from_files, from_frame
+from ewa_pp.storage.states import Format
+
+Source = Any  # a data frame, a file, or a list of files
+
+
+def _is_files(source: Source) -> bool:
+    paths = source if isinstance(source, list | tuple) else [source]
+    return all(isinstance(path, str | os.PathLike) for path in paths)
 
 
 class Analysis(ABC, Generic[Record]):
@@ -28,6 +41,18 @@ class Analysis(ABC, Generic[Record]):
     def findings(self) -> Any:
         """Everything that is shown about the last look."""
 
+    @abstractmethod
+    def history(self) -> pd.DataFrame:
+        """The summary at every look."""
+
+    @abstractmethod
+    def _results(self, record: Record) -> list[unfinished.Result]:
+        """What a record's last look shows."""
+
+    def _with_blanks(self, record: Record, settings: Any) -> Record:
+        """A saved record under `settings` that say what its blanks mean."""
+        return replace(record, settings=settings)
+
     def _following(self, record: Record) -> Record:
         """A `record` as it is kept, when it takes the place of this one's."""
         return record
@@ -41,31 +66,96 @@ class Analysis(ABC, Generic[Record]):
         self._record, self._announced = record, frozenset(notice.kind for notice in notices)
         return self
 
+    def read(self, files: Source, **options: Any) -> pd.DataFrame:
+        """The columns that are needed from one or more files, read as the earlier rows were.
+
+        The `options` are those of `read_table`. They are remembered, in a state file too, once the
+        table is taken. ``attrs["note"]`` says how the files were read.
+        """
+        return from_files(files, self._intake.request(self._record), options, self._record.reading)
+
+    def _unless_cut(self, rows: Delivery) -> Record:
+        """A last line with no end is held back if it may be cut off, and would then matter."""
+        record, take, index = self._record, self._intake.take, rows.frame.index
+        ends = [(tuple(k) if isinstance(k, list) else k, c) for k, c in rows.frame.attrs[OPEN_ENDS]]
+        at = {index.get_loc(k): name for k, name in ends if index.is_unique and k in index}
+        if not at or (rows.whole and len(index) <= record.read):
+            return take(record, rows)
+        whole = None
+        with suppress(InputError):  # if the fault lies elsewhere, it is raised again below
+            cells = self._intake.cells(record, rows)
+            whole, kept = take(record, rows), cells.frame.index
+            doubts = (
+                index[k] not in kept
+                or unfinished.may_be_cut(cells.table[name], kept.get_loc(index[k]))
+                for k, name in at.items()
+                if name in cells.table
+            )
+            if not any(doubts):
+                return whole
+        short = take(record, rows.taken(np.delete(np.arange(len(index)), [*at])))
+        if whole and not unfinished.swayed(self._results(short), self._results(whole)):
+            return whole
+        why = "no line end, so it may be cut off; end the line if it is whole"
+        left_out = [*short.reading["left_out"], *(f"{rows.place(k)} ({why})" for k in at)]
+        return noted(short, reading=short.reading | {"left_out": left_out})
+
+    def _take(self, source: Source, **how: Any) -> Record:
+        old = self._record
+        if _is_files(source):
+            frame = self.read(source)
+        else:
+            frame = from_frame(as_frame(source), self._intake.request(old), old.reading)
+            if frame.attrs[NOTE]:
+                warn(frame.attrs[NOTE], MonitorWarning, stacklevel=4)
+        record = self._unless_cut(Delivery.of(frame, **how))
+        if len(record.corrections) == len(old.corrections):
+            return record
+        shown = corrections.recorded(self.history(), old.corrections, record.corrections[-1].kept)
+        last = record.corrections[-1]._replace(shown=shown)
+        return noted(record, corrections=(*old.corrections, last))
+
     @exclusive
-    def update(self, frame: pd.DataFrame, *, allow_repeat: bool = False) -> Self:
-        """Add new rows, in the order in which they arrived, and take one look.
+    def update(self, frame: Source, *, allow_repeat: bool = False) -> Self:
+        """Add new rows, as a data frame or from files, and take one look.
 
         If this fails, nothing has changed. A check that starts to fail issues a `MonitorWarning`.
         A batch that repeats earlier rows beyond coincidence is refused, unless `allow_repeat`.
         """
-        rows = Delivery(as_frame(frame), whole=False, allow_repeat=allow_repeat)
-        return self._commit(self._intake.take(self._record, rows))
+        return self._commit(self._take(frame, whole=False, allow_repeat=allow_repeat))
 
     @exclusive
-    def catch_up(self, frame: pd.DataFrame, look_every: int | None = None) -> Self:
-        """Take the whole table so far, and add what is new. A change to what was used is refused.
+    def catch_up(
+        self, frame: Source, look_every: int | None = None, *, corrected: bool = False
+    ) -> Self:
+        """Take the whole table so far, as a data frame or from files, and add what is new.
+
+        If earlier rows have changed, their looks are replayed. A table that is hardly like the
+        earlier one is refused, unless it is said to be `corrected`.
 
         There is a look at every multiple of `look_every` rows, and one at the end. In an
         experiment, a unit's rows count as one, and a look waits for the end of its batch. If this
         fails, nothing has changed.
         """
-        rows = Delivery(as_frame(frame), whole=True, look_every=look_every)
-        return self._commit(self._intake.take(self._record, rows))
+        how = {"look_every": look_every, "corrected": corrected}
+        return self._commit(self._take(frame, whole=True, **how))
+
+    def superseded(self) -> pd.DataFrame:
+        """The history's rows for looks that were shown before the table was corrected.
+
+        `correction` counts from 1, in the order of `findings().corrections`.
+        """
+        return corrections.superseded(self._record.corrections, [*self.history().columns])
 
     @property
     def rows_read(self) -> int:
         """The number of rows given so far, used or not."""
         return self._record.read
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """What is remembered of how the table is written."""
+        return copy.deepcopy(self._record.reading)
 
     @property
     def guarantee(self) -> str:
@@ -106,6 +196,8 @@ class Analysis(ABC, Generic[Record]):
             )
         if settings.cumulative is False:  # whether overlaps are looked for may change
             record = replace(record, settings=replace(record.settings, cumulative=False))
+        if settings.blanks != record.settings.blanks:  # so may what a blank means, once
+            record = found._with_blanks(record, settings)
         found._begin(record, record.settings.values)
         return found
 
@@ -114,7 +206,7 @@ class Analysis(ABC, Generic[Record]):
 
         An option that was left out is the file's. One that was given must agree with the file's.
         """
-        return self.load(path, **self._given) if holds_state(path) else self
+        return self.load(path, **self._given) if os.path.exists(path) else self
 
     def __str__(self) -> str:
         return str(self.findings().summary)

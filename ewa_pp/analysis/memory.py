@@ -13,14 +13,26 @@ EMPTY: Digest = 0, 0
 _WORD = 2**64
 
 
-def _hashes(column: np.ndarray, start: int) -> np.ndarray:
+def _cell_hashes(column: np.ndarray) -> np.ndarray:
     """A blank is the same among labels and numbers, since a column's kind may be settled later."""
     if is_labels(column):
         blank = np.isin(column, ("", "NA", "NaN", "nan"))
     else:
         blank, column = np.isnan(column), column + 0.0  # −0 is 0
+    return np.where(blank, np.uint64(0), hash_array(column))
+
+
+def _hashes(column: np.ndarray, start: int) -> np.ndarray:
     rows = np.arange(start + 1, start + len(column) + 1, dtype=np.uint64)
-    return hash_array(np.where(blank, np.uint64(0), hash_array(column)) + rows)
+    return hash_array(_cell_hashes(column) + rows)
+
+
+def row_hashes(table: Table) -> np.ndarray:
+    """One (n,) for each row, wherever it stands."""
+    hashes = np.zeros(size(table), dtype=np.uint64)
+    for column in table.values():
+        hashes = hash_array(hashes + _cell_hashes(column))
+    return hashes
 
 
 def _digest(hashes: np.ndarray, start: int, before: Digest) -> Digest:
@@ -33,6 +45,11 @@ def digest(column: np.ndarray, start: int = 0, before: Digest = EMPTY) -> Digest
     return _digest(_hashes(column, start), start, before)
 
 
+def less(whole: Digest, part: Digest) -> Digest:
+    """The digest of some cells, without a `part` of them."""
+    return (whole[0] - part[0]) % _WORD, (whole[1] - part[1]) % _WORD
+
+
 def table_digest(table: Table, start: int = 0, before: Digest = EMPTY) -> Digest:
     """The same for whole rows."""
     hashes = np.zeros(size(table), dtype=np.uint64)
@@ -43,7 +60,7 @@ def table_digest(table: Table, start: int = 0, before: Digest = EMPTY) -> Digest
 
 def changed_row(then: Digest, now: Digest, rows: int) -> int | None:
     """The position of the row in which two digests differ, if there is just one."""
-    change, moment = (np.uint64((b - a) % _WORD) for a, b in zip(then, now, strict=True))
+    change, moment = (np.uint64(each) for each in less(now, then))
     matches = np.flatnonzero(np.arange(1, rows + 1, dtype=np.uint64) * change == moment)
     return int(matches[0]) if len(matches) == 1 else None
 

@@ -19,11 +19,12 @@ def ranked(notices: Iterable[Notice]) -> list[Notice]:
     return sorted(notices, key=lambda notice: not notice.serious)
 
 
-def standing(notices: Sequence[Notice], guarantee: Sequence[str]) -> dict[str, Any]:
+def standing(notices: Sequence[Notice], guarantee: Sequence[str], record: Any) -> dict[str, Any]:
     """The fields that all findings share."""
     return {
         "version": ewa_pp.__version__,
         "guarantee": " ".join(guarantee),
         "guarantee_in_doubt": any(notice.serious for notice in notices),
         "warnings": [notice.text for notice in notices],
+        "corrections": [each.text for each in record.corrections],
     }

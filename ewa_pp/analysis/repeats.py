@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.util import hash_array
 
+from ewa_pp.analysis.memory import row_hashes
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.analysis.totals import series_of
 from ewa_pp.core import Array, InputError, only_if
@@ -16,6 +17,7 @@ from ewa_pp.tables.cells import Place, Table, select, size
 IMPLAUSIBLE = 20.0  # nats, beyond which a pattern is no coincidence
 ODD = 6.0  # beyond which it is mentioned
 _SAMPLE, _LONGEST_RUN = 4096, 1024  # rows
+_LEAST_KINDS = 6  # of rows, among which a pattern of copies shows
 
 
 def _entropy(codes: np.ndarray) -> float:
@@ -92,13 +94,38 @@ def _commonest_lag(hashes: np.ndarray, start: int) -> int:
     return int(np.bincount(lags[lags >= length], minlength=1).argmax())
 
 
+def _if_copied(text: str, sure: bool) -> str:
+    return f"{text} If they are a copy, the intervals are too narrow: remove it." + only_if(
+        not sure, " If they are not, start afresh with --no-overlap, or cumulative=False."
+    )
+
+
+def multiplied(rows: Table, chance: Chance, at: str, sure: bool) -> list[Notice]:
+    """A note if nearly every row comes the same number of times, in a run or anywhere."""
+    if size(rows) < 2 * _LEAST_KINDS:
+        return []
+    hashes = row_hashes(select(rows, slice(2**16)))
+    starts = np.flatnonzero(np.append(True, hashes[1:] != hashes[:-1]))
+    _, first, counts = np.unique(hashes, return_index=True, return_counts=True)
+    for firsts, lengths in (starts[:-1], np.diff(starts)), (np.sort(first), counts):
+        if len(lengths) < _LEAST_KINDS or (times := int(np.quantile(lengths, 0.1))) < 2:
+            continue
+        fitting = np.mean(lengths % times == 0)
+        nats = len(lengths) * (fitting - 1 / times) * math.log(times)
+        if (
+            fitting >= 0.95
+            and min(nats, chance.surprise(select(rows, firsts))[0]) > IMPLAUSIBLE / 2
+        ):
+            text = _if_copied(f"The rows from {at} each come {times:,} times.", sure)
+            return [Notice(text, text, not sure)]
+    return []
+
+
 def copied_run(table: Table, start: int, chance: Chance, place: Place, sure: bool) -> list[Notice]:
     """A note if a run past row `start` copies an earlier one; a mild one if the user is `sure`."""
     if (n := size(table)) < max(4, start + 1):
         return []
-    hashes = np.zeros(n, dtype=np.uint64)
-    for column in table.values():
-        hashes = hash_array(hashes + hash_array(column))
+    hashes = row_hashes(table)
     if not (lag := _commonest_lag(hashes, start)):
         return []
     edges = np.flatnonzero(np.diff(hashes[lag:] == hashes[:-lag], prepend=False, append=False))
@@ -110,8 +137,7 @@ def copied_run(table: Table, start: int, chance: Chance, place: Place, sure: boo
         same = np.count_nonzero(sizes[lag:] == sizes[:-lag])
         others = 0.0 if same > 2 * count else others  # they recur outside the run too
     limit = IMPLAUSIBLE + 2 * math.log(n)
-    text = (
-        f"{count:,} rows from {place(row)} equal those from {place(row - lag)}. If they are a "
-        "copy, the intervals are too narrow: remove it, and start afresh."
-    ) + only_if(not sure, " If they are not, start afresh with --no-overlap, or cumulative=False.")
+    text = _if_copied(
+        f"{count:,} rows from {place(row)} equal those from {place(row - lag)}.", sure
+    )
     return [Notice(text, text, outcomes > limit and not sure)] if outcomes + others > limit else []

@@ -1,17 +1,29 @@
 """What an analysis fixes before it sees an outcome, and how two such settings are compared."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any, ClassVar, Self
 
+from ewa_pp.core import InputError
 from ewa_pp.options import Options
 from ewa_pp.storage.values import Json
+from ewa_pp.tables.cells import NUMBER
 
 
 def as_several(given: Any) -> list[Any]:
     """One value or a collection of them, as a list. Text and a mapping are one value each."""
     several = hasattr(given, "__iter__") and not isinstance(given, str | Mapping)
     return [*given] if several else [given]
+
+
+def as_blank(given: Any) -> float | str | None:
+    """What a blank outcome means: None for unknown, "skip", or a number."""
+    if given is None or given == "skip":
+        return given
+    if isinstance(given, bool) or not NUMBER.fullmatch(str(given)) or math.isinf(float(given)):
+        raise InputError(f"a blank stands for a number, such as 0, or is 'skip', not {given!r}")
+    return float(given)
 
 
 def completed(given: Any, saved: list[Json]) -> Any:
@@ -44,6 +56,11 @@ class Settings(Options):
         raise NotImplementedError
 
     @property
+    def blanks(self) -> dict[str, Any]:
+        """By setting, what a blank outcome means; None while that is not said."""
+        return {key: value for key, value in self.compared().items() if key.startswith("blank")}
+
+    @property
     def values(self) -> Json:
         return {part.name: getattr(self, part.name) for part in fields(self)}
 
@@ -52,7 +69,8 @@ class Settings(Options):
         return replace(self, **{name: value for name, value in given.items() if value is not None})
 
     def changes_from(self, saved: Self) -> str:
-        """Each difference, in words."""
+        """Each difference, in words. What a blank means may be said late."""
         after = self.compared()
         pairs = [(k, v, after[k]) for k, v in saved.compared().items() if v != after.get(k, v)]
+        pairs = [pair for pair in pairs if not (pair[0] in self.blanks and pair[1] is None)]
         return "; ".join(f"{k} was {_words(old)} and is now {_words(new)}" for k, old, new in pairs)

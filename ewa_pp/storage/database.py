@@ -5,6 +5,7 @@ Whatever grows is cut into parts at fixed places. A save writes only the parts t
 
 import hashlib
 import json
+import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -22,9 +23,9 @@ from ewa_pp.storage.files import drafting, opening
 from ewa_pp.storage.values import Damaged, Json, Log
 from ewa_pp.tables.cells import is_labels
 
-VERSION = 4
+VERSION = 5
 _APPLICATION_ID = int.from_bytes(b"ewap")  # in the file's header
-_CELLS, _ITEMS, _HEAD, _WAIT_SECONDS = 1024, 16, "head", 60
+_CELLS, _ITEMS, _HEAD, WAIT_SECONDS = 1024, 16, "head", 60
 _SCHEMA = f"""
     PRAGMA application_id = {_APPLICATION_ID};
     CREATE TABLE parts (
@@ -45,13 +46,21 @@ def is_database(start: bytes) -> bool:
     return ours and start.startswith(b"SQLite format 3\0")
 
 
+def locked(path: str | os.PathLike[str]) -> OSError:
+    """The error for a file that another program does not let go."""
+    cause = f"another program has held it locked for {WAIT_SECONDS} seconds. It is intact"
+    return OSError(None, f"{cause}: let that program finish, or close it there", os.fspath(path))
+
+
 @contextmanager
 def _transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
     """All or nothing. Opening the file also undoes what a killed writer left half done."""
     try:
         with (
             STATE_FILES,
-            closing(sqlite3.connect(path, timeout=_WAIT_SECONDS, isolation_level=None)) as link,
+            closing(
+                sqlite3.connect(path.absolute(), timeout=WAIT_SECONDS, isolation_level=None)
+            ) as link,
         ):
             link.executescript(f"PRAGMA synchronous = EXTRA; {begin}")
             yield link
@@ -59,6 +68,8 @@ def _transaction(path: Path, begin: str) -> Iterator[sqlite3.Connection]:
     except (sqlite3.Error, UnicodeError) as error:
         if getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").startswith(_DAMAGE):
             raise Damaged("it is no whole database") from None
+        if getattr(error, "sqlite_errorname", "").startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
+            raise locked(path) from error
         raise OSError(None, f"{error}. {_ADVICE}", str(path)) from error
 
 

@@ -33,11 +33,10 @@ def _column(found: Json) -> np.ndarray:
 
 def _to_2(body: Json, kind: str) -> Json:
     """Columns become arrays, and the stream is bound to the first version of each algorithm."""
-    tables = body.keys() & {"table", "kinds", "earlier", "tail"}
+    tables = body.keys() & {"table", "kinds", "earlier"}
     body = body | {key: {k: _column(v) for k, v in body[key].items()} for key in tables}
     if kind == "ewa_pp.experiment":
         algorithms = dict.fromkeys(["stakes", "allocation", "digests"], 1)
-        body["before"] = body["before"] and _to_2(body["before"], kind)
         return body | {"algorithms": algorithms}
     algorithms = dict.fromkeys(["certificate", "particles", "steering", "epochs", "shuffle"], 1)
     return body | {"algorithms": algorithms}
@@ -49,7 +48,6 @@ def _to_3(body: Json, kind: str) -> Json:
         return body | {
             "ancestors": body.get("lineage", []),
             "notes": [[text, text, False] for text in body["notes"]],
-            "before": body["before"] and _to_3(body["before"], kind),
         }
     unset = dict.fromkeys(["effect_size", "weights", "unit", "cumulative"])
     settings = unset | {"bound": "exact", "reference": []} | body["settings"]
@@ -60,7 +58,6 @@ def _to_3(body: Json, kind: str) -> Json:
         "settings": settings,
         "joint_only": bool(gaussian and not narrowed),
         "design": {"prefixes": [""]} | body["design"],
-        "open_end": body.get("open_end"),
         "notes": [],
         "audited": False,
     }
@@ -77,7 +74,35 @@ def _to_4(body: Json, kind: str) -> Json:
     return body | {"looks": looks, "scheme": scheme, "audited": False}
 
 
-_STEPS = {1: _to_2, 2: _to_3, 3: _to_4}
+def _to_5(body: Json, kind: str) -> Json:
+    """Blanks are unknown. An experiment gains sums that start at zero, and its looks two shifts.
+
+    What was clipped was not summed, so the next whole table is replayed if anything was.
+    """
+    body = body | {"reading": {}, "corrections": []}
+    if kind == "ewa_pp.monitor":
+        looks = [look | {"blanks": {}} for look in body["looks"]]
+        return body | {
+            "settings": body["settings"] | {"blank": None},
+            "looks": looks,
+            "weighed": False,
+        }
+    ledgers = [
+        each
+        | {"tallies": np.pad(each["tallies"], ((0, 0), (0, 5), (0, 0))).tolist()}
+        | {"totals": np.pad(each["totals"], ((0, 2), (0, 0))).tolist()}
+        for each in body["ledgers"]
+    ]
+    looks = [
+        [units, withheld, [[[*row[:-2], 0.0, 0.0, *row[-2:]] for row in rows] for rows in readings]]
+        for units, withheld, readings in body["looks"]
+    ]
+    clipped = any(any(each["totals"][2]) for each in ledgers)
+    stale = "what was clipped from earlier rows is now put back" if clipped else ""
+    return body | {"ledgers": ledgers, "looks": looks, "settled": [], "stale": stale}
+
+
+_STEPS = {1: _to_2, 2: _to_3, 3: _to_4, 4: _to_5}
 
 
 def migrated(body: Json) -> Json:

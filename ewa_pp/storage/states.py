@@ -15,16 +15,10 @@ from ewa_pp.storage.files import drafting, opening
 from ewa_pp.storage.values import Damaged, Json
 
 State = TypeVar("State", bound=Any)
-_LOCK_SECONDS = 60
 
 
 def _is_state(start: bytes) -> bool:
     return is_database(start) or migrations.is_version_1(start)
-
-
-def holds_state(path: str | os.PathLike[str]) -> bool:
-    """Whether there is a file to go on from. An empty one is as good as none."""
-    return Path(path).exists() and Path(path).stat().st_size > 0
 
 
 def write_report(path: str | os.PathLike[str], page: str) -> None:
@@ -83,7 +77,7 @@ class Format(Generic[State]):
         """The state in a file of any released format. The file stays as it is."""
         start, name = opening(path), repr(os.fspath(path))
         if not start.strip():
-            raise InputError(f"the state file {name} is empty: restore a copy, or start afresh")
+            raise InputError(f"the state file {name} is empty: restore a copy, or remove it")
         if not _is_state(start):
             raise InputError(f"{name} is not an ewa_pp state file")
         read = database.read if is_database(start) else migrations.read_version_1
@@ -114,7 +108,7 @@ class Format(Generic[State]):
 
     def write(self, path: str | os.PathLike[str], state: State) -> None:
         """Continue a file in today's format, under a lock. A failure leaves it intact."""
-        from filelock import FileLock
+        from filelock import FileLock, Timeout
 
         body, target, name = self.encode(state), Path(path).resolve(), repr(os.fspath(path))
         if not target.parent.is_dir():
@@ -122,9 +116,14 @@ class Format(Generic[State]):
         if target.exists() and not target.is_file():
             raise InputError(f"nothing was saved, because {name} is not an ordinary file")
         head = {"format": self.name, "version": VERSION, "written_by": ewa_pp.__version__}
-        with FileLock(target.with_name(f".{target.name}.lock"), timeout=_LOCK_SECONDS):
+        lock = FileLock(target.with_name(f".{target.name}.lock"), timeout=database.WAIT_SECONDS)
+        try:
+            held = lock.acquire()
+        except Timeout:
+            raise database.locked(path) from None
+        with held:
             try:
-                if holds_state(path):
+                if target.exists() and target.stat().st_size:
                     self._require_continued(self.read(path), state, name)
                 database.write(Path(path), head | {"algorithms": dict(self.algorithms)} | body)
             except (InputError, Damaged) as error:
