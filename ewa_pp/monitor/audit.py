@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 
+from ewa_pp.analysis.intake import noted
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.core import PrecisionError
 from ewa_pp.monitor.looks import Look
@@ -18,6 +19,21 @@ def _guarded(record: Record, look: Look) -> Look:
         if look.joint:
             return record.guarded(look, record.guard_of(record.sequence.snapshot.head(look.n)))
     return look
+
+
+def weighed(record: Record) -> Record:
+    """The record with how far the blanks could move each of its looks."""
+    looks = [*record.looks]
+    for k, look in enumerate(record.looks):
+        if look.joint:
+            with suppress(PrecisionError):  # the audit has a note for that
+                seen = record.sequence.snapshot.head(look.n) if record.lost else None
+                looks[k] = (
+                    record.weighed(look, seen, record.directions)
+                    if seen
+                    else replace(look, blanks={})
+                )
+    return noted(record, looks=tuple(looks))
 
 
 def audited(record: Record) -> Record:

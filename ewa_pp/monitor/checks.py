@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ewa_pp.analysis.intake import table_notices
 from ewa_pp.analysis.notices import Notice, ranked
 from ewa_pp.analysis.overlap import doubt, frequencies
-from ewa_pp.monitor import spread
+from ewa_pp.monitor import mediators, spread
 from ewa_pp.monitor.fit import Fault
 from ewa_pp.monitor.guard import LEAST_FREEDOM, with_dependents
 from ewa_pp.monitor.looks import track
@@ -22,7 +23,11 @@ from ewa_pp.tables.expressions import expression
 _PRIOR_WIDENING = 1.3
 _WIDENED = 10
 _MISSING_WORDS = {"na", "n/a", "#n/a", "nan", "none", "null", "<na>", "?", ".", "-"}
-
+_UNKNOWN = (
+    "What they held is unknown, so the intervals are widened to hold the worst case. If a blank "
+    "outcome means zero, give --blank 0; if such rows are like the others, --blank skip."
+)
+_SKIPPED = "The guarantee assumes that, given the covariates, they are like the other rows."
 
 _DIVERGED = Notice(
     "diverged",
@@ -97,9 +102,9 @@ def _no_spread(record: Record) -> Iterator[Fault]:
 
 
 def _lasting(record: Record) -> list[Fault]:
-    """The checks that need only the notes and the stored looks."""
+    """The checks that need no residuals."""
     notes = [Fault(note, withdraws=note.serious) for note in record.notes]
-    return [*notes, *_contradictions(record), *_no_spread(record)]
+    return [*notes, *_contradictions(record), *_no_spread(record), *mediators.faults(record)]
 
 
 def withdrawn(record: Record) -> set[str]:
@@ -136,8 +141,7 @@ def _table_notices(record: Record) -> Iterator[Notice]:
         text = (
             f"Dropped {dropped:,} of {record.read:,} rows for blank cells ("
             + ", ".join(f"{count:,} in {name!r}" for name, count in counts.items() if count)
-            + "). The guarantee assumes that, given the covariates, being blank does not depend on "
-            "the outcome."
+            + f"). {_UNKNOWN if record.lost else _SKIPPED}"
         )
         yield Notice(f"blanks {dropped}", text)
     if not record.n:
@@ -193,5 +197,10 @@ def notices(record: Record) -> list[Notice]:
         if notice in record.notes or (notice.kind, leading) not in kinds:  # classes repeat them
             found.append(notice._replace(serious=notice.serious and leading))
         kinds.add((notice.kind, leading))
-    found += [*_unchecked(record), *_table_notices(record), *_distant_prior(sequence)]
+    found += [
+        *_unchecked(record),
+        *_table_notices(record),
+        *table_notices(record),
+        *_distant_prior(sequence),
+    ]
     return ranked([*found, *([_DIVERGED] if record.diverged else [])])

@@ -3,25 +3,29 @@
 import copy
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from ewa_pp.analysis.core import Analysis
+from ewa_pp.analysis.corrections import Correction, recorded
+from ewa_pp.analysis.intake import noted
+from ewa_pp.analysis.unfinished import Result
 from ewa_pp.core import exclusive
 from ewa_pp.monitor import checks, findings
-from ewa_pp.monitor.intake import INTAKE
-from ewa_pp.monitor.observations import design_of, roles
-from ewa_pp.monitor.record import Record
+from ewa_pp.monitor.audit import weighed
+from ewa_pp.monitor.intake import INTAKE, request
+from ewa_pp.monitor.observations import design_of
+from ewa_pp.monitor.record import Record, stored_row
 from ewa_pp.monitor.results import Findings
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.monitor.state import STATE
 from ewa_pp.options import MonitorOptions, method_takes
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.storage.states import write_report
-from ewa_pp.tables import cells
 from ewa_pp.tables.contrasts import Weights, targets_of
-from ewa_pp.tables.formula import plain_names, uses_all_columns
+from ewa_pp.tables.formula import uses_all_columns
 
 
 class Monitor(Analysis[Record]):
@@ -57,23 +61,37 @@ class Monitor(Analysis[Record]):
     @property
     def columns(self) -> list[str] | None:
         """The columns that are read; None while a `.` in the formula waits for the first table."""
-        record = self._record
-        return None if record.undecided else [*roles(record.settings, record.design, record.table)]
+        wanted = request(self._record)
+        return None if wanted.every else [*wanted.columns]
 
     @property
     def label_columns(self) -> list[str]:
         """Those that hold labels even where they look like numbers; see `read_table`."""
-        settings, design = self._record.settings, self._record.design
-        if self.columns is None:  # `.` must stand for something, or its products would vanish
-            design = design_of(settings, [*{*plain_names(settings.formula), "any column"}])
-        return cells.label_columns(roles(settings, design), self._record.table)
+        return [*(request(self._record).labels or ())]
+
+    def _results(self, record: Record) -> list[Result]:
+        rows = findings.latest(record, record.leading).values()
+        sides = ("+" * (k.running_lower > 0) + "-" * (k.running_upper < 0) for k in rows)
+        return [(side, k.estimate, k.upper - k.lower) for side, k in zip(sides, rows, strict=True)]
+
+    def _with_blanks(self, record: Record, settings: Settings) -> Record:
+        """A number changes the rows, so their looks are replayed."""
+        found = replace(record, settings=settings)
+        if settings.blank == "skip" or not record.lost:
+            return weighed(found)
+        start = found.undone(0, design_of(settings, [*record.table]))
+        found = start.extended(start.design, record.table, record.stops, stored_row)
+        text, looks = f"a blank outcome now means {settings.blank:g}", len(record.looks)
+        shown = recorded(findings.history(record), record.corrections, 0)
+        new = Correction(text, 0, looks, looks, shown, record.marks)
+        return noted(found, notes=record.notes, corrections=(*record.corrections, new))
 
     @property
     def sequence(self) -> ConfidenceSequence:
         """The confidence sequence at the last look. It is a copy: updating it changes nothing."""
         return copy.copy(self._record.sequence)
 
-    def summary(self, joint: bool = False, margin: float | None = None) -> pd.DataFrame:
+    def summary(self, joint: bool = False, margin: float | str | None = None) -> pd.DataFrame:
         """The last look, with a row for each coefficient.
 
         All its intervals hold together, with probability 1 − δ. Where the rows contradict the
@@ -83,10 +101,11 @@ class Monitor(Analysis[Record]):
         `running_upper` and `p_value` combine all looks. If those contradict each other, that sets
         `running_empty` and withdraws the row. `interval` says whether a row is "focused" or
         "joint"; with `joint`, every row comes from the joint set. Odds or rate ratios are for the
-        current interval. With a `margin` on the coefficients' scale, `margin_test` says where the
-        running interval lies.
+        current interval. With a `margin` on the coefficients' scale, or one such as "5%" on a
+        ratio, `margin_test` says where the running interval lies.
         """
         names = self._record.design.names if joint else self._record.names
+        margin = findings.margin_of(self._record, margin)
         rows = [
             each.as_dict(margin) for each in findings.latest(self._record, names, joint).values()
         ]
@@ -104,7 +123,9 @@ class Monitor(Analysis[Record]):
         """
         return pd.Series(findings.contrast(self._record, weights).as_dict(), name=str(weights))
 
-    def findings(self, contrasts: Sequence[str] = (), margin: float | None = None) -> Findings:
+    def findings(
+        self, contrasts: Sequence[str] = (), margin: float | str | None = None
+    ) -> Findings:
         """Everything that is shown about the last look, with a row for each of `contrasts` too."""
         return findings.findings(self._record, contrasts, margin)
 
@@ -113,7 +134,7 @@ class Monitor(Analysis[Record]):
         self,
         path: str | os.PathLike[str],
         contrasts: Sequence[str] = (),
-        margin: float | None = None,
+        margin: float | str | None = None,
     ) -> None:
         """Write one self-contained HTML page, with a row for each of `contrasts` too."""
         from ewa_pp.monitor.page import page

@@ -9,14 +9,15 @@ import pandas as pd
 
 from ewa_pp.analysis.looks import history_of
 from ewa_pp.analysis.notices import Notice, standing
-from ewa_pp.core import Array, check_positive, only_if
-from ewa_pp.monitor import arms, checks, wording
+from ewa_pp.core import Array, InputError, check_positive, only_if
+from ewa_pp.monitor import arms, checks, mediators, wording
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Reading, track, withdrawn
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Effect, Findings
 from ewa_pp.monitor.spread import dispersion
 from ewa_pp.sequences.arguments import bounds_beside
 from ewa_pp.sets.adaptive import AdaptiveSet
+from ewa_pp.tables.cells import NUMBER
 from ewa_pp.tables.contrasts import Weights, direction_of
 from ewa_pp.tables.expressions import expression
 
@@ -120,10 +121,22 @@ def _set_by(record: Record) -> Row | None:
     return {"forecaster": found.forecaster, "first_row": found.first_row}
 
 
+def margin_of(record: Record, margin: float | str | None) -> float | None:
+    """A margin on the coefficients' scale. One such as "5%" is that of a ratio of 1.05."""
+    if not isinstance(margin, str):
+        return None if margin is None else check_positive("the margin", margin)
+    if not (ratio_name(record) and margin.endswith("%") and NUMBER.fullmatch(margin[:-1].strip())):
+        raise InputError(
+            f"the margin is a number, or in a model of ratios a share such as 5%, not {margin!r}"
+        )
+    return math.log1p(check_positive("the margin", float(margin[:-1])) / 100)
+
+
 def findings(
-    record: Record, contrasts: Sequence[str] = (), margin: float | None = None
+    record: Record, contrasts: Sequence[str] = (), margin: float | str | None = None
 ) -> Findings:
     """Everything that is shown about the last look."""
+    margin = margin_of(record, margin)
     settings, notices = record.settings, all_notices(record)
     coefficients = latest(record, record.names)
     evidence, diagnostics = _evidence(record)
@@ -137,7 +150,7 @@ def findings(
     conclusion = wording.conclusion(record, coefficients, gone, in_doubt, margin)
     in_focus = [name for name in record.focused if name in record.design.names]
     return Findings(
-        **standing(notices, wording.guarantee(record)),
+        **standing(notices, wording.guarantee(record), record),
         formula=settings.formula,
         family=settings.family.name,
         outcome=expression(record.design.outcome).name,
@@ -156,12 +169,21 @@ def findings(
         coefficients=coefficients,
         contrasts={text: contrast(record, text) for text in contrasts},
         diagnostics=diagnostics,
-        conclusion=" ".join(filter(None, [conclusion, only_if(not gone, checks.caveat(record))])),
+        conclusion=" ".join(
+            filter(
+                None,
+                [
+                    conclusion,
+                    only_if(not gone, checks.caveat(record)),
+                    *mediators.caveats(record, coefficients),
+                ],
+            )
+        ),
         widened=widened,
         withdrawn=[name for name in record.names if name in gone],
         joint=latest(record, in_focus, joint=True),
         units=arms.units_by_look(record)[-1] if record.looks else 0,
         size_of=settings.exposure or ("units" if settings.sizes else "rows"),
         arms=arms.arms(record),
-        margin=None if margin is None else check_positive("the margin", margin),
+        margin=margin,
     )

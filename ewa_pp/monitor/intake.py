@@ -1,43 +1,102 @@
 """What is particular to a monitor's intake. It keeps every row, so it compares cells."""
 
 import math
+from bisect import bisect
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from ewa_pp.analysis.intake import Delivery, Intake, changed
+from ewa_pp.analysis import corrections
+from ewa_pp.analysis.intake import Delivery, Intake, Rewound
 from ewa_pp.analysis.repeats import Chance, Copy
 from ewa_pp.core import InputError
 from ewa_pp.monitor.observations import design_of, roles
 from ewa_pp.monitor.record import Record
+from ewa_pp.readers.request import Request
 from ewa_pp.tables import Table, label_of, select, size
-from ewa_pp.tables.cells import first_difference, is_blank, joined, read_cells
+from ewa_pp.tables.cells import first_difference, is_labels, joined, label_columns, read_cells
 from ewa_pp.tables.design import Design
 from ewa_pp.tables.expressions import expression
+from ewa_pp.tables.formula import plain_names
 
 
 def _design(record: Record, frame: pd.DataFrame) -> Design:
-    return record.design if record.table else design_of(record.settings, [*map(str, frame.columns)])
+    header = [name for name in map(str, frame.columns) if name]
+    return record.design if record.table else design_of(record.settings, header)
 
 
-def _cells(record: Record, frame: pd.DataFrame) -> Table:
-    wanted = roles(record.settings, _design(record, frame), record.table or frame.columns)
-    return read_cells(frame, wanted, record.table)
+def request(record: Record) -> Request:
+    """What a monitor reads. A `.` must stand for something, or its products would vanish."""
+    settings, design = record.settings, record.design
+    named = plain_names(settings.formula) if record.undecided else []
+    if record.undecided:
+        design = design_of(settings, [*dict.fromkeys([*named, "any column"])])
+    wanted, outcome = roles(settings, design, record.table), expression(design.outcome)
+    levels = {name: list[str]() for name in settings.series}
+    levels |= (
+        {outcome.column: [*settings.family.labels]}
+        if outcome.column and settings.family.labels
+        else {}
+    )
+    for factor in (outcome, *design.factors):
+        if factor is not outcome and factor.column:
+            levels.setdefault(factor.column, []).extend(design.levels.get(factor.text, ()))
+        for name, label in factor.compared:
+            levels.setdefault(name, []).append(label)
+    for name in levels.keys() & record.table.keys():
+        if is_labels(record.table[name]):
+            levels[name] += [*pd.unique(record.table[name])]
+    for name, level in settings.reference:
+        for each in levels.keys() & [name] if name else levels:
+            levels[each] += [level] * (not levels[each])
+    counts = [*filter(None, [settings.trials, settings.weights])]
+    counts += [outcome.column] if outcome.column and settings.family.counted else []
+    columns = [name for name in dict.fromkeys([*wanted, *named]) if name != "any column"]
+    labels, outcomes = label_columns(wanted, record.table), [*dict(outcome.uses)]
+    return Request(columns, record.undecided, labels, levels, counts, outcomes)
 
 
-def was_cut(record: Record, table: Table) -> bool:
-    """Whether a table departs from the rows taken in just the last cell, which had no line end."""
-    if record.open_end is None or size(table) < record.read or table.keys() != record.table.keys():
-        return False
-    others = {name: column for name, column in record.table.items() if name != record.open_end}
-    where = record.read - 1, record.open_end
-    return first_difference(record.table, table) == where and not first_difference(others, table)
+def _cells(record: Record, rows: Delivery) -> Delivery:
+    design = _design(record, rows.frame)
+    wanted = roles(record.settings, design, record.table or rows.frame.columns)
+    limits = [k for each in (expression(design.outcome), *design.factors) for k in each.limits]
+    return replace(rows, table=read_cells(rows.frame, wanted, record.table, limits))
 
 
-def _before_cut(record: Record, rows: Delivery) -> Record | None:
-    if not was_cut(record, rows.table):
-        return None
-    return record.undone(design_of(record.settings, [*record.table]))
+def _arms(record: Record) -> list[str]:
+    """The columns in focus, or else the first."""
+    columns = [factor.column for factor in record.design.factors if factor.column]
+    return [name for name in columns if name in record.settings.focus] or columns[:1]
+
+
+def _same_levels(record: Record, table: Table) -> bool:
+    """Whether each factor whose levels were learnt would learn the same."""
+    design = record.design
+    names = (expression(text).column for text in design.learnt.keys() & design.levels.keys())
+    return all(name and {*record.table[name]} == {*table[name][: record.read]} for name in names)
+
+
+def _rewound(record: Record, rows: Delivery) -> tuple[Delivery, Rewound | None]:
+    """Rows in no order are put in that in which they came, so that the same stream goes on."""
+    settings, n = record.settings, size(rows.table)
+    found = first_difference(select(record.table, slice(n)), rows.table)
+    if not found and n >= record.read:
+        return rows, None
+    if rows.orderless and (at := corrections.twins(record.table, rows.table)).min() >= 0:
+        return rows.taken(np.append(at, np.delete(np.arange(n), at))), None
+    change = corrections.change_of(
+        record.table, rows.table, rows.place, settings.sizes, settings.unit
+    )
+    if rows.orderless:
+        lost = (corrections.twins(record.table, rows.table) < 0).mean()
+        change = change._replace(akin=change.akin or bool(lost < 0.05))
+    partly = _same_levels(record, rows.table) and not (record.notes or rows.orderless)
+    kept = bisect(record.stops, (found[0] if found else n) * partly)
+    kept -= bool(kept) and record.stops[kept - 1] == n  # so that it ends with a look of its own
+    earlier = record.undone(kept, design_of(settings, [*record.table]))
+    again = record.stops[kept : -1 if found and found[0] == record.read - 1 else None]
+    return rows, Rewound(earlier, change, again, record.marks)
 
 
 def _chance(record: Record) -> Chance:
@@ -68,22 +127,9 @@ def _copy_in(record: Record, batch: Table) -> Copy | None:
     return None
 
 
-def _require_prefix(record: Record, rows: Delivery) -> None:
-    if found := first_difference(record.table, rows.table):
-        row, name = found
-        before, now = (
-            "blank" if is_blank(cells[name])[row] else repr(label_of(cells[name][row]))
-            for cells in (record.table, rows.table)
-        )
-        how = f"column {name!r} at {rows.place(row)} was {before} and is now {now}"
-        raise changed(how, "to correct one, replay the table into a new monitor")
-
-
 def _extended(record: Record, rows: Delivery) -> Record:
     if rows.look_every is not None and record.settings.weights is not None:
         raise InputError("a table of frequencies is ordered by outcome, so it has no looks within")
-    if rows.whole:
-        _require_prefix(record, rows)
     categories = {
         str(name): list(dict.fromkeys(filter(None, map(label_of, dtype.categories))))
         for name, dtype in rows.frame.dtypes.items()
@@ -92,8 +138,12 @@ def _extended(record: Record, rows: Delivery) -> Record:
     table = rows.table if rows.whole else joined(record.table, rows.table)
     design = _design(record, rows.frame).declared(categories)
     stops = rows.stops(record.read, size(table))
-    kept = {"notes": rows.notes, "open_end": rows.open_end}
-    return record.extended(design, table, stops, lambda k: rows.place(rows.start + k), **kept)
+    if rows.batches is not None and rows.whole:
+        ends = np.searchsorted(rows.batches, rows.batches[np.array(stops, dtype=int) - 1], "right")
+        stops = sorted({*ends.tolist()})
+    return record.extended(
+        design, table, stops, lambda k: rows.place(rows.start + k), notes=rows.notes
+    )
 
 
-INTAKE = Intake(_cells, _before_cut, _chance, _copy_in, _extended)
+INTAKE = Intake(request, _cells, _arms, _rewound, _chance, _copy_in, _extended)

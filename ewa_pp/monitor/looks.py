@@ -23,6 +23,7 @@ class Look:
     came before the design was frozen, or whose columns could not be told apart. Their intervals
     have been `widened` by so many times, or `withdrawn`. `dispersed` has each variance that is
     surely above the model's, as a ratio, and `checked` names those that many rows showed.
+    `blanks` has the least and the greatest estimate that blank cells allow; see `blanks.holding`.
     """
 
     rows: int
@@ -34,6 +35,7 @@ class Look:
     withdrawn: tuple[str, ...] = ()
     dispersed: dict[str, float] = field(default_factory=dict)
     checked: tuple[str, ...] = ()
+    blanks: dict[str, tuple[float, ...]] = field(default_factory=dict)
 
 
 def reading_of(estimate: float, ends: Sequence[float], log_e: float, delta: float) -> Reading:

@@ -14,12 +14,21 @@ from ewa_pp.families.validation import MAX_LOG_EXPOSURE
 from ewa_pp.monitor import weights
 from ewa_pp.monitor.settings import Settings
 from ewa_pp.tables import Place, Role, Table, label_of, listing, select, size
-from ewa_pp.tables.cells import BLOCK, OBVIOUS, UNITS, is_blank, require_columns, strictest
+from ewa_pp.tables.cells import (
+    BLOCK,
+    OBVIOUS,
+    UNITS,
+    is_blank,
+    is_labels,
+    require_columns,
+    strictest,
+)
 from ewa_pp.tables.design import Design, require, require_finite
 from ewa_pp.tables.expressions import expression
 from ewa_pp.tables.formula import parse, plain_names, uses_all_columns
 
 _WHOLE = 1e-9
+_OPPOSITES = {"false": "true", "f": "t", "no": "yes", "n": "y", "failure": "success"}
 
 
 def _labelled_outcome(settings: Settings, design: Design) -> str | None:
@@ -83,8 +92,11 @@ def success_level(settings: Settings, design: Design, table: Table, place: Place
         success = settings.success.casefold()
         allowed = {success, next((label for label in spelt if label != success), success)}
     else:
-        pair = max(OBVIOUS.items(), key=lambda pair: len(spelt.keys() & pair))
-        success, allowed = pair[0], set(pair)
+        success = next((label for label in spelt if OBVIOUS.get(label)), "1")
+        success = (
+            _OPPOSITES.get(next(iter(spelt), ""), success) if success not in spelt else success
+        )
+        allowed = {*OBVIOUS}
     strays = [label for folded, label in spelt.items() if folded not in allowed]
     if not strays:
         return spelt.get(success, settings.success or success) if spelt else settings.success
@@ -117,14 +129,46 @@ def _classes(labels: Sequence[str], name: str, cells: np.ndarray, place: Place) 
     return y
 
 
+def outcomes_of(settings: Settings, design: Design, cells: Table, place: Place) -> Array:
+    """The outcomes (n,) of rows in which they are not blank."""
+    if (name := _labelled_outcome(settings, design)) is None:
+        return expression(design.outcome).values(cells).astype(float)
+    if settings.family.labels:
+        return _classes(settings.family.labels, name, cells[name], place)
+    codes, labels = pd.factorize(cells[name])
+    means = OBVIOUS if settings.success is None else {settings.success.casefold(): 1.0}
+    return np.array([means.get(label.casefold(), 0.0) for label in labels])[codes]
+
+
 def covariates(design: Design) -> list[str]:
     """The columns that the terms read."""
     return [*dict.fromkeys(name for factor in design.factors for name, _ in factor.uses)]
 
 
+def filled(settings: Settings, design: Design, table: Table) -> Table:
+    """The table with the number that a blank outcome is said to mean. Zero is no success."""
+    if not isinstance(settings.blank, float):
+        return table
+    found, known = dict(table), {*covariates(design), *settings.numbers}
+    for name in dict(expression(design.outcome).uses).keys() & table.keys() - known:
+        column, value = table[name], label_of(settings.blank)
+        if is_labels(column) and settings.success not in (None, value):
+            others = (
+                k
+                for k in pd.unique(column)
+                if k.casefold() not in ("", settings.success.casefold())
+            )
+            value = next(others, value) if value == "0" else settings.success or value
+        found[name] = np.where(
+            is_blank(column), value if is_labels(column) else settings.blank, column
+        )
+    return found
+
+
 def blanks(settings: Settings, design: Design, table: Table) -> dict[str, np.ndarray]:
     """For each column in which a blank drops its row, where they are (n,)."""
     needed = {*covariates(design), *settings.numbers, *dict(expression(design.outcome).uses)}
+    table = filled(settings, design, table)
     return {name: is_blank(column) for name, column in table.items() if name in needed}
 
 
@@ -150,7 +194,11 @@ def observe(
 
     A row with a weight comes so many times, within the batches that end at `stops`.
     """
-    family, outcome = settings.family, expression(design.outcome)
+    family, outcome, table = (
+        settings.family,
+        expression(design.outcome),
+        filled(settings, design, table),
+    )
     positions = np.flatnonzero(~np.any([*blanks(settings, design, table).values()], axis=0))
     if settings.weights is not None and table:
         positions = weights.spread(table, settings.weights, positions, stops, settings.seed, place)
@@ -160,14 +208,8 @@ def observe(
     def where(row: int) -> str:
         return place(int(positions[row]))
 
-    success = success_level(settings, design, table, place)
-    if (name := _labelled_outcome(settings, design)) and family.labels:
-        y = _classes(family.labels, name, cells[name], where)
-    elif name:
-        wanted, (codes, labels) = (success or "").casefold(), pd.factorize(cells[name])
-        y = np.array([label.casefold() == wanted for label in labels], dtype=float)[codes]
-    else:
-        y = outcome.values(cells).astype(float)
+    success_level(settings, design, table, place)
+    y = outcomes_of(settings, design, cells, where)
     require_finite(outcome.name, y, where)
     if outcome.column is None and family.counted:  # such as a rate times its trials
         y = np.where(np.abs(y - y.round()) <= _WHOLE * np.abs(y), y.round(), y)

@@ -1,18 +1,22 @@
 """Everything that a monitor knows, as one immutable value."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from ewa_pp import progress
+from ewa_pp.analysis.corrections import Correction
+from ewa_pp.analysis.memory import EMPTY, table_digest
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.analysis.totals import Totals
 from ewa_pp.core import Array, InputError, PrecisionError
+from ewa_pp.monitor import blanks
 from ewa_pp.monitor.guard import Guard
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, read_contrast, take_look
 from ewa_pp.monitor.observations import (
@@ -53,14 +57,17 @@ def _fed(
 
 
 def _readings(looks: Sequence[Look], name: str, focused: bool, delta: float) -> list[Reading]:
-    """Those that could not check their variance are widened by the one that the last look shows."""
+    """Those that could not check their variance are widened by the one that the last look shows.
+
+    Then each is widened to hold what its blanks could be.
+    """
     found = [(look.focused if focused else look.joint).get(name, NOTHING_KNOWN) for look in looks]
-    if not looks or name not in looks[-1].dispersed:
-        return found
-    times = math.sqrt(looks[-1].dispersed[name])
-    for k, look in enumerate(looks[:-1]):
-        if name not in look.checked:
-            found[k] = in_hindsight(found[k], times / look.widened.get(name, 1.0), delta)
+    for k, look in enumerate(looks):
+        if look is not looks[-1] and name in looks[-1].dispersed and name not in look.checked:
+            times = math.sqrt(looks[-1].dispersed[name]) / look.widened.get(name, 1.0)
+            found[k] = in_hindsight(found[k], times, delta)
+        if name in look.blanks:
+            found[k] = blanks.holding(found[k], look.blanks[name], delta)
     return found
 
 
@@ -68,8 +75,8 @@ def _readings(looks: Sequence[Look], name: str, focused: bool, delta: float) -> 
 class Record:
     """The settings, the design, the cells of every row given so far, and the looks taken.
 
-    `open_end` names the column whose last cell had no line end, and may have been cut off.
-    `notes` are the faults of the rows that stay true whatever comes later.
+    `notes` are the faults of the rows that stay true whatever comes later. `reading` is how the
+    table is written, and `corrections` are the changes to rows that had been taken.
 
     A stream keeps the `scheme` of its first look. Under `SHARED`, every slope is focused, and all
     intervals share δ. Streams from earlier state files have only a named focus, which stands
@@ -80,9 +87,10 @@ class Record:
     design: Design
     table: Table
     looks: tuple[Look, ...] = ()
-    open_end: str | None = None
     notes: tuple[Notice, ...] = ()
     scheme: str = SHARED
+    reading: dict[str, Any] = field(default_factory=dict)
+    corrections: tuple[Correction, ...] = ()
     _contrasts: dict[bytes, list[Reading]] = field(default_factory=dict, init=False)
 
     @property
@@ -108,6 +116,15 @@ class Record:
     def stops(self) -> list[int]:
         return [look.rows for look in self.looks]
 
+    @property
+    def marks(self) -> list[str]:
+        """What tells the state at each look from one with other rows or looks."""
+        found, digest = [], EMPTY
+        for k, (start, stop) in enumerate(pairwise([0, *self.stops])):
+            digest = table_digest(select(self.table, slice(start, stop)), start, digest)
+            found.append(f"{k}:{digest[0]:x}")
+        return found
+
     @cached_property
     def guard(self) -> Guard | None:
         """The checks of the residuals at the last look."""
@@ -126,6 +143,17 @@ class Record:
     def guarded(self, look: Look, guard: Guard) -> Look:
         """A look as the model gave it, widened or withdrawn as its `guard` says."""
         return guard.guarded(look, self.directions, self.settings.delta)
+
+    @cached_property
+    def lost(self) -> blanks.Lost | None:
+        """The rows that have blanks, unless those are said not to matter."""
+        return blanks.lost_rows(self.settings, self.design, self.table, self.observations)
+
+    def weighed(self, look: Look, seen: Observed, directions: Mapping[str, Array]) -> Look:
+        """A look at the rows `seen`, with how far its blanks could move each of some contrasts."""
+        return replace(
+            look, blanks=self.lost.reach(seen, look.rows, directions) if self.lost else {}
+        )
 
     @cached_property
     def observations(self) -> Observations:
@@ -227,6 +255,7 @@ class Record:
             for done, (look, cs) in enumerate(zip(looks, self.replay(), strict=True), start=1):
                 with suppress(PrecisionError):
                     own = replace(look, joint={"": read_contrast(cs, direction)}, focused={})
+                    own = self.weighed(own, cs.snapshot.observed, {"": direction})
                     gone = self.rests_on(direction, look.withdrawn)
                     guard = self.guard_of(cs.snapshot.observed)
                     found.append(guard.changed(own, {"": direction}, [""] * gone, cs.delta))
@@ -238,12 +267,12 @@ class Record:
         """A coefficient's reading at each look: the focused one if it has one, unless `joint`."""
         return _readings(self.looks, name, not joint and name in self.focused, self.settings.delta)
 
-    def undone(self, design: Design) -> "Record":
-        """The record before the last look. `design` serves if no look before it had results."""
-        looks = self.looks[:-1]
+    def undone(self, kept: int, design: Design) -> "Record":
+        """The record with only so many looks. `design` serves if none of them had results."""
+        looks = self.looks[:kept]
         table = select(self.table, slice(looks[-1].rows)) if looks else {}
         design = self.design if looks and looks[-1].joint else design
-        return replace(self, design=design, table=table, looks=looks, open_end=None)
+        return replace(self, design=design, table=table, looks=looks, notes=())
 
     def extended(
         self, design: Design, table: Table, stops: Sequence[int], new: Place, **changes: Any
@@ -281,6 +310,7 @@ class Record:
                 with suppress(*(() if last else [PrecisionError])):  # later rows may settle it
                     look = take_look(sequence, stop, focus)
                     known["guard"] = grown.guard_of(sequence.snapshot.observed)
+                    look = grown.weighed(look, sequence.snapshot.observed, grown.directions)
                     looks[-1] = grown.guarded(look, known["guard"])
         progress.report("looks", len(stops), len(stops))
         record = replace(grown, looks=tuple(looks))

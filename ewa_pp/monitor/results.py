@@ -92,6 +92,7 @@ class Findings:
     margin: float | None
     widened: dict[str, float] = field(default_factory=dict)
     withdrawn: list[str] = field(default_factory=list)
+    corrections: list[str] = field(default_factory=list)
 
     def as_dict(self) -> dict[str, Any]:
         """The object that ``--json`` prints, with None for an infinite or missing number."""
@@ -160,6 +161,7 @@ class Findings:
         ]
         if self.set_by:
             facts.append(("Set by", "{forecaster}, from row {first_row:,}".format(**self.set_by)))
+        facts += [(f"Correction {k}", each) for k, each in enumerate(self.corrections, 1)][-3:]
         if self.effect_size:
             facts.append(("Focus", f"tuned to an effect of {self.effect_size:g}"))
         return facts

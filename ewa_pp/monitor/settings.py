@@ -46,6 +46,7 @@ class Settings(MonitorOptions, settings.Settings):
             oblivious=bool(self.oblivious),
             effect_size=None if self.effect_size is None else abs(float(self.effect_size)),
             cumulative=as_cumulative(self.cumulative),
+            blank=settings.as_blank(self.blank),
             reference=tuple((str(k), label_of(v)) for k, v in levels if v is not None),
         )
         name = self.family.name

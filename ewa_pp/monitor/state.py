@@ -1,8 +1,8 @@
 """What a monitor's state file holds. docs/state-format.md defines it."""
 
+from ewa_pp.analysis.corrections import Correction
 from ewa_pp.analysis.notices import Notice
-from ewa_pp.monitor.audit import audited
-from ewa_pp.monitor.intake import was_cut
+from ewa_pp.monitor.audit import audited, weighed
 from ewa_pp.monitor.looks import READING, Look
 from ewa_pp.monitor.observations import roles
 from ewa_pp.monitor.record import APART, JOINT, SHARED, Record
@@ -21,14 +21,14 @@ def _encode_look(look: Look) -> Json:
         found[part] = {name: encode_number(value) for name, value in getattr(look, part).items()}
     return found | {
         part: {name: [*map(encode_number, found)] for name, found in getattr(look, part).items()}
-        for part in ("joint", "focused")
+        for part in ("joint", "focused", "blanks")
     }
 
 
 def _decode_look(found: Json) -> Look:
-    joint, focused = (
+    joint, focused, blanks = (
         {name: tuple(map(float, reading)) for name, reading in found[part].items()}
-        for part in ("joint", "focused")
+        for part in ("joint", "focused", "blanks")
     )
     radius, widened, dispersed = (
         {name: float(value) for name, value in found[part].items()}
@@ -36,7 +36,7 @@ def _decode_look(found: Json) -> Look:
     )
     sizes = int(found["rows"]), int(found["n"])
     guarded = widened, tuple(found["withdrawn"]), dispersed, tuple(found["checked"])
-    return Look(*sizes, radius, joint, focused, *guarded)
+    return Look(*sizes, radius, joint, focused, *guarded, blanks)
 
 
 def _encode(record: Record) -> Json:
@@ -45,10 +45,12 @@ def _encode(record: Record) -> Json:
         "design": values.encode_design(record.design),
         "looks": Log([_encode_look(look) for look in record.looks]),
         "table": record.table,
-        "open_end": record.open_end,
+        "reading": record.reading,
+        "corrections": Log([*record.corrections]),
         "notes": record.notes,
         "scheme": record.scheme,
         "audited": True,
+        "weighed": True,
     }
 
 
@@ -56,7 +58,10 @@ def _decode(body: Json) -> Record:
     settings = Settings(**{k: values.decode_setting(k, v) for k, v in body["settings"].items()})
     design, looks = values.decode_design(body["design"]), tuple(map(_decode_look, body["looks"]))
     table, notes = body["table"], tuple(map(Notice._make, body["notes"]))
-    record = Record(settings, design, table, looks, body["open_end"], notes, body["scheme"])
+    corrections = tuple(map(Correction._make, body["corrections"]))
+    record = Record(
+        settings, design, table, looks, notes, body["scheme"], body["reading"], corrections
+    )
     wanted = roles(settings, design, table)
     whole = (
         record.scheme in (SHARED, APART, JOINT)
@@ -72,12 +77,14 @@ def _decode(body: Json) -> Record:
     )
     if not whole:
         raise ValueError("its looks and its table do not agree")
-    return record if body["audited"] else audited(record)
+    record = record if body["audited"] else audited(record)
+    return record if body["weighed"] else weighed(record)
 
 
 def _continues(saved: Record, record: Record) -> bool:
-    if was_cut(saved, record.table):
-        saved = saved.undone(saved.design)
+    if (count := len(saved.corrections)) != len(record.corrections):
+        later = record.corrections[count : count + 1]
+        return bool(later) and {*saved.marks[-1:]} <= {*later[0].marks}
     before, after = ([look.rows for look in each.looks] for each in (saved, record))
     kept = saved.table.keys() <= record.table.keys() and size(saved.table) <= size(record.table)
     looked = before == after[: len(before)]

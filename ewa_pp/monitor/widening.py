@@ -23,7 +23,7 @@ from ewa_pp.monitor.spread import dispersion
 _LIKELY, _SURE = 0.05, 1e-3  # p-values at which a ratio is used, and is taken as an estimate
 _FEW = 30  # degrees of freedom, below which the dispersion of all rows is used too
 _STUDENT = 10  # the t interval has δ over this
-_CONFOUNDED, _USUAL = 4.0, 4.0  # standard errors: of a shift, and of an interval's half
+_CONFOUNDED, USUAL = 4.0, 4.0  # standard errors: of a shift, and of an interval's half
 _MOVED = 1.25  # times the evidence within periods, from which an arm with no events is widened
 _PIECES = 64  # of the rows, between which a shifting baseline shows
 
@@ -106,7 +106,7 @@ def in_hindsight(reading: Reading, times: float, delta: float) -> Reading:
     if not times > 1:
         return reading
     estimate, lower, upper, _ = reading
-    se = min(estimate - lower, upper - estimate) / _USUAL
+    se = min(estimate - lower, upper - estimate) / USUAL
     spread = Ratio(times**2, math.inf, 0.0)
     return Widening(se if se > 0 else math.inf, spread=spread).applied(reading, delta)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 from ewa_pp.core import only_if
 from ewa_pp.monitor.arms import is_indicator, units_by_look
@@ -130,6 +131,12 @@ def conclusion(
     elif times >= NOTABLE:
         subject = "The interval is" if len(names) == 1 else "The intervals are up to"
         text += f" {subject} {times:.1f} times as wide as the model alone would give."
+    if record.lost and any(rows[name].p_value > record.settings.delta for name in names):
+        plain = [replace(look, blanks={}) for look in record.looks]
+        without = replace(record, looks=tuple(plain))
+        p_values = ((rows[k].p_value, track(without.readings(k))["p_value"][-1]) for k in names)
+        if any(own > record.settings.delta >= other for own, other in p_values):
+            text += " The rows with blanks could explain what the others show (see the warnings)."
     if in_doubt:
         text += " The model does not fit, so this holds approximately, and not by the theorem."
     return after + text
