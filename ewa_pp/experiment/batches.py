@@ -10,6 +10,8 @@ from ewa_pp.experiment.settings import Settings
 from ewa_pp.experiment.units import Units
 from ewa_pp.tables.cells import Table, is_blank
 
+_NOISE, _FLOOR = 7.0, 20.0  # a half-width is about (7 sd √n + 20 + blanks) / n
+
 
 def _in_rounds(settings: Settings, table: Table, units: Units) -> bool:
     """Whether the rows come in rounds of one for each arm, which are alike in all else."""
@@ -61,7 +63,28 @@ class Window:
         wanted = self._before[start - self.base] + units
         return self.after(self.base + int(np.searchsorted(self._before, wanted)))
 
-    def known(self, metric: int) -> int:
-        """The last cut before a metric's first pending outcome."""
-        pending = np.isnan(self.units.y[:, metric])
-        return self.before(self.base + int(pending.argmax()) if pending.any() else self.stop)
+    def _blank(self, metric: int, start: int, stop: int) -> np.ndarray:
+        rows = self.between(start, stop)
+        return np.isnan(rows.y[:, metric]) & (rows.counts > 0)
+
+    def known(self, metric: int, start: int, stop: int) -> int:
+        """The last cut up to `stop` that comes before a metric's first blank from `start` on."""
+        blank = self._blank(metric, start, stop)
+        return self.before(start + int(blank.argmax())) if blank.any() else stop
+
+    def best(self, metric: int, start: int, stop: int, so_far: tuple[float, float, float]) -> int:
+        """The cut from `start` to `stop` at which a metric's interval is about the narrowest.
+
+        A blank costs width, so it pays to pass a lost one, and to stop before those that are
+        pending. `so_far` has the units, the scaled outcomes' sum and the blanks before `start`.
+        """
+        if not (blank := self._blank(metric, start, stop)).any():
+            return stop
+        at = np.searchsorted(self.cuts, start + np.flatnonzero(blank), "right") - 1
+        cuts, rows = np.append(self.cuts[at], stop), self.between(start, stop)
+        parts = rows.counts * [np.ones(len(blank)), np.nan_to_num(rows.y[:, metric]), blank]
+        sums = np.column_stack([so_far, parts]).cumsum(axis=1)
+        units, total, blanks = sums[:, cuts - start]
+        mean = (total + 0.5) / (units - blanks + 1)
+        noise = _NOISE * np.sqrt(mean * (1 - mean) * units) + _FLOOR
+        return int(cuts[np.minimum((noise + blanks) / np.maximum(units, 1), 1).argmin()])

@@ -8,6 +8,8 @@ exp(S − λΔ) is a supermartingale, where Δ is the sum of the units' effects 
 A stake that is unsafe for a unit is lowered to u for that unit, and pays (λ − u) times the most
 that −D could be. That keeps Δ what it is. Negative stakes are positive ones on −c.
 
+An outcome that is blank is somewhere in [0, 1]. Each side takes the end that pays it least.
+
 References
 ----------
 Howard, Ramdas, McAuliffe and Sekhon (2021), Waudby-Smith and others (2022), and Orabona and Jun
@@ -83,9 +85,11 @@ def _residuals(c: Array, draws: Draws, forecast: Array) -> Array:
 def gains(c: Array, draws: Draws, forecast: Array, sizes: Array) -> Array:
     """What these units add to S, (2, k): for each side, and each of the stakes `sizes` (k,)."""
     forecast, used = np.clip(forecast, 0.0, 1.0), c != 0
-    xi, expected = _residuals(c, draws, forecast), draws.counts @ (forecast @ c)
+    expected, blank = draws.counts @ (forecast @ c), np.isnan(draws.y)
     found = np.empty((len(SIDES), len(sizes)))
     for k, side in enumerate(SIDES):
+        worst = draws._replace(y=np.where(blank, side * c[draws.arm] < 0, draws.y))
+        xi = _residuals(c, worst, forecast)
         fall = np.abs(c[used]) * np.where(side * c > 0, forecast, 1 - forecast)[:, used]
         most = _SAFE / np.maximum((fall / draws.chances[:, used]).max(axis=1), 1e-9)
         codes, kinds = pd.factorize(side * xi + 1j * most)  # units that are alike enter as a power

@@ -4,16 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ewa_pp.analysis.intake import table_notices
 from ewa_pp.analysis.notices import Notice, ranked
 from ewa_pp.core import only_if
+from ewa_pp.experiment import decisions
+from ewa_pp.experiment.looks import Reading
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.totals import doubts
-from ewa_pp.experiment.units import names_in
-from ewa_pp.report import counted, joined, p_value
+from ewa_pp.report import counted, joined, number, p_value
 from ewa_pp.tables.cells import listing
 
 _SUSPECT_RATE, _SUSPECT = 0.7, 0.98
+_NOTABLE = 1.0  # blanks for each square root of the units
 _ENOUGH = 200  # units, after which an empty subgroup is worth a word
+_MEANING = "If a blank means that nothing happened, give --blank 0, or blank=0 in the Metric."
 
 
 def _sample_ratio(record: Record) -> Iterator[Notice]:
@@ -23,25 +27,25 @@ def _sample_ratio(record: Record) -> Iterator[Notice]:
     group = int(test.failed.argmax())
     seen, expected = ([f"{count:,.0f}" for count in part[group]] for part in test.counts)
     cause = "Look for units that were lost or filtered after assignment, or for a wrong split."
-    if test.even_now[group]:
+    if group:
+        cause = "The arm seems to affect who is in this subgroup, so nothing is concluded from it."
+    elif test.even_now[group]:
         cause = (
             "The counts agree by now, but did not earlier. If the rows are sorted by arm, put them "
             "in order of arrival, or name a period column if they are sorted only within periods. "
             "If the split has changed, give its probabilities by row."
         )
-    elif group:
-        cause = "The arm seems to affect who is in this subgroup."
     where = f" in the subgroup {[*settings.subgroups][group - 1]!r}" if group else ""
     text = (
         f"Sample-ratio mismatch{where}: the arms {listing(settings.split.arms, 50)} have "
         f"{joined(seen)} units, where {joined(expected)} were expected (anytime p "
         f"{p_value(max(test.p_values[group], 1e-301))}). {cause}"
     )
-    yield Notice("sample ratio", text, serious=True)
+    yield Notice(f"sample ratio {group}", text, serious=not group)
 
 
 def _covariates(record: Record) -> Iterator[Notice]:
-    if record.imbalanced and not record.allocation.failed.any():
+    if record.imbalanced and not record.allocation.failed[0]:
         text = (
             f"The covariates differ between the arms beyond chance, and would bias the effect on "
             f"{listing(record.imbalanced)}. One of them was probably measured after assignment: "
@@ -68,15 +72,15 @@ def _waiting(record: Record) -> Iterator[Notice]:
     settings, whole = record.settings, record.allocation.done
     for metric, ledger in zip(settings.metrics, record.ledgers, strict=True):
         if ledger.done < whole:
-            blanks = np.flatnonzero(np.isnan(record.table[metric.name]))
-            first = f"row {record.base + blanks[0] + 1:,}, counting from 1"
-            if settings.unit is not None:
-                first = f"the unit {names_in(record.table, settings.unit)[blanks[0]]!r}"
+            blanks = np.flatnonzero(
+                np.isnan(record.table[metric.name][ledger.done - record.base :])
+            )
+            noun = "row" if settings.unit is None else "unit"
             text = (
-                f"{metric.name!r} is pending in {counted(len(blanks), 'row')}, first for {first}. "
-                f"That holds back {record.assigned - ledger.units:,} of "
-                f"{counted(record.assigned, 'unit')}, since skipping a blank could bias the "
-                "effect. Fill it in when it is known; if it means that nothing happened, write 0."
+                f"{metric.name!r} is pending in {counted(len(blanks), noun)}, from {noun} "
+                f"{ledger.done + blanks[0] + 1:,} on, counting from 1. That holds back "
+                f"{record.assigned - ledger.units:,} of {counted(record.assigned, 'unit')}. Fill "
+                f"it in when it is known. {_MEANING}"
             )
             yield Notice(f"pending {metric.name}", text)
     if whole < record.rows:
@@ -86,13 +90,61 @@ def _waiting(record: Record) -> Iterator[Notice]:
         yield Notice("batch", text)
 
 
+def _blanks(record: Record) -> Iterator[Notice]:
+    for metric, ledger in zip(record.settings.metrics, record.ledgers, strict=True):
+        text = f"{metric.name!r} is blank for {ledger.blanks:,} of {counted(ledger.units, 'unit')}"
+        if metric.name in record.biased:
+            counts = joined([f"{count:,.0f}" for count in ledger.totals[3]])
+            text += (
+                f": {counts} in the arms {listing(record.settings.split.arms, 50)}. That depends "
+                "on the arm, so they cannot be skipped. Start afresh without --blank skip."
+            )
+        elif metric.blank == "skip":
+            text += ", which are skipped."
+        else:
+            text += f". The intervals hold whatever those were, within the bounds. {_MEANING}"
+        if ledger.blanks:
+            yield Notice(f"blank {metric.name}", text, metric.name in record.biased)
+
+
+def undecided(record: Record) -> Iterator[str]:
+    """For the conclusion: where clipping or an imbalance stands in the way of a decision."""
+    settings, arms = record.settings, record.settings.split.arms
+    for metric, ledger, rows in zip(
+        settings.metrics, record.ledgers, record.last.readings, strict=True
+    ):
+        for each, at in zip(settings.comparisons, map(Reading._make, rows.tolist()), strict=True):
+            shifts = np.array([at.excess, at.imbalance])
+            ends = at.lower - shifts.clip(max=0).sum(), at.upper - shifts.clip(min=0).sum()
+            plain = decisions.decision(metric, at._replace(lower=ends[0], upper=ends[1]), False)
+            if record.allocation.failed[each.group] or plain == decisions.decision(
+                metric, at, False
+            ):
+                continue
+            seems = f"On {metric.name}, {each.label} seems {plain}"
+            if abs(at.excess) > abs(at.imbalance):
+                whole = number(at.mean - at.control_mean + at.excess)
+                yield (
+                    f"{seems} only once it is clipped: with that put back, its difference from "
+                    f"{arms[each.control]} is {whole}. Wider bounds would settle it."
+                )
+            else:
+                yield f"{seems}, but an imbalance in its subgroup or covariates could explain that."
+        if metric.blank is None and ledger.blanks > _NOTABLE * ledger.units**0.5:
+            yield f"Blanks in {metric.name} widen the interval (see the warnings)."
+
+
 def _metrics(record: Record) -> Iterator[Notice]:
     for metric, ledger in zip(record.settings.metrics, record.ledgers, strict=True):
         if clipped := int(ledger.totals[2].sum()):
             text = (
                 f"{metric.name!r} was clipped to between {metric.low:g} and "
                 f"{metric.low + metric.width:g} in {clipped:,} of {counted(ledger.units, 'unit')}. "
-                "The results are about the clipped outcome."
+                "The estimates are of the clipped outcome, and the intervals also hold what was "
+                "clipped, put back."
+            )
+            text += only_if(
+                "clipped" in record.stale, " For earlier rows that needs the whole table."
             )
             text += only_if(ledger.flattened, " That is most of them: check the bounds' units.")
             yield Notice(f"clipped {metric.name}", text, ledger.flattened)
@@ -113,7 +165,7 @@ def _subgroups(record: Record) -> Iterator[Notice]:
 
 def notices(record: Record) -> list[Notice]:
     """Every check that fails, the serious ones first."""
-    checks = _sample_ratio, _covariates, _waiting, _metrics, _subgroups
+    checks = _sample_ratio, _covariates, _waiting, _blanks, _metrics, _subgroups, table_notices
     found = [notice for check in checks for notice in check(record)]
     found += record.notes
     found += [Notice(text, text) for text in doubts(record.settings, record.earlier)]

@@ -7,15 +7,16 @@ from typing import Any, Self
 import pandas as pd
 
 from ewa_pp.analysis.core import Analysis
-from ewa_pp.core import exclusive
+from ewa_pp.analysis.unfinished import Result
+from ewa_pp.core import exclusive, only_if
 from ewa_pp.experiment import checks, findings, intake, state
+from ewa_pp.experiment.decisions import CONTINUE
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.results import Scorecard
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.options import ExperimentOptions, method_takes
-from ewa_pp.readers.reader import as_frame
+from ewa_pp.readers.arrow import as_frame
 from ewa_pp.storage.states import write_report
-from ewa_pp.tables.cells import label_columns
 
 
 class Experiment(Analysis[Record]):
@@ -54,7 +55,15 @@ class Experiment(Analysis[Record]):
     @property
     def label_columns(self) -> list[str]:
         """Those that hold labels even where they look like numbers; see `read_table`."""
-        return label_columns(self._record.settings.roles, self._record.kinds)
+        return [*(intake.request(self._record).labels or ())]
+
+    def _results(self, record: Record) -> list[Result]:
+        found = findings.scores(record, record.last)
+        return [(k.decision.replace(CONTINUE, ""), k.difference, k.upper - k.lower) for k in found]
+
+    def _with_blanks(self, record: Record, settings: Settings) -> Record:
+        stale = only_if(any(each.blanks for each in record.ledgers), "blanks now have a meaning")
+        return replace(record, settings=settings, stale=record.stale or stale)
 
     def _following(self, record: Record) -> Record:
         return replace(record, ancestors=self._record.ancestors.added([self._record.mark]))
@@ -71,7 +80,8 @@ class Experiment(Analysis[Record]):
         split and for covariates. `lower` and `upper` bound their `difference`, and `lift` is that
         over the control's mean. `p_value` is at most δ once any look has excluded zero.
         `more_units` projects how long a `decision` of "continue" may last. While the conclusion is
-        "withheld", intervals are infinite, and p-values are 1.
+        "withheld", intervals are infinite, and p-values are 1. `better` is the direction that the
+        decision takes as good.
         """
         scores = findings.scores(self._record, self._record.last, project=True)
         return pd.DataFrame(scores).set_index(["metric", "arm"])

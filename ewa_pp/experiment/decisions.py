@@ -21,14 +21,23 @@ def oriented(metric: Metric, lower: float, upper: float) -> tuple[float, float]:
     return (lower, upper) if metric.better == "higher" else (-upper, -lower)
 
 
-def decision(metric: Metric, lower: float, upper: float, overdue: bool) -> str:
+def margins(metric: Metric, reading: Reading) -> tuple[float, float]:
+    """The least and the greatest that the margin can be, given the control's interval."""
+    low, high = reading.control_lower, reading.control_upper
+    return metric.margin_at(min(max(low, 0.0), high)), metric.margin_at(max(-low, high))
+
+
+def decision(metric: Metric, reading: Reading, overdue: bool) -> str:
     """What an interval shows. `overdue` says that the planned size is reached."""
-    (worst, best), margin = oriented(metric, lower, upper), metric.margin
+    (worst, best), (margin, most) = (
+        oriented(metric, reading.lower, reading.upper),
+        margins(metric, reading),
+    )
     if worst > 0:
         return BETTER
     if worst > -margin:
         return EQUIVALENT if best < margin else NOT_WORSE
-    if best < (-margin if metric.guardrail else 0):
+    if best < (-most if metric.guardrail else 0):
         return WORSE
     return FUTILE if overdue or (best < margin and not metric.guardrail) else CONTINUE
 
@@ -53,7 +62,10 @@ def more_units(settings: Settings, ledger: Ledger, j: int, reading: Reading) -> 
     metric, stakes = settings.metrics[ledger.metric], settings.stakes[ledger.metric]
     sizes, weights = (part[j, DIFFERENCE] for part in stakes)
     harm = (-1 if metric.better == "higher" else 1) == SIDES
-    bar = np.where(harm & metric.guardrail, 1, -1) * metric.margin / metric.width
+    bar = np.where(harm & metric.guardrail, 1, -1) * margins(metric, reading)[0] / metric.width
+    bar += (
+        np.maximum(-np.outer(SIDES, [reading.excess, reading.imbalance]), 0).sum(1) / metric.width
+    )
     so_far = log_sum(ledger.sums[:, j, DIFFERENCE], axis=0) - np.outer(bar * reading.units, sizes)
     more = np.geomspace(0.01, FURTHEST, 400)
     later = log_sum(weights + np.multiply.outer(1 + more, so_far)).max(axis=1)

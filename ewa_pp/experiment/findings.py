@@ -28,17 +28,27 @@ def scores(record: Record, look: Look, project: bool = False) -> Iterator[Score]
             ends, more = [at.lower, at.upper], math.nan
             p = settings.delta * math.exp(min(settings.levels[DIFFERENCE] - at.best_log_e, 700))
             overdue = at.analysed >= (settings.horizon or math.inf) and at.n * at.control_n > 0
-            decision = decisions.decision(metric, at.lower, at.upper, overdue)
-            if withheld:
+            decision = decisions.decision(metric, at, overdue)
+            if gone := withheld or record.allocation.failed[each.group]:
                 ends = lifts = [-math.inf, math.inf]
                 p = 1.0
                 decision = decisions.WITHHELD
-            unsettled = decisions.decision(metric, at.lower, at.upper, False) == decisions.CONTINUE
-            if project and unsettled and not withheld:
+            unsettled = decisions.decision(metric, at, False) == decisions.CONTINUE
+            if project and unsettled and not gone:
                 more = decisions.more_units(settings, ledger, j, at)
             means = at.mean, at.control_mean, at.mean - at.control_mean
             control = settings.split.arms[each.control], int(at.control_n)
-            figures = (*means, *ends, lift, *lifts, min(p, 1.0), decision, *control, more)
+            figures = (
+                *means,
+                *ends,
+                lift,
+                *lifts,
+                min(p, 1.0),
+                decision,
+                *control,
+                more,
+                metric.better,
+            )
             yield Score._make((metric.name, each.label, int(at.n), *figures))
 
 
@@ -46,18 +56,19 @@ def history(record: Record) -> pd.DataFrame:
     """Every score at every look, as one long table."""
     pairs = (zip(k.readings[..., 0].flat, scores(record, k), strict=True) for k in record.looks)
     looks = ([{"units": int(n), **score._asdict()} for n, score in each] for each in pairs)
-    return history_of(looks, ["units", *Score._fields[:-1]])
+    return history_of(looks, ["units", *Score._fields[:-2]])
 
 
 def _metrics(record: Record) -> dict[str, dict[str, Any]]:
     found, arms = {}, record.settings.split.arms
     for metric, ledger in zip(record.settings.metrics, record.ledgers, strict=True):
-        n, scaled, clipped = ledger.totals
-        total = metric.low * n + metric.width * scaled
+        n, scaled, clipped, blanks, _ = ledger.totals
+        total = metric.low * (n := n - blanks) + metric.width * scaled
         parts = {"n": n.astype(int), "total": total.round() if metric.binary else total}
         found[metric.name] = {
             "binary": metric.binary,
             "waiting": record.assigned - ledger.units,
+            "blank": ledger.blanks,
             "clipped": int(clipped.sum()),
         } | {key: dict(zip(arms, part.tolist(), strict=True)) for key, part in parts.items()}
     return found
@@ -69,9 +80,10 @@ def scorecard(record: Record) -> Scorecard:
     arms, pairs = settings.split.arms, settings.comparisons
     waiting = record.assigned - min(ledger.units for ledger in record.ledgers)
     by_arm = [found[j :: len(pairs)] for j in range(len(arms) - 1)]
+    reasons = [*checks.undecided(record)]
     counts = zip(arms, *record.allocation.counts[:, 0].tolist(), strict=True)
     return Scorecard(
-        **standing(checks.notices(record), wording.guarantee(settings)),
+        **standing(checks.notices(record), wording.guarantee(settings), record),
         settings=settings.encoded(),
         n=record.assigned,
         rows={"read": record.read},
@@ -82,5 +94,5 @@ def scorecard(record: Record) -> Scorecard:
         sentences=[wording.sentence(settings, k, score) for k, score in enumerate(found)],
         sample_ratio_p_value=float(record.allocation.p_values.min()),
         verdicts={each[0].arm: wording.verdict(settings.metrics, each) for each in by_arm},
-        conclusion=wording.conclusion(settings, record.assigned, waiting, by_arm),
+        conclusion=wording.conclusion(settings, record.assigned, waiting, by_arm, reasons),
     )

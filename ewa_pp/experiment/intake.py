@@ -5,22 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ewa_pp.analysis.intake import Delivery, Intake, changed
-from ewa_pp.analysis.memory import changed_row, digest, table_digest
+from ewa_pp.analysis.intake import Delivery, Intake
+from ewa_pp.analysis.memory import table_digest
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.analysis.repeats import Chance, Copy
 from ewa_pp.core import InputError
-from ewa_pp.experiment import order, units
+from ewa_pp.experiment import changes, order, units
 from ewa_pp.experiment.record import Record
 from ewa_pp.experiment.totals import own_units
-from ewa_pp.experiment.units import names_in
+from ewa_pp.experiment.units import Summed, names_in
+from ewa_pp.readers.request import Request
 from ewa_pp.tables import cells
-from ewa_pp.tables.cells import Place, Table, first_difference, select, size
-
-_WHOLE_UNITS = (
-    "All of a unit's rows must be in before it is analysed: give units only once their window has "
-    "closed, or leave their outcomes blank until then"
-)
+from ewa_pp.tables.cells import Table, first_difference, select, size
 
 
 def _key_of(batch: Table) -> str:
@@ -46,16 +42,25 @@ def _copy_in(record: Record, batch: Table) -> Copy | None:
     return Copy(count, which, (1 + len(record.batches)) ** 2) if known else None
 
 
-def _taken(record: Record, rows: Delivery, batch: Table, new: Table, place: Place) -> Record:
-    """With a `batch` of rows, which is `new` once it is summed."""
+def _taken(record: Record, rows: Delivery, batch: Table, every: Summed, start: int) -> Record:
+    """With a `batch` of rows, which are those of `every` from `start` on once they are summed."""
+    new, first = select(every.table, slice(start, None)), every.first[start:]
+
+    def place(row: int) -> str:
+        return rows.place(first[row])
+
     order.require_order(record, new, place, rows.allow_repeat)
-    texts = order.sorted_by_outcome(record.settings, new)
-    stops = [] if texts else rows.stops(record.rows, record.rows + size(new))
+    batches = None if rows.batches is None else rows.batches[first]
+    if texts := order.sorted_by_outcome(record.settings, new):
+        batches = np.zeros(size(new), dtype=int)
     texts += order.periods_by_outcome(record.settings, new)
-    notes = (*rows.notes, *(Notice(text, text) for text in texts))
-    batches = record.batches.added([_key_of(batch)] if size(batch) else [])
-    found = replace(record, notes=notes).extended(new, stops, place)
-    return replace(found, read=record.read + size(batch), batches=batches)
+    notes = [note for note in rows.notes if not (rows.whole and note.kind == "crossed")]
+    notes += [Notice(text, text) for text in texts]
+    notes += [Notice("crossed", every.crossed)] if every.crossed else []
+    stops = rows.stops(record.rows, record.rows + size(new))
+    found = replace(record, notes=(*notes,)).extended(new, stops, place, batches)
+    keys = record.batches.added([_key_of(batch)] if size(batch) else [])
+    return replace(found, read=record.read + size(batch), batches=keys)
 
 
 def _updated(record: Record, rows: Delivery) -> Record:
@@ -66,68 +71,62 @@ def _updated(record: Record, rows: Delivery) -> Record:
         if (row := record.units.first_among(names)) is not None:
             raise InputError(
                 f"the unit {names[row]!r} at {place(row)} was in an earlier batch, and may be "
-                f"analysed already. {_WHOLE_UNITS}; fill() takes late outcomes"
+                "analysed already. Give catch_up() the whole table, which is then replayed; or "
+                "leave a unit's outcomes blank until its window has closed, and then fill() them"
             )
-    new, first, _ = units.summed(settings, batch, place)
-    found = _taken(record, rows, batch, new, lambda k: place(first[k]))
+    found = _taken(record, rows, batch, units.summed(settings, batch, place), 0)
     return replace(found, given=table_digest(batch, record.read, record.given), earlier=earlier)
-
-
-def _require_prefix(record: Record, table: Table, place: Place) -> None:
-    for name, rows in record.frozen.items() if record.digests else ():
-        if (now := digest(table[name][:rows])) != record.digests[name]:
-            row = changed_row(record.digests[name], now, rows)
-            where = "in several rows" if row is None else f"at {place(row)}"
-            remedy = "only an outcome that is not yet analysed may change. Or start afresh"
-            raise changed(f"column {name!r}, {where}", remedy)
 
 
 def _caught_up(record: Record, rows: Delivery) -> Record:
     """Outcomes that are not yet analysed are read again."""
-    settings, place = record.settings, rows.place
-    given, earlier = own_units(settings, {}, rows.table, place)
-    table, first, owners = units.summed(settings, given, place)
-    if size(table) < record.rows:
-        raise changed(f"there are {size(table):,} units, not {record.rows:,}", "or start afresh")
-    if (late := owners[record.read :] < max(each.done for each in record.ledgers)).any():
-        row = record.read + int(late.argmax())
-        raise InputError(
-            f"the unit {names_in(given, settings.unit)[row]!r} has a new row at {place(row)}, but "
-            f"was analysed already. {_WHOLE_UNITS}"
-        )
-    _require_prefix(record, table, lambda k: place(first[k]))
-    held = replace(record, table=select(table, slice(record.base, record.rows)))
-    units.units_of(settings, held.table, lambda k: place(first[record.base + k]))
-    batch, new = select(given, slice(record.read, None)), select(table, slice(record.rows, None))
-    found = _taken(held, rows, batch, new, lambda k: place(first[record.rows + k]))
+    every, given, earlier = rows.units
+    held = replace(record, table=select(every.table, slice(record.base, record.rows)))
+    units.units_of(record.settings, held.table, lambda k: rows.place(every.first[record.base + k]))
+    found = _taken(held, rows, select(given, slice(record.read, None)), every, record.rows)
     return replace(found, given=table_digest(given), earlier=earlier)
 
 
-def _before_cut(record: Record, rows: Delivery) -> Record | None:
-    last = select(rows.table, slice(record.read - 1, record.read))
-    if not (record.before and size(last) and first_difference(record.tail, last)):
-        return None
-    then = select(rows.table, slice(record.read))
-    then |= {name: np.append(then[name][:-1], cell) for name, cell in record.tail.items()}
-    _caught_up(record, replace(rows, table=then))  # nothing else may have changed
-    return record.before
-
-
 def _extended(record: Record, rows: Delivery) -> Record:
-    found, cut = (_caught_up if rows.whole else _updated)(record, rows), rows.open_end
-    if cut is None or cut not in rows.table:
-        return replace(found, tail={}, before=None)
-    if found.read == record.read:
-        return found
-    tail = select({cut: rows.table[cut]}, slice(-1, None))
-    return replace(found, tail=tail, before=replace(record, tail={}, before=None))
+    return (_caught_up if rows.whole else _updated)(record, rows)
 
 
-def _cells(record: Record, frame: pd.DataFrame) -> Table:
-    return units.read(record.settings, frame, record.kinds)
+def request(record: Record) -> Request:
+    """What an experiment reads."""
+    settings, levels = record.settings, dict[str, list[str]]()
+    for name, label in (pair for test in settings.tests for pair in test.compared):
+        levels.setdefault(name, []).append(label)
+    levels[settings.arm] = [*settings.split.arms]
+    if settings.period is not None:
+        levels[settings.period] = [*record.table.get(settings.period, ())][-1:]
+    totals = [m.name for m in settings.metrics if m.trials and m.binary and m.holds == "total"]
+    counts, outcomes = (
+        [*filter(None, [settings.counts]), *totals],
+        [m.name for m in settings.metrics],
+    )
+    labels = cells.label_columns(settings.roles, record.kinds)
+    return Request([*settings.roles], False, labels, levels, counts, outcomes, settings.period)
 
 
-INTAKE = Intake(_cells, _before_cut, _chance, _copy_in, _extended)
+def _cells(record: Record, rows: Delivery) -> Delivery:
+    settings = record.settings
+    so_far = (0, 0) if rows.whole else (len(record.reading.get("left_out", ())), record.read)
+    stray, text = units.strays(settings, rows.frame, *so_far)
+    rows = replace(rows.taken(np.flatnonzero(~stray)), left_out=(text,)) if text else rows
+    rows = replace(rows, table=units.read(settings, rows.frame, record.kinds))
+    if not rows.whole:
+        return rows
+    given, earlier = own_units(settings, {}, rows.table, rows.place)
+    return replace(rows, units=(units.summed(settings, given, rows.place), given, earlier))
+
+
+def _arms(record: Record) -> list[str]:
+    """Totals, and rows in periods, are cut into batches as it is."""
+    settings = record.settings
+    return [] if settings.counts or settings.period else [settings.arm]
+
+
+INTAKE = Intake(request, _cells, _arms, changes.rewound, _chance, _copy_in, _extended)
 
 
 def fill(record: Record, frame: pd.DataFrame) -> Record:
@@ -149,6 +148,6 @@ def fill(record: Record, frame: pd.DataFrame) -> Record:
             row = int(wrong.argmax())
             raise InputError(f"the unit {who[row]!r} at {place(row)} has no pending {name!r}")
         column[at[known]] = given[name][known]
-        table[name] = column[:-1]
+        table[name], record = column[:-1], record.reopened(name) if known.any() else record
     filled = replace(record, table=table)
     return filled.extended(select(table, slice(0)), (), str) if record.table else record

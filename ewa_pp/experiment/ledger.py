@@ -28,7 +28,12 @@ class Tally(NamedTuple):
     """Sums over the units of a comparison. Each is a pair: for its arm, and for its control.
 
     With w = 1/π and g the covariates' part of the forecast, an arm has `n` units, and the sums
-    `weight` of w, `residual` of w (Y − g), and `adjustment` of g over all the `units`.
+    `weight` of w, `residual` of w (Y − g), and `adjustment` of g over all the `units`. The first
+    two, and `excess` of w times what was clipped, are over the outcomes that are known.
+
+    `surplus` sums w, less one for each unit, and `tilt` sums w g, less g for each unit. Both have
+    mean zero if subgroups and covariates were settled before assignment. `surplus_noise` and
+    `tilt_noise` sum the squares of w and of w g.
     """
 
     n: Array
@@ -36,14 +41,20 @@ class Tally(NamedTuple):
     residual: Array
     adjustment: Array
     units: Array
+    excess: Array
+    surplus: Array
+    surplus_noise: Array
+    tilt: Array
+    tilt_noise: Array
 
 
-def _tally(each: Comparison, draws: Draws, moved: Array) -> Array:
-    pair = [each.arm, each.control]
+def _tally(each: Comparison, draws: Draws, moved: Array, excess: Array) -> Array:
+    pair, known = [each.arm, each.control], ~np.isnan(draws.y)[:, None]
     taken, moved = draws.arm[:, None] == pair, moved[:, pair]
-    weight = taken / draws.chances[:, pair]
-    parts = taken, weight, weight * (draws.y[:, None] - moved), moved, np.ones(taken.shape)
-    return draws.counts @ np.array(parts, dtype=float)
+    w, residual = taken / draws.chances[:, pair], np.nan_to_num(draws.y[:, None] - moved)
+    parts = taken, w * known, w * residual, moved, np.ones(taken.shape), w * excess[:, None]
+    balance = w - 1, w**2, (w - 1) * moved, (w * moved) ** 2
+    return np.array([draws.counts @ part for part in (*parts, *balance)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +66,11 @@ class Ledger:
     sums : (guesses, comparisons, 3, 2, k)
         S for each bet, side and stake. The first block has no earlier rows to forecast from, so it
         averages over constant guesses, whose log weights are in here. Later there is only one.
-    tallies : (comparisons, 5, 2)
+    tallies : (comparisons, 10, 2)
         The fields of `Tally`.
-    totals : (3, arms)
-        Units, their scaled outcomes, and those that were clipped.
+    totals : (5, arms)
+        Units; their scaled outcomes; those that were clipped; those whose outcome is blank; and how
+        many of all such the arm would be expected to have.
     matches : (2, traits)
         The units in which a trait's not being zero equals the outcome, and equals its opposite.
     plain : (arms,) or None
@@ -91,12 +103,24 @@ class Ledger:
         sums = np.multiply.outer(np.log(weights), np.ones((pairs, 3, len(SIDES), STAKES)))
         regression = Regression.start(arms) if settings.terms else None
         tallies = np.zeros((pairs, len(Tally._fields), 2))
-        totals, matches = np.zeros((3, arms)), np.zeros((2, len(settings.traits)))
+        totals, matches = np.zeros((5, arms)), np.zeros((2, len(settings.traits)))
         return cls(metric, sums, tallies, totals, matches, regression)
 
     @property
     def units(self) -> int:
         return int(self.totals[0].sum())
+
+    @property
+    def blanks(self) -> int:
+        """The units whose outcome was blank."""
+        return int(self.totals[3].sum())
+
+    @property
+    def selective(self) -> bool:
+        """Whether the blanks fall in some arms far more than the split would have them."""
+        seen, expected = self.totals[3:]
+        squares = (seen - expected) ** 2 / np.maximum(expected, 1.0)
+        return bool(squares.sum() > _FEWEST + 2 * len(seen))
 
     @property
     def tally(self) -> Tally:
@@ -110,11 +134,11 @@ class Ledger:
 
     def leaks(self, settings: Settings) -> list[str]:
         """The covariates that are not zero exactly when a 0/1 outcome is 1, or exactly when not."""
-        events = self.totals[1].sum()
-        if not settings.metrics[self.metric].binary or min(events, self.units - events) < _FEWEST:
+        events, known = self.totals[1].sum(), self.units - self.blanks
+        if not settings.metrics[self.metric].binary or min(events, known - events) < _FEWEST:
             return []
         pairs = zip(settings.traits, self.matches.T, strict=True)
-        return [name for name, (same, other) in pairs if self.units in (same, other)]
+        return [name for name, (same, other) in pairs if known in (same, other)]
 
     def log_wealth(self, settings: Settings) -> Array:
         """S plus the stakes' log weights, (comparisons, 3, 2, k)."""
@@ -134,21 +158,25 @@ class Ledger:
     def _scored(self, settings: Settings, rows: Units) -> "Ledger":
         (plains, moved), arms = self._forecasts(settings, rows), len(settings.split.arms)
         source, y, count = np.arange(len(rows.arm)), rows.y[:, self.metric], rows.counts
-        parts = count, count * y, count * rows.clipped[:, self.metric]
-        totals = self.totals + [np.bincount(rows.arm, part, arms) for part in parts]
+        blank, excess = np.isnan(y), rows.excess[:, self.metric]
+        parts = count, count * np.nan_to_num(y), count * (excess != 0), count * blank
+        by_arm = [np.bincount(rows.arm, part, arms) for part in parts]
+        totals = self.totals + np.array([*by_arm, (count * blank) @ rows.chances])
         matches = self.matches.copy()
         for k, trait in enumerate(rows.traits.values()):
             present = ~is_blank(trait) & (trait != 0)
             matches[:, k] += count @ (present == y), count @ (present == 1 - y)
         if settings.trials is not None:  # log(1 + λξ) is concave in Y, so the extremes are safe
-            source, count = np.tile(source, 2), np.append(count * y, count * (1 - y))
-            y = np.repeat([1.0, 0.0], len(y))
+            ones = count * np.where(blank, 1, y)
+            source, count = np.tile(source, 2), np.append(ones, count - ones)
+            y = np.append(np.where(blank, np.nan, 1.0), np.zeros(len(y)))
+        used = ~blank | (settings.metrics[self.metric].blank != "skip")
         sums = self.sums.copy()
         tallies = self.tallies.copy()
         sizes = settings.stakes[self.metric].sizes
         for j, each in enumerate(settings.comparisons):
             eligible = (rows.chances[:, [each.arm, each.control]] > 0).all(axis=1)
-            kept = (rows.member[:, each.group] & eligible)[source]
+            kept = (rows.member[:, each.group] & eligible & used)[source]
             at = source[kept]
             draws, extra = Draws(rows.arm[at], y[kept], count[kept], rows.chances[at]), moved[at]
             control = np.eye(arms)[each.control]
@@ -160,7 +188,7 @@ class Ledger:
                 placebo = draws._replace(y=np.clip((plain + extra).mean(axis=1), 0, 1))
                 level = np.full(extra.shape, plain.mean())
                 sums[0, j, PLACEBO] += gains(c, placebo, level, sizes[j, DIFFERENCE])
-            tallies[j] += _tally(each, draws, extra)
+            tallies[j] += _tally(each, draws, extra, excess[at])
         ledger = replace(self, sums=sums, tallies=tallies, totals=totals, matches=matches)
         ledger = replace(ledger, done=self.done + len(rows.arm))
         if self.regression is None:
@@ -170,21 +198,21 @@ class Ledger:
 
     def _learnt(self, settings: Settings, block: Units) -> "Ledger":
         metric = settings.metrics[self.metric]
-        (count, total, _) = self.totals
-        regression = self.regression
-        pooled = total.sum() / count.sum()
+        count, total, regression = self.totals[0] - self.totals[3], self.totals[1], self.regression
+        pooled = total.sum() / count.sum() if count.any() else 0.5
         if metric.baseline is not None:
             trust = _PSEUDO_UNITS / (_PSEUDO_UNITS + count.sum())
             pooled += trust * (metric.scaled(metric.baseline) - pooled)
         if regression is not None:
-            y = block.y[:, self.metric]
+            y, known = np.nan_to_num(block.y[:, self.metric]), ~np.isnan(block.y[:, self.metric])
+            block = block._replace(counts=block.counts * known)
             regression = regression.learnt(settings.terms, metric.binary, block, y, self.plain)
         plain = (total + _PSEUDO_UNITS * pooled) / (count + _PSEUDO_UNITS)
         ledger = replace(self, sums=log_sum(self.sums, axis=0)[None], regression=regression)
         return replace(ledger, plain=plain, opened=self.done, closed=float(self.units))
 
     def advanced(self, settings: Settings, rows: Window, stop: int) -> "Ledger":
-        """After the rows up to `stop`, which ends a batch and has no pending outcome before it."""
+        """After the rows up to `stop`, which ends a batch. No forecast learns from a blank."""
         ledger = self
         while ledger.done < stop:
             block = np.clip(_GROWTH * ledger.closed, _FIRST_BLOCK, _LARGEST_BLOCK)

@@ -6,8 +6,10 @@ import numpy as np
 
 from ewa_pp.core import Array
 from ewa_pp.experiment.bets import SIDES, least, log_sum
-from ewa_pp.experiment.ledger import CONTROL, DIFFERENCE, Ledger
+from ewa_pp.experiment.ledger import CONTROL, DIFFERENCE, Ledger, Tally
 from ewa_pp.experiment.settings import Settings
+
+_UNEVEN, _TILTED = 1.5, 2.5  # standard errors, from which an imbalance is put back
 
 
 class Reading(NamedTuple):
@@ -15,6 +17,8 @@ class Reading(NamedTuple):
 
     Of those `analysed`, `units` could have had either arm; `n` and `control_n` did. `log_e` is the
     evidence against no mean effect among them, and `best_log_e` the largest of any look so far.
+    The interval also holds the effect moved by `excess`, which puts back what was clipped, and by
+    `imbalance`, which undoes what a subgroup or a covariate that the arm may affect does to it.
     """
 
     analysed: float
@@ -27,6 +31,8 @@ class Reading(NamedTuple):
     upper: float
     control_lower: float
     control_upper: float
+    excess: float
+    imbalance: float
     log_e: float
     best_log_e: float
 
@@ -39,6 +45,20 @@ class Look(NamedTuple):
     readings: Array
 
 
+def _imbalance(settings: Settings, tally: Tally, outcomes: Array) -> Array:
+    """How each difference (c,) moves without the covariates, and with outsiders counted as zero.
+
+    Those are effects whatever the arm does to the covariates, or to who is in a subgroup.
+    """
+    inside = np.array([each.group > 0 for each in settings.comparisons])
+    surplus, tilt, shares = (
+        part @ SIDES for part in (tally.surplus, tally.tilt, tally.surplus * outcomes)
+    )
+    uneven = inside & (surplus**2 > _UNEVEN**2 * tally.surplus_noise.sum(axis=1))
+    tilted = tilt**2 > _TILTED**2 * tally.tilt_noise.sum(axis=1)
+    return (uneven * shares + tilted * tilt) / tally.units[:, 0]
+
+
 def _readings(settings: Settings, ledger: Ledger, best: Array) -> Array:
     metric, tally = settings.metrics[ledger.metric], ledger.tally
     wealth, sizes = ledger.log_wealth(settings), settings.stakes[ledger.metric].sizes
@@ -49,11 +69,18 @@ def _readings(settings: Settings, ledger: Ledger, best: Array) -> Array:
             SIDES * least(wealth[:, part], sizes[:, part, None], settings.levels[part]) / units
             for part in (DIFFERENCE, CONTROL)
         )
-    effect = _holding(effect, means[:, 0] - means[:, 1], -1.0) * metric.width
-    means, level = (metric.low + metric.width * x for x in (means, _holding(level, means[:, 1], 0)))
-    log_e = log_sum(wealth[:, DIFFERENCE]).max(axis=1)
+        excess = np.nan_to_num(tally.excess / tally.weight)
+        imbalance = _imbalance(settings, tally, means + metric.low / metric.width)
+    shifts = np.column_stack([excess @ SIDES, np.nan_to_num(imbalance)])
+    more = np.maximum(-SIDES[:, None] * shifts[:, None], 0).sum(axis=2)  # (c, 2), for each end
+    effect = (_holding(effect, means[:, 0] - means[:, 1], -1.0) - SIDES * more) * metric.width
+    level = _holding(level, means[:, 1], 0) - SIDES * np.maximum(-SIDES * excess[:, 1:], 0)
+    means, level = (metric.low + metric.width * x for x in (means, level))
+    paid = sizes[:, DIFFERENCE, None] * (more * units)[:, :, None]
+    log_e = log_sum(wealth[:, DIFFERENCE] - paid).max(axis=1)
     counts = np.full(len(units), ledger.units), units, tally.n
-    return np.column_stack([*counts, means, effect, level, log_e, np.maximum(best, log_e)])
+    found = *counts, means, effect, level, shifts * metric.width
+    return np.column_stack([*found, log_e, np.maximum(best, log_e)])
 
 
 def _holding(ends: Array, estimate: Array, floor: float) -> Array:

@@ -1,10 +1,12 @@
 """An outcome of an experiment, and what is declared about it in advance."""
 
 import math
+import re
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from ewa_pp.analysis.settings import as_blank
 from ewa_pp.core import InputError, check_positive, only_if
 from ewa_pp.data import MAX_MAGNITUDE
 
@@ -38,15 +40,20 @@ class Metric:
     baseline, sd : float, optional
         A guess at the control's mean, and at the outcomes' standard deviation. With a horizon they
         tune the interval, and assume nothing.
-    margin : float
+    margin : float or str
         The largest difference that does not matter, in the outcome's units: 0.01 is one point.
+        Text such as "5%" is that share of the control's mean.
     better : {"higher", "lower"}
+        The direction that decisions take as good.
     trials : str, optional
         The column of units, where a row is a total over many.
     guardrail : bool
         Whether it need only be not worse, by the margin.
     holds : {"total", "mean"}
         What a row with `trials` holds: its units' total, or their mean, as a rate is.
+    blank : float or "skip", optional
+        What a blank outcome means: a number, or that the unit is like the others. By default it
+        is unknown, and may be anything within the bounds.
 
     Examples
     --------
@@ -58,11 +65,12 @@ class Metric:
     bounds: tuple[float, float] | None = None
     baseline: float | None = None
     sd: float | None = None
-    margin: float = 0.0
+    margin: float | str = 0.0
     better: str = "higher"
     trials: str | None = None
     guardrail: bool = False
     holds: str = "total"
+    blank: float | str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not isinstance(self.trials, str | None):
@@ -72,7 +80,13 @@ class Metric:
         if self.holds not in ("total", "mean") or (self.holds == "mean" and self.trials is None):
             raise InputError("holds is 'total', or 'mean' where there is a column of trials")
         of, put = f"of {self.name!r}", vars(self).update
-        put(guardrail=bool(self.guardrail), margin=finite(f"the margin {of}", self.margin))
+        put(
+            guardrail=bool(self.guardrail),
+            blank=as_blank(self.blank),
+            margin=self._checked_margin(),
+        )
+        if self.binary and self.blank not in (None, "skip", 0, 1):
+            raise InputError(f"a blank {of} can be 0, 1 or 'skip', not {self.blank!r}")
         if self.bounds is not None:
             put(bounds=self._checked_bounds())
         span = f"{self.low:g} and {self.low + self.width:g}"
@@ -90,10 +104,26 @@ class Metric:
                     f"the sd {of} is {self.sd:g}, but no outcome between {span} has one above "
                     f"{self.width / 2:g}" + only_if(self.binary, "; declare its bounds")
                 )
-        if not 0 <= self.margin < self.width:
+        if not isinstance(self.margin, str) and not 0 <= self.margin < self.width:
             raise InputError(
                 f"the margin {of} must be at least 0 and under {self.width:g}, not {self.margin:g}"
             )
+
+    def _checked_margin(self) -> float | str:
+        if not isinstance(self.margin, str):
+            return finite(f"the margin of {self.name!r}", self.margin)
+        if not (found := re.fullmatch(r"\s*(\d{1,9}\.?\d*|\.\d+)\s*%\s*", self.margin)):
+            raise InputError(
+                f"the margin of {self.name!r} is a number, or a share of the control's mean such "
+                f"as '5%', not {self.margin!r}"
+            )
+        return f"{float(found[1]):.10f}".rstrip("0").rstrip(".") + "%" if float(found[1]) else 0.0
+
+    def margin_at(self, control_mean: float) -> float:
+        """The margin in the outcome's units."""
+        if isinstance(self.margin, str):
+            return float(self.margin[:-1]) / 100 * abs(control_mean)
+        return self.margin
 
     def _checked_bounds(self) -> tuple[float, float]:
         bounds: Any = self.bounds

@@ -26,7 +26,8 @@ def _cards(settings: Settings, found: Scorecard, metric: Metric) -> Iterator[dic
     scores = {k: score for k, score in enumerate(found.scores) if score.metric == metric.name}
     ends = np.array([(score.lower, score.difference, score.upper) for score in scores.values()])
     ends[np.isinf(ends)] = np.nan
-    reach = 1.05 * max(np.nan_to_num(np.abs(ends)).max(), metric.margin) or 1.0
+    margins = {k: np.nan_to_num(metric.margin_at(each.control_mean)) for k, each in scores.items()}
+    reach = 1.05 * max(np.nan_to_num(np.abs(ends)).max(), *margins.values()) or 1.0
     scale = found.scale(metric.name)
     for (k, score), places in zip(scores.items(), 50 + 50 * ends / reach, strict=True):
         yield {
@@ -39,13 +40,13 @@ def _cards(settings: Settings, found: Scorecard, metric: Metric) -> Iterator[dic
                 "anytime p": p_text(score),
             },
             "bar": None if np.isnan(places).any() else places.round(2).tolist(),
-            "margin": round(50 * metric.margin / reach, 2),
+            "margin": round(50 * margins[k] / reach, 2),
         }
 
 
 def _role(metric: Metric) -> str:
     parts = (["a guardrail"] if metric.guardrail else []) + [f"{metric.better} is better"]
-    parts += [f"the margin is {wording.amount(metric, metric.margin)}"] if metric.margin else []
+    parts += [f"the margin is {wording.margin_of(metric)}"] if metric.margin else []
     if not metric.binary:
         parts.append(f"clipped to between {metric.low:g} and {metric.low + metric.width:g}")
     return "; ".join(parts)
@@ -69,9 +70,15 @@ def _checks(record: Record, found: Scorecard) -> Iterator[tuple[str, str]]:
         yield "Balance of the covariates", "failed" if record.imbalanced else "passed"
     unit = record.settings.unit
     yield "Repeated units", f"summed by {unit}" if unit else "not checked: no unit column is named"
-    for label, key in ("Units held back", "waiting"), ("Outcomes clipped", "clipped"):
+    labels = {
+        "Units held back": "waiting",
+        "Blank outcomes": "blank",
+        "Outcomes clipped": "clipped",
+    }
+    for label, key in labels.items():
         counts = zip(found.metrics, (each[key] for each in metrics), strict=True)
         yield label, ", ".join(f"{n:,} of {name}" for name, n in counts if n) or "none"
+    yield from ((f"Correction {k}", text) for k, text in enumerate(found.corrections, start=1))
 
 
 def page(record: Record) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -110,6 +110,7 @@ def plan(given: dict[str, Any]) -> Plan:
     o = PlanOptions(**given)
     baseline, power = finite("the baseline", o.baseline), o.power
     metric = Metric("the outcome", o.bounds, baseline, o.sd, o.margin, o.better)
+    metric = replace(metric, margin=(margin := metric.margin_at(baseline)))
     if (o.bounds is None) != (o.sd is None):
         raise InputError("bounds and sd go together; for a 0/1 outcome, give neither")
     if not 0.5 <= finite("the power", power) <= 0.999:
@@ -139,7 +140,7 @@ def plan(given: dict[str, Any]) -> Plan:
     units = size / looks * np.arange(1, len(decided) + 1)
     stops = {q: float(np.ceil(np.append(units, np.inf)[(decided < q).sum()])) for q in QUANTILES}
     change, fixed = effect * metric.width, math.ceil(trial.fixed_n(effect, power))
-    moved = baseline, change, change / baseline if baseline > 0 else math.nan, metric.margin
+    moved = baseline, change, change / baseline if baseline > 0 else math.nan, margin
     rest = trial.budget.delta, among, looks, metric.binary
     return Plan(size, power, *moved, stops[0.5], stops, max(fixed, 2), *rest)
 

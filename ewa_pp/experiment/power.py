@@ -58,7 +58,10 @@ class Trial(NamedTuple):
 
     def side(self, effect: float) -> tuple[int, float]:
         """The side that is to win, and by how much the effect clears its bar."""
-        side, margin = int(effect < 0), self.metric.margin / self.metric.width
+        side, margin = (
+            int(effect < 0),
+            self.metric.margin_at(self.metric.baseline or 0.0) / self.metric.width,
+        )
         if margin:
             side = int(self.metric.better == "lower")
         return side, (1 - 2 * side) * effect + margin

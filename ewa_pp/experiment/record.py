@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from hashlib import sha256
+from typing import Any
 
 import numpy as np
 
 from ewa_pp import progress
-from ewa_pp.analysis.memory import EMPTY, Digest, Names, digest, table_digest
+from ewa_pp.analysis.corrections import Correction
+from ewa_pp.analysis.memory import EMPTY, Digest, Names, digest, less, table_digest
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.experiment.allocation import ALARM, Allocation
 from ewa_pp.experiment.batches import Window, ends_of
@@ -37,8 +39,12 @@ class Record:
         The names seen so far, and the digests of the batches.
     earlier
         Some totals as they were given, beside which later ones are read.
-    tail, before
-        If the last line had no end: that row, and the record before the table that held it.
+    settled
+        For each metric whose ledger has passed a blank that `fill` may yet give: the one before.
+    reading, corrections
+        How the table is written, and the changes to rows that had been taken.
+    stale
+        Why the next whole table must be replayed even if it has not changed.
     notes
         What was odd about any batch as it came.
     ancestors
@@ -61,8 +67,10 @@ class Record:
     batches: Names = field(default_factory=Names)
     notes: tuple[Notice, ...] = ()
     earlier: Table = field(default_factory=dict)
-    tail: Table = field(default_factory=dict)
-    before: "Record | None" = None
+    settled: dict[str, Ledger] = field(default_factory=dict)
+    reading: dict[str, Any] = field(default_factory=dict)
+    corrections: tuple[Correction, ...] = ()
+    stale: str = ""
     ancestors: Names = field(default_factory=Names)
 
     @classmethod
@@ -79,7 +87,8 @@ class Record:
     @property
     def mark(self) -> str:
         """What tells it from a record with other rows, outcomes or looks."""
-        held = self.given, table_digest(self.table), *sorted(self.digests.values())
+        held: tuple[Any, ...] = self.given, table_digest(self.table), *sorted(self.digests.values())
+        held += (len(self.corrections),) * bool(self.corrections)
         return sha256(repr((self.read, len(self.looks), *held)).encode()).hexdigest()[:16]
 
     @property
@@ -103,7 +112,13 @@ class Record:
     def withheld(self) -> bool:
         spoilt = any(each.leaks(self.settings) or each.flattened for each in self.ledgers)
         copied = any(note.serious for note in self.notes)
-        return bool(self.allocation.failed.any() or self.imbalanced or spoilt or copied)
+        return bool(self.allocation.failed[0] or self.imbalanced or spoilt or copied or self.biased)
+
+    @property
+    def biased(self) -> list[str]:
+        """The metrics whose blanks are skipped, although they depend on the arm."""
+        pairs = zip(self.settings.metrics, self.ledgers, strict=True)
+        return [metric.name for metric, each in pairs if metric.blank == "skip" and each.selective]
 
     @property
     def last(self) -> Look:
@@ -114,27 +129,49 @@ class Record:
         last = self.looks[-1] if self.looks else None
         return take_look(self.settings, self.ledgers, self.assigned, self.withheld, last)
 
+    def _advanced(
+        self, ledger: Ledger, rows: Window, stop: int, settled: dict[str, Ledger]
+    ) -> Ledger:
+        """A ledger as far as its blanks allow. The one before it first passes any is `settled`."""
+        settings, metric = self.settings, self.settings.metrics[ledger.metric]
+        if metric.blank != "skip" and ledger.done < stop:
+            so_far = ledger.units, ledger.totals[1].sum(), ledger.blanks
+            stop = rows.best(ledger.metric, ledger.done, stop, so_far)
+        if settings.unit is not None and metric.name not in settled:
+            ledger = ledger.advanced(settings, rows, rows.known(ledger.metric, ledger.done, stop))
+            settled |= {metric.name: ledger} if ledger.done < stop else {}
+        return ledger.advanced(settings, rows, stop)
+
     def _looked(self, rows: Window, stops: Sequence[int]) -> "Record":
-        record, looks = self, []
-        known = [rows.known(ledger.metric) for ledger in self.ledgers]
+        record, looks, settled = self, [], dict(self.settled)
         for done, stop in enumerate(stops):
             progress.report("looks", done, len(stops))
-            ledgers = tuple(
-                ledger.advanced(self.settings, rows, min(stop, limit))
-                for ledger, limit in zip(record.ledgers, known, strict=True)
-            )
+            ledgers = tuple(self._advanced(each, rows, stop, settled) for each in record.ledgers)
             if ledgers != record.ledgers or stop > record.allocation.done:
                 allocation = record.allocation.advanced(rows, stop)
                 record = replace(record, ledgers=ledgers, allocation=allocation)
                 looks.append(record._look())
                 record = replace(record, looks=(looks[-1],))
         progress.report("looks", len(stops), len(stops))
-        return replace(record, looks=self.looks + tuple(looks))
+        return replace(record, looks=self.looks + tuple(looks), settled=settled)
 
-    def extended(self, new: Table, stops: Sequence[int], place: Place) -> "Record":
+    def reopened(self, name: str) -> "Record":
+        """With a metric's ledger as it was before it passed a blank."""
+        if (then := self.settled.get(name)) is None:
+            return self
+        ledgers = tuple(then if each.metric == then.metric else each for each in self.ledgers)
+        cells = self.table[name][then.done - self.base : self.frozen[name] - self.base]
+        digests = self.digests | {name: less(self.digests[name], digest(cells, then.done))}
+        settled = {key: each for key, each in self.settled.items() if key != name}
+        return replace(self, ledgers=ledgers, digests=digests, settled=settled)
+
+    def extended(
+        self, new: Table, stops: Sequence[int], place: Place, batches: np.ndarray | None = None
+    ) -> "Record":
         """With `new` rows, and a look at the end of the batch in which each of `stops` falls.
 
         There is also a look at the end, if anything has moved. `place` names the new rows.
+        No look falls between rows that share a number in `batches` (n,).
         """
         settings, table, held = self.settings, joined(self.table, new), size(self.table)
 
@@ -144,6 +181,8 @@ class Record:
         units = units_of(settings, table, where)
         tail = slice(self.allocation.done - self.base, None)
         fresh = ends_of(settings, select(table, tail), units.take(tail))
+        if batches is not None and len(batches) > 1:
+            fresh[-len(batches) : -1] &= np.diff(batches) != 0
         ends = np.append(self.ends[: tail.start], fresh)
         rows = Window(units, ends, self.base)
         last = rows.before(rows.stop)
@@ -157,7 +196,10 @@ class Record:
         if settings.period is not None:
             record = replace(record, periods=self.periods.added(names_in(new, settings.period)))
         # The last batch stays, so that it is known which period may still go on.
-        base = min(rows.before(max(last - 1, self.base)), *(each.opened for each in record.ledgers))
+        base = min(
+            rows.before(max(last - 1, self.base)),
+            *(each.opened for each in (*record.ledgers, *record.settled.values())),
+        )
         kept = slice(base - self.base, None)
         table = {name: column[kept].copy() for name, column in table.items()}
         kinds = examples(units.traits) | self.kinds

@@ -1,7 +1,7 @@
 """What an experiment finds, as typed values: the source of the JSON, the terminal and the page."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ewa_pp.core import only_if
@@ -27,6 +27,7 @@ class Score(NamedTuple):
     control: str
     control_n: int
     more_units: float
+    better: str = "higher"
 
 
 class Scale(NamedTuple):
@@ -101,6 +102,7 @@ class Scorecard:
     guarantee: str
     guarantee_in_doubt: bool
     warnings: list[str]
+    corrections: list[str] = field(default_factory=list)
 
     def as_dict(self) -> dict[str, Any]:
         """The object that ``--json`` prints, with None for an infinite or missing number."""
@@ -137,6 +139,7 @@ class Scorecard:
         sure = f"{text.level(settings['delta'])} for all {len(self.scores)} together, at every look"
         found = [("Units", f"{self.n:,}{rows}, in {looks}{planned}")]
         found += [("Covariates", settings["covariates"])] if settings["covariates"] else []
+        found += [("Corrections", f"{len(self.corrections):,}")] if self.corrections else []
         return [*found, ("Intervals", sure.replace("for all 1 together, ", ""))]
 
     def _grid(self, metric: str) -> list[list[str]]:
@@ -144,6 +147,7 @@ class Scorecard:
         scale = self.scale(metric)
         grid[0][2] += only_if(scale.rate, " in points")
         for score in (each for each in self.scores if each.metric == metric):
+            grid[0][-1] = f"decision, if {score.better} is good"
             difference = scale.difference(score, unit=False)
             cells = scale.means(score)[0], difference, lift_text(score), p_text(score)
             grid.append([score.arm, *cells, score.decision])

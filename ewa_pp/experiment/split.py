@@ -38,10 +38,14 @@ class Split:
         )
         split, numbers = cls(arms, shares), [each for each in shares if isinstance(each, float)]
         total = sum(numbers)
+        if len(numbers) == len(arms) and min(numbers) > 0 and abs(total - 1) > _ROUNDING:
+            thirds = len({*numbers}) == 1 and abs(total / (100 if total > 2 else 1) - 1) < 0.021
+            if thirds or abs(total / 100 - 1) <= _ROUNDING:  # per cent, or as in 33 three times
+                return cls(arms, tuple(number / total for number in numbers))
         whole = abs(total - 1) <= _ROUNDING if len(numbers) == len(arms) else total < 1
         if not whole or min(numbers, default=1) < _LEAST_CHANCE:
             raise InputError(
-                "the split's probabilities must be above 0 and add up to 1, as 0.9 and 0.1 do, not "
+                "the split's probabilities must be above 0 and add up to 1 or to 100, and not "
                 f"be {', '.join(f'{number:g}' for number in numbers)}. For an equal split, just "
                 "list the arms"
             )

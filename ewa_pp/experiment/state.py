@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ewa_pp.analysis.corrections import Correction
 from ewa_pp.analysis.memory import Names
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.experiment.features import Feature
@@ -14,7 +15,7 @@ from ewa_pp.experiment.settings import Settings
 from ewa_pp.storage.states import Format
 from ewa_pp.storage.values import Json, Log
 
-_TABLES = ("table", "kinds", "earlier", "tail")
+_TABLES = ("table", "kinds", "earlier")
 _NAMES = ("units", "periods", "batches", "ancestors")
 
 
@@ -49,13 +50,18 @@ def _encode(record: Record) -> Json:
         found[key] = getattr(record, key)
     for key in _NAMES:
         found[key] = frozenset().union(*getattr(record, key).parts)
-    return found | {"digests": record.digests, "before": record.before and _encode(record.before)}
+    found["settled"], found["corrections"] = (
+        _plain([*record.settled.values()]),
+        Log([*record.corrections]),
+    )
+    return found | {key: getattr(record, key) for key in ("digests", "reading", "stale")}
 
 
 def _decode(body: Json) -> Record:
     blank = Record.start(Settings(**body["settings"]))
     parts: Json = {key: Names().added(body[key]) for key in _NAMES}
-    parts |= {key: body[key] for key in _TABLES}
+    parts |= {key: body[key] for key in (*_TABLES, "reading", "stale")}
+    names = [metric.name for metric in blank.settings.metrics]
     return replace(
         blank,
         ledgers=tuple(_filled(*pair) for pair in zip(blank.ledgers, body["ledgers"], strict=True)),
@@ -63,7 +69,10 @@ def _decode(body: Json) -> Record:
         looks=tuple(Look(n, held, np.array(rows, dtype=float)) for n, held, rows in body["looks"]),
         ends=np.array(body["ends"], dtype=bool),
         base=body["base"],
-        before=body["before"] and _decode(body["before"]),
+        settled={
+            names[k["metric"]]: _filled(blank.ledgers[k["metric"]], k) for k in body["settled"]
+        },
+        corrections=tuple(map(Correction._make, body["corrections"])),
         notes=tuple(map(Notice._make, body["notes"])),
         read=body["read"],
         given=tuple(body["given"]),
@@ -81,7 +90,13 @@ def _continues(saved: Record, record: Record) -> bool:
     named = all(name in new for old, new in pairs for part in old.parts for name in part)
     longer = saved.read < record.read or saved.given == record.given
     looked = _plain(saved.looks) == _plain(record.looks[: len(saved.looks)])
-    return analysed and named and longer and looked
+    return (
+        analysed
+        and named
+        and longer
+        and looked
+        and len(saved.corrections) == len(record.corrections)
+    )
 
 
 _ALGORITHMS = {"stakes": 1, "allocation": 1, "digests": 1}

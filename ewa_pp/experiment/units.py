@@ -5,29 +5,31 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ewa_pp.core import Array, InputError
+from ewa_pp.core import Array, InputError, only_if
 from ewa_pp.data import COUNT, is_count
 from ewa_pp.experiment.metric import CAP_ADVICE, Metric
 from ewa_pp.experiment.settings import Settings
+from ewa_pp.report import counted
 from ewa_pp.tables import cells
 from ewa_pp.tables.cells import OBVIOUS, Place, Table, as_labels, is_blank, listing, select, size
 from ewa_pp.tables.design import require
 
-_BINARY = {"": np.nan} | dict.fromkeys(OBVIOUS, 1.0) | dict.fromkeys(OBVIOUS.values(), 0.0)
+_BINARY = {"": np.nan} | OBVIOUS
+_CROSSED = 0.05  # of the units, beyond which those in two arms are no accident
 
 
 class Units(NamedTuple):
     """n rows of `counts` (n,) units, with their `arm` (n,) and its `chances` (n, arms).
 
-    `y` (n, metrics) is their mean scaled outcome, NaN while it is pending, and `clipped` marks it.
-    `member` (n, groups) says which groups they are in, and `traits` has their covariates' cells.
+    `y` (n, metrics) is their mean scaled outcome, NaN where it is blank, and `excess` is what was
+    clipped from it. `member` (n, groups) has their groups, and `traits` their covariates' cells.
     """
 
     arm: np.ndarray
     counts: Array
     chances: Array
     y: Array
-    clipped: np.ndarray
+    excess: Array
     member: np.ndarray
     traits: Table
 
@@ -55,10 +57,36 @@ def read_outcomes(settings: Settings, table: Table, place: Place) -> Table:
     return table | {m.name: _zero_or_one(m, table[m.name], place) for m in coded}
 
 
+def strays(
+    settings: Settings, frame: pd.DataFrame, before: int, rows: int
+) -> tuple[np.ndarray, str]:
+    """Which rows (n,) have no arm of the split, and those in words.
+
+    So many came `before`, among so many `rows`. More than could hide in the noise are refused.
+    """
+    cells.require_columns([settings.arm], frame.columns)
+    labels = as_labels(frame[settings.arm])
+    stray = pd.Index(settings.split.arms, dtype=object).get_indexer(labels) < 0
+    if not (count := int(stray.sum())):
+        return stray, ""
+    row, rows = int(stray.argmax()), rows + len(frame)
+    where = cells.places_in(frame)(row)
+    if count + before > max(1, min(rows / 100, rows**0.5 / 2)):
+        cell = f"has {labels[row][:60]!r}" if labels[row] else "is blank"
+        raise InputError(
+            f"column {settings.arm!r} {cell} at {where}, and {count:,} of {len(frame):,} rows have "
+            f"none of the arms {listing(settings.split.arms)}. List every arm that units were "
+            "assigned to, and remove only rows that were never assigned"
+        )
+    more = only_if(count > 1, f" and {count - 1:,} more")
+    return stray, f"{where}{more} (an arm that is not in the split)"
+
+
 def read(settings: Settings, frame: pd.DataFrame, kinds: Table) -> Table:
     """The cells that are used. Only an outcome or a trait may be blank."""
     place = cells.places_in(frame)
-    table = read_outcomes(settings, cells.read_cells(frame, settings.roles, kinds), place)
+    limits = [limit for test in settings.tests for limit in test.limits]
+    table = read_outcomes(settings, cells.read_cells(frame, settings.roles, kinds, limits), place)
     needed = settings.arm, settings.unit, settings.period, settings.counts, *settings.split.columns
     for name in filter(None, needed):
         if (blank := is_blank(table[name])).any():
@@ -66,44 +94,43 @@ def read(settings: Settings, frame: pd.DataFrame, kinds: Table) -> Table:
                 f"column {name!r} is blank at {place(int(blank.argmax()))}. No row may be dropped "
                 "from a randomised experiment: fill it in, or remove it if it was never assigned"
             )
+    for metric in settings.metrics:
+        if isinstance(metric.blank, float):
+            each = table[metric.trials] if metric.trials and metric.holds == "total" else 1.0
+            column = table[metric.name]
+            table[metric.name] = np.where(np.isnan(column), metric.blank * each, column)
     means = [metric.name for metric in settings.metrics if metric.holds == "mean"]
     return table | {name: table[name] * table[str(settings.trials)] for name in means}
 
 
-def summed(settings: Settings, table: Table, place: Place) -> tuple[Table, np.ndarray, np.ndarray]:
-    """A row for each unit, in order of arrival; each one's first row (u,); each row's unit (n,).
+class Summed(NamedTuple):
+    """A `table` with a row for each unit, each one's `first` row (u,), and a word on their arms."""
 
-    Outcomes add up, and a 0/1 outcome is 1 if it ever is. All else is read from the first row.
-    """
+    table: Table
+    first: np.ndarray
+    crossed: str = ""
+
+
+def summed(settings: Settings, table: Table, place: Place) -> Summed:
+    """Outcomes add up, and a 0/1 outcome is 1 if it ever is. All else is from the first row."""
     if settings.unit is None:
-        return table, np.arange(size(table)), np.arange(size(table))
-    codes, arms = pd.factorize(table[settings.unit])[0], table[settings.arm]
+        return Summed(table, np.arange(size(table)))
+    codes, arms, crossed = pd.factorize(table[settings.unit])[0], table[settings.arm], ""
     first = np.unique(codes, return_index=True)[1]
     if (moved := arms != arms[first][codes]).any():
-        row = int(moved.argmax())
-        earlier = int(first[codes[row]])
-        raise InputError(
-            f"the unit {names_in(table, settings.unit)[row]!r} is in arm {arms[earlier]!r} at "
-            f"{place(earlier)} and in {arms[row]!r} at {place(row)}. A unit must keep the arm that "
-            "it was first given: write that arm in all its rows"
+        row, count = int(moved.argmax()), len(np.unique(codes[moved]))
+        crossed = (
+            f"{counted(count, 'unit')} came in two arms, such as the one at "
+            f"{place(int(first[codes[row]]))} and {place(row)}. "
         )
+        if count > max(1, _CROSSED * len(first)):
+            raise InputError(f"{crossed}Does {settings.unit!r} name what was randomised?")
+        crossed += "A unit counts, with all its rows, in the arm that it was first given."
     found = select(table, first)
     for metric in settings.metrics:
         total = np.bincount(codes, table[metric.name], len(first)).astype(float)
         found[metric.name] = np.minimum(total, 1.0) if metric.binary else total
-    return found, first, codes
-
-
-def _arms(settings: Settings, table: Table, place: Place) -> np.ndarray:
-    labels = table[settings.arm]
-    arm = pd.Index(settings.split.arms, dtype=object).get_indexer(pd.Index(labels, dtype=object))
-    if (arm < 0).any():
-        row = int(arm.argmin())
-        raise InputError(
-            f"column {settings.arm!r} has {labels[row][:60]!r} at {place(row)}, but the split has "
-            f"the arms {listing(settings.split.arms)}. List every arm that units were assigned to"
-        )
-    return arm
+    return Summed(found, first, crossed)
 
 
 def _scaled(metric: Metric, table: Table, count: Array, place: Place) -> Array:
@@ -128,7 +155,8 @@ def _scaled(metric: Metric, table: Table, count: Array, place: Place) -> Array:
 
 def units_of(settings: Settings, table: Table, place: Place) -> Units:
     """Check a table that has a row for each unit, or for each total."""
-    arm, chances = _arms(settings, table, place), settings.split.chances(table, place)
+    arm = pd.Index(settings.split.arms, dtype=object).get_indexer(table[settings.arm])
+    chances = settings.split.chances(table, place)
     count = np.ones(len(arm)) if settings.counts is None else table[settings.counts]
     require(is_count(count), str(settings.counts), count, COUNT, place)
     own = chances[np.arange(len(arm)), arm]
@@ -142,7 +170,9 @@ def units_of(settings: Settings, table: Table, place: Place) -> Units:
         blank = np.any([is_blank(table[name]) for name, _ in test.uses], axis=0)
         member[:, group] = (value == 1) & ~blank
     traits = {name: table[name] for name in settings.traits}
-    return Units(arm, count, chances, np.clip(y, 0, 1), (y < 0) | (y > 1), member, traits)
+    return Units(
+        arm, count, chances, np.clip(y, 0, 1), np.nan_to_num(y - np.clip(y, 0, 1)), member, traits
+    )
 
 
 def names_in(table: Table, column: str | None) -> np.ndarray:

@@ -30,10 +30,23 @@ _ADVICE = {
 }
 
 
-def amount(metric: Metric, value: float) -> str:
-    """A difference, in the metric's units."""
-    points = f"{100 * value:.6g}"
-    return f"{points} point{only_if(points != '1', 's')}" if metric.binary else f"{value:.6g}"
+def margin_of(metric: Metric) -> str:
+    """The margin, in the metric's units or as a share."""
+    if isinstance(metric.margin, str):
+        return f"{metric.margin} of the control's mean"
+    points = f"{100 * metric.margin:.6g}"
+    return (
+        f"{points} point{only_if(points != '1', 's')}" if metric.binary else f"{metric.margin:.6g}"
+    )
+
+
+def _more(metric: Metric, higher: bool) -> str:
+    return ("fewer", "more", "less", "more")[2 * (not metric.binary) + higher]
+
+
+def good(metric: Metric) -> str:
+    """Which direction is taken as good."""
+    return f"{_more(metric, metric.better == 'higher')} {metric.name}"
 
 
 def _outlook(score: Score) -> str:
@@ -53,16 +66,21 @@ def sentence(settings: Settings, k: int, score: Score, figures: bool = True) -> 
     against, scale = f"{score.control} on {score.metric}", Scale(metric.binary)
     if score.decision == d.WITHHELD:
         return f"No conclusion about {subject} against {against} is safe: see the warnings."
-    margin, best = amount(metric, metric.margin), d.oriented(metric, score.lower, score.upper)[1]
+    margin, best = margin_of(metric), d.oriented(metric, score.lower, score.upper)[1]
+    plainly = f"{subject} has {_more(metric, score.lower > 0)} {score.metric} than {score.control}"
     claim = {
-        d.BETTER: f"{subject} is better than {against}",
-        d.WORSE: f"{subject} is worse than {against}",
+        d.BETTER: plainly,
+        d.WORSE: plainly,
         d.NOT_WORSE: f"{subject} is not worse than {against} by the margin of {margin}",
         d.EQUIVALENT: f"{subject} is equivalent to {against}, within the margin of {margin}",
         d.FUTILE: f"At the planned size, {subject} is not shown to differ from {against}",
         d.CONTINUE: f"It is not yet clear how {subject} compares with {against}",
     }[score.decision]
-    if score.decision == d.FUTILE and best < metric.margin and not metric.guardrail:
+    if (
+        score.decision == d.FUTILE
+        and best < metric.margin_at(score.control_mean)
+        and not metric.guardrail
+    ):
         claim = f"{subject} is not better than {against} by the margin of {margin}"
         claim += ", and may be worse"
     elif score.decision == d.FUTILE and metric.guardrail:
@@ -73,6 +91,10 @@ def sentence(settings: Settings, k: int, score: Score, figures: bool = True) -> 
     text = f"{claim}: {means}, a difference of {scale.difference(score)}"
     text += "." if math.isnan(score.lift) else f", or {lift_text(score)}."
     text = text if figures else f"{claim}."
+    if score.decision in (d.BETTER, d.WORSE):
+        text += f" That is {score.decision}, if {good(metric)} is good."
+    elif score.decision != d.CONTINUE and metric.margin:
+        text += f" That takes {good(metric)} as good."
     if score.p_value <= settings.delta and score.lower <= 0 <= score.upper:
         text += " An earlier look showed a difference among the units up to then."
     return text + _outlook(score)
@@ -103,23 +125,36 @@ def verdict(metrics: Sequence[Metric], scores: Sequence[Score]) -> str:
 
 
 def _about(metrics: Sequence[Metric], scores: Sequence[Score]) -> str:
+    clear = [
+        pair
+        for pair in zip(metrics, scores, strict=True)
+        if pair[1].decision in (d.BETTER, d.WORSE)
+    ]
+    plainly = joined(
+        [
+            f"{_more(metric, score.lower > 0)} {metric.name}"
+            + only_if(abs(score.lift) >= 0.01, f" ({score.lift:+.0%})")
+            for metric, score in clear
+        ]
+    )
     claims = []
     for found, words in _CLAIMS.items():
         pairs = [pair for pair in zip(metrics, scores, strict=True) if pair[1].decision == found]
         if pairs:
-            clear = found in (d.BETTER, d.WORSE)
-            names = [
-                metric.name
-                + only_if(metric.guardrail, " (a guardrail)")
-                + only_if(clear and abs(score.lift) >= 0.01, f" ({score.lift:+.0%})")
-                for metric, score in pairs
-            ]
-            claims.append(f"{words} on {joined(names)}".replace(") (", ", "))
-    return f"{scores[0].arm} is {'; '.join(claims)}. {_ADVICE[verdict(metrics, scores)]}".rstrip()
+            names = [m.name + only_if(m.guardrail, " (a guardrail)") for m, _ in pairs]
+            claims.append(f"{words} on {joined(names)}")
+    subject = f"{scores[0].arm} has {plainly}. It" if clear else scores[0].arm
+    return f"{subject} is {'; '.join(claims)}. {_ADVICE[verdict(metrics, scores)]}".rstrip()
 
 
-def conclusion(settings: Settings, n: int, waiting: int, by_arm: Sequence[Sequence[Score]]) -> str:
-    """What the last look shows about each arm against the control, among all units."""
+def conclusion(
+    settings: Settings,
+    n: int,
+    waiting: int,
+    by_arm: Sequence[Sequence[Score]],
+    reasons: Sequence[str],
+) -> str:
+    """What the last look shows of each arm against the control, and `reasons` why not more."""
     after = f"After {counted(n, 'unit')}" + only_if(
         waiting, f", of which {waiting:,} wait for an outcome"
     )
@@ -131,13 +166,14 @@ def conclusion(settings: Settings, n: int, waiting: int, by_arm: Sequence[Sequen
     if len(by_arm) > 1 or len(settings.metrics) > 1:
         parts = (_about(settings.metrics, scores) for scores in by_arm)
         text = f"{after}, against {settings.control}: {' '.join(parts)}"
+        text += f" This takes {joined([*map(good, settings.metrics)])} as good."
         adopted = [each[0].arm for each in by_arm if verdict(settings.metrics, each) == ADOPT]
         if len(adopted) > 1 and not settings.pairs:
             text += f" This does not say which of {joined(adopted)} is best."
         waits = [score.more_units for scores in by_arm for score in scores]
         if soon := [wait for wait in waits if math.isfinite(wait)]:
             text += f" The next decision may take about {min(soon):,.0f} more units."
-    return f"{text} You may stop or go on: both keep the guarantee."
+    return " ".join([text, *reasons, "You may stop or go on: both keep the guarantee."])
 
 
 def guarantee(settings: Settings) -> list[str]:
@@ -153,12 +189,15 @@ def guarantee(settings: Settings) -> list[str]:
         "counted twice.",
         "The metrics, bounds, horizon, pairs and subgroups were fixed before any outcome was seen.",
     ]
+    if skipped := [metric.name for metric in settings.metrics if metric.blank == "skip"]:
+        parts.append(f"Whether {joined(skipped)} is blank for a unit does not depend on its arm.")
     if settings.traits:
         parts.append("Covariates and subgroups were settled before each unit was assigned.")
     if bounded:
         parts.append(
             f"Each unit behind a total of {joined(bounded)} lies within the bounds."
             if settings.trials
-            else f"Effects on {joined(bounded)} are on the outcome clipped to its bounds."
+            else f"Effects on {joined(bounded)} are on the outcome clipped to its bounds. The "
+            "intervals also hold them with what was clipped put back, as far as the rows show it."
         )
     return parts
