@@ -1,4 +1,4 @@
-"""Long CSV files, which Arrow reads, and Parquet files that are pooled as they are read."""
+"""Parquet files that are pooled as they are read."""
 
 import json
 import re
@@ -6,60 +6,11 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import example, given, settings, strategies as st
 
 import ewa_pp as ep
-from ewa_pp.readers import plain_csv, pooling, reader
-from ewa_pp.tables import cells
+from ewa_pp.readers import pooling
 
 pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
-CELLS = ["1", "007", "2.5", "1.175", "950", "-0.0", "+3", "1e3", ".5", "5.", "", " ", " 4", "NA"]
-CELLS += ["nan", "NAN", "inf", "1e99", "0x1", "1_0", "true", "a", "é ", '"b,c"', ' "d"', '"e\nf"']
-CELLS += ['"', 'g"h', "Total", "2025-01-02", "1,2", "\r", "\xa0"]
-ROLES = {"a": "either", "b": "label", "c": "number"}
-
-
-def outcome(path, labels):
-    try:
-        frame = ep.read_table(path, ROLES, labels=labels)
-        found = cells.read_cells(frame, ROLES, {})
-    except ep.InputError as error:
-        return str(error)
-    return found, [*frame.index], frame.attrs
-
-
-@settings(max_examples=300)
-@given(
-    st.lists(st.sampled_from(CELLS[:5] * 3 + CELLS), min_size=12, max_size=12),
-    st.integers(1, 3),
-    st.sampled_from(["\n", "\r\n"]),
-    st.booleans(),
-)
-@example(["1.175", "a", "1", "x", "950", "a", "1", "x"] + [""] * 4, 2, "\n", True)
-@example(["1", "a", "1", "2025-01-02", "2", "a", "2", "Total"] + [""] * 4, 2, "\n", True)
-@example(["1", "007", "NAN", "x"] + [""] * 8, 1, "\n", True)
-@example(["1", "007", "2", "x"] + [""] * 8, 2, "\n", True)
-def test_arrow_gives_the_careful_readers_cells_or_its_error(tmp_path_factory, texts, n, end, ended):
-    path = tmp_path_factory.mktemp("long") / "a.csv"
-    lines = ['\ufeff"a",b, c,unused', *(",".join(texts[4 * k : 4 * k + 4]) for k in range(n))]
-    path.write_bytes((end.join(lines) + end * ended).encode())
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(reader, "LONG_FILE", 0)
-        np.testing.assert_equal(outcome(path, ["b"]), outcome(path, None))
-
-
-def test_the_command_reads_a_long_file_through_arrow_with_the_same_result(run, monkeypatch):
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": rng.normal(size=300), "code": rng.choice(["01", "1"], 300)})
-    frame.assign(x=frame.x.mask(frame.x > 2), y=rng.integers(2, size=300)).to_csv(
-        "a.csv", index=False
-    )
-    job = "run", "a.csv", "--family", "bernoulli", "--formula", "y ~ .:C(code) - code:C(code)"
-    wanted = run(*job, "--json")
-    monkeypatch.setattr(reader, "LONG_FILE", 0)
-    monkeypatch.delattr(reader, "_records")
-    assert run(*job, "--json") == wanted and "[01]" in wanted[1]
-    assert plain_csv.read("a.csv", None, ",", ["code"]).dtypes.tolist() == [float, object, float]
 
 
 def visits(n):

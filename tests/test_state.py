@@ -181,7 +181,7 @@ def test_a_kill_or_a_full_disk_leaves_the_last_state(fault, step, existed, tmp_p
         ("DELETE FROM parts WHERE position = 1", "checksum"),
         ("DELETE FROM parts WHERE section = 'head'", "no head"),
         ("DROP TABLE parts", "cut off or was altered"),
-        ("PRAGMA user_version = 5", "format version 5"),
+        ("PRAGMA user_version = 6", "format version 6"),
         ("PRAGMA application_id = 0", "not an ewa_pp state file"),
         (None, "cut off"),
     ],

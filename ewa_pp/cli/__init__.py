@@ -16,7 +16,8 @@ from ewa_pp.cli import parsing
 from ewa_pp.cli.declared import Given, Job, Printing, Reporting, command
 from ewa_pp.options import Several, option
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="CSV or Parquet, oldest row first.")]
+_FILES = "CSV, a workbook or Parquet. Several are one table."
+Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help=_FILES)]
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -47,13 +48,14 @@ def _root(
 @dataclass(frozen=True, eq=False)
 class _Shown(o.Options):
     contrasts: Any = option((), 'Also show a sum: "x[T.c] - x[T.b]".', "SUM", Several, "--contrast")
-    margin: Any = option(None, "Also test against -M and +M, such as a log odds ratio.", "M", float)
+    margin: Any = option(None, "Also test against -M and +M, a log ratio; or as in 5%.", "M")
 
 
 @dataclass(frozen=True, eq=False)
 class _Metrics(o.Options):
     guardrail: Any = option((), "A metric that need only be not worse.", "SPEC", Several)
     trials: Any = option(None, "The column of each row's units, for totals.", "COL")
+    blank: Any = option(None, "What a blank outcome means. By default it is unknown.", "0|skip")
 
 
 @command(app, o.MonitorOptions, Reporting, only="seed bound")
@@ -66,7 +68,7 @@ def demo(given: Given, wanted: Given) -> None:
 
 @command(app, o.MonitorOptions, o.FamilyArguments, _Shown, Job, o.ReadOptions)
 def run(
-    file: File, given: Given, family: Given, shown: Given, wanted: Given, reading: Given
+    files: Files, given: Given, family: Given, shown: Given, wanted: Given, reading: Given
 ) -> None:
     """Fit a generalised linear model to a file, with anytime-valid intervals.
 
@@ -74,11 +76,11 @@ def run(
     """
     from ewa_pp.cli import job
 
-    job.monitor(file, parsing.monitor(given, family), shown, Job(**wanted), reading)
+    job.monitor(files, parsing.monitor(given, family), shown, Job(**wanted), reading)
 
 
 @command(app, o.ExperimentOptions, _Metrics, Job, o.ReadOptions)
-def experiment(file: File, given: Given, metrics: Given, wanted: Given, reading: Given) -> None:
+def experiment(files: Files, given: Given, metrics: Given, wanted: Given, reading: Given) -> None:
     """Compare the arms of a randomised experiment, with no model to get wrong.
 
     It needs --arm, --split and --metric. With a --state, an option that you leave out is the
@@ -86,7 +88,8 @@ def experiment(file: File, given: Given, metrics: Given, wanted: Given, reading:
     """
     from ewa_pp.cli import job
 
-    job.experiment(file, parsing.experiment(given, **metrics), Job(**wanted), reading)
+    blank = metrics.pop("blank", None)
+    job.experiment(files, parsing.experiment(given, **metrics), blank, Job(**wanted), reading)
 
 
 @command(app, o.PlanOptions, Printing)
@@ -118,8 +121,8 @@ def main() -> None:
         app(prog_name="ewa-pp")
     except SystemExit:  # before InputError is looked up, which imports NumPy and SciPy
         raise
-    except (ep.InputError, OSError) as error:
-        message = str(error)
+    except (ep.InputError, OSError, MemoryError) as error:
+        message = str(error) or "there is not enough memory for this table"
         if isinstance(error, OSError) and error.strerror and error.filename:
             message = f"{os.fspath(error.filename)!r}: {error.strerror}"
         safe = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in message)

@@ -35,6 +35,9 @@ class Job(Reporting):
     state: Path | None = option(None, "Resume from this file, and save to it.", "FILE.db", Path)
     look_every: int | None = option(None, "Replay the file, with a look every N rows.", "N", int)
     no_overlap: bool = option(False, "No row is a total or a copy of other rows.", "", bool)
+    corrected: bool = option(
+        False, "This is the state's table, however much has changed.", "", bool
+    )
     pool: bool = option(False, "Count the repeated rows of a Parquet file of any length.", "", bool)
 
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
@@ -26,16 +26,15 @@ def _rows_in(file: Path) -> int:
     return 0
 
 
-def _reader(file: Path, given: Given) -> Reader:
-    """What reads the wanted columns of the file, under the options of `read_table`."""
+def _reader(files: list[Path], given: Given) -> Reader:
+    """What reads the wanted columns of the files, under the options of `read_table`."""
 
     def read(analysis: Any) -> Any:
-        if file.suffix.lower() in (".parquet", ".pq") and (rows := _rows_in(file)) > _LONG:
+        rows = sum(_rows_in(f) for f in files if f.suffix.lower() in (".parquet", ".pq"))
+        if rows > _LONG:
             output.aside(f"{rows:,} rows may not fit in memory. If many are alike, give --pool")
-        wanted, labels = analysis.columns, analysis.label_columns
-        frame = ep.read_table(file, wanted, **given, labels=labels)
-        if "note" in frame.attrs:
-            output.aside(frame.attrs["note"])
+        frame = analysis.read(files, **given)
+        output.aside(frame.attrs["note"])
         return frame
 
     return read
@@ -46,25 +45,23 @@ def _same(first: Path, second: Path) -> bool:
     return first.samefile(second) if exist else first.resolve() == second.resolve()
 
 
-def check_outputs(file: Path | None, state: Path | None, report: Path | None) -> None:
+def check_outputs(files: list[Path], state: Path | None, report: Path | None) -> None:
     """Refuse, before any work, a path that cannot be written or that would overwrite an input."""
-    paths = [path for path in (file, state, report) if path is not None]
-    if any(_same(*pair) for pair in combinations(paths, 2)):
+    written = [path for path in (state, report) if path is not None]
+    if any(_same(*pair) for pair in (*combinations(written, 2), *product(files, written))):
         raise InputError("the data, --state and --report must be different files")
-    for path in filter(None, (state, report)):
+    for path in written:
         if path.is_dir() or not os.access(path.resolve().parent, os.W_OK):
             raise InputError(f"{str(path)!r} must be a file in a folder that can be written to")
-    if state is not None and state.is_file() and not state.stat().st_size:
-        output.aside(f"the state file {str(state)!r} is empty, so this run starts afresh")
 
 
 def _resumes(job: Job) -> bool:
-    return job.state is not None and job.state.is_file() and job.state.stat().st_size > 0
+    return job.state is not None and job.state.is_file()
 
 
-def _checked(file: Path, given: Given, job: Job, *needed: str) -> Given:
+def _checked(files: list[Path], given: Given, job: Job, *needed: str) -> Given:
     """The options, with what --no-overlap says. Without a state, some are `needed`."""
-    check_outputs(file, job.state, job.report)
+    check_outputs(files, job.state, job.report)
     if not _resumes(job) and (missing := [name for name in needed if name not in given]):
         raise InputError(f"give --{missing[0].removesuffix('s')}, or a --state to resume")
     if job.no_overlap and "cumulative" in given:
@@ -80,13 +77,13 @@ def _carry_out(
     analysis: Any, read: Reader, job: Job, notes: Callable[[Any], list[str]], **shown: Any
 ) -> None:
     """Read the file, take the new looks, save, and print the findings with their `notes`."""
-    before, earlier = analysis.rows_read, analysis.history() if job.state else None
+    before = analysis.rows_read
     with output.working():
-        found = analysis.catch_up(read(analysis), job.look_every).findings(**shown)
-        added = analysis.rows_read - before
+        analysis.catch_up(read(analysis), job.look_every, corrected=job.corrected)
+        found, added = analysis.findings(**shown), max(analysis.rows_read - before, 0)
         if job.report is not None:
             analysis.report(job.report, **shown)
-        if earlier is not None and (added or not before or not earlier.equals(analysis.history())):
+        if job.state is not None:
             analysis.save(job.state)
     if job.json:
         return output.print_json(found.as_dict() | {"rows": found.rows | {"new": added}})
@@ -119,9 +116,9 @@ def _monitor_notes(options: Given, found: ep.Findings) -> list[str]:
     return notes
 
 
-def monitor(file: Path, given: Given, shown: Given, job: Job, reading: Given) -> None:
+def monitor(files: list[Path], given: Given, shown: Given, job: Job, reading: Given) -> None:
     """Carry out `ewa-pp run`."""
-    given, read = _checked(file, given, job, "formula", "family"), _reader(file, reading)
+    given, read = _checked(files, given, job, "formula", "family"), _reader(files, reading)
     if job.pool:
         pooled.refuse(given, job, reading)
         given = pooled.totals(given)
@@ -129,21 +126,28 @@ def monitor(file: Path, given: Given, shown: Given, job: Job, reading: Given) ->
         given["reference"] = parsing.references(levels, _opened(ep.Monitor, given, job).columns)
     analysis = _opened(ep.Monitor, given, job)
     if job.pool:
-        read = pooled.reader(file, job, reading, *pooled.for_first_rows(analysis, job))
+        read = pooled.reader(files, job, reading, *pooled.for_first_rows(analysis, job))
     notes = partial(_monitor_notes, analysis.options)
+    shown |= {"margin": parsing.margin(shown["margin"])} if "margin" in shown else {}
     _carry_out(analysis, read, job, notes, **shown)
 
 
-def experiment(file: Path, given: Given, job: Job, reading: Given) -> None:
+def experiment(
+    files: list[Path], given: Given, blank: str | None, job: Job, reading: Given
+) -> None:
     """Carry out `ewa-pp experiment`. Late outcomes can move it on with no new row."""
-    given, read = _checked(file, given, job, "arm", "split", "metrics"), _reader(file, reading)
+    given, read = _checked(files, given, job, "arm", "split", "metrics"), _reader(files, reading)
+    if blank is not None:
+        saved = () if "metrics" in given else ep.Experiment.load(str(job.state)).options["metrics"]
+        metrics = given.get("metrics") or [{"name": metric.name} for metric in saved]
+        given["metrics"] = [{"blank": blank} | metric for metric in metrics]
     if job.pool:
         pooled.refuse(given, job, reading)
         given = given | {"period": pooled.BLOCK, "weights": pooled.UNITS}
     analysis = _opened(ep.Experiment, given, job)
     if job.pool:
         single = ep.Experiment(**analysis.options | {"period": None, "weights": None})
-        read = pooled.reader(file, job, reading, single)
+        read = pooled.reader(files, job, reading, single)
     note = (
         "The intervals hold over all looks and any stopping rule, if units were randomised as "
         "stated and the options were fixed before the outcomes were seen."

@@ -8,7 +8,7 @@ from typing import Any
 import ewa_pp as ep
 from ewa_pp.cli.declared import Given
 
-_KEYS = ("bounds", "baseline", "sd", "margin", "better", "holds")
+_KEYS = ("bounds", "baseline", "sd", "margin", "better", "holds", "blank")
 
 
 def _items(text: str) -> list[str]:
@@ -23,6 +23,11 @@ def _number(text: str) -> float | str:
         return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:
         return text
+
+
+def margin(text: str) -> float | str:
+    """A number, or a percentage as it stands, which is then a share of the control's mean."""
+    return text if text.endswith("%") else _number(text)
 
 
 def _bounds(text: str) -> tuple[Any, ...]:
@@ -50,7 +55,7 @@ def _metric(text: str, **known: Any) -> Given:
                 f"the metric {text!r} has {key!r}, but may have {', '.join(_KEYS)}, as in "
                 "spend:bounds=0..500,sd=15"
             )
-        given[key] = (_bounds if key == "bounds" else _number)(value.strip())
+        given[key] = {"bounds": _bounds, "margin": margin}.get(key, _number)(value.strip())
     return {"name": name, **known, **given}
 
 
@@ -111,6 +116,10 @@ def plan(given: Given) -> Given:
     found = dict(given)
     if (arms := given.get("arms")) is not None:
         found["arms"] = int(arms[:9]) if arms.isdecimal() else [*map(_number, _items(arms))]
+    found |= {
+        k: _number(given[k]) for k in ("baseline", "lift", "power", "difference") if k in given
+    }
+    found |= {"margin": margin(given["margin"])} if "margin" in given else {}
     if "bounds" in given:
         found["bounds"] = _bounds(given["bounds"])
     return found

@@ -17,7 +17,7 @@ _LONG, _WIDENED = 4096, 1.05  # rows from which a cycle is sought, and the widen
 _TOTALS = {line.name: line.pools_as for line in TABLE if line.pools_as}
 _EXCLUDED = (
     "exposure trials weights unit period cumulative success look_every thousands strip "
-    "date_format skip_marked"
+    "date_format skip_marked sheet"
 )
 
 
@@ -60,6 +60,8 @@ def for_first_rows(monitor: ep.Monitor, job: Job) -> tuple[ep.Monitor, Given]:
     focus = [name for name in given["focus"] if name in columns]
     family, total = ("bernoulli", "events") if binary else ("poisson", "counts")
     quick: Given = {"method": "variational", "cumulative": False if job.no_overlap else None}
+    if isinstance(given["blank"], float) and given["blank"]:
+        raise ep.InputError("with --pool, --blank can be only 0 or skip")
     return ep.Monitor(formula, family, focus=focus, **quick), {total: outcome}
 
 
@@ -87,18 +89,22 @@ def _check(single: ep.Monitor | ep.Experiment, head: Any) -> None:
 
 
 def reader(
-    file: Path,
+    files: list[Path],
     job: Job,
     reading: Given,
     single: ep.Monitor | ep.Experiment,
     total: Given | None = None,
 ) -> Callable[[Any], Any]:
     """What pools the columns that an analysis reads. `single` checks the first rows, unpooled."""
+    if len(files) > 1:
+        raise ep.InputError("--pool takes one Parquet file, or one folder of them")
 
     def read(analysis: Any) -> Any:
         wanted = [name for name in analysis.columns if name not in (BLOCK, UNITS)]
         options: Any = {"growing": job.state is not None, "missing": reading.get("missing", ())}
-        frame = ep.pool_table(file, wanted, check=partial(_check, single), **options, **total or {})
+        frame = ep.pool_table(
+            files[0], wanted, check=partial(_check, single), **options, **total or {}
+        )
         blank = frame[UNITS][(frame.isna() | frame.isin([""])).any(axis=1)].sum()
         notes = [f"{frame[UNITS].sum():,} rows were pooled into {len(frame):,}, the rows below"]
         notes += [f"{blank:,} of the former have a blank"] if blank else []

@@ -33,7 +33,7 @@ def simulate(seed: int = 0, bound: str = "auto") -> tuple[Monitor, list[float]]:
 
 def run_demo(given: Given, wanted: Reporting) -> None:
     """Print the trial look by look, then its results beside the truth."""
-    job.check_outputs(None, None, report := wanted.report)
+    job.check_outputs([], None, report := wanted.report)
     with output.working():
         monitor, shares = simulate(**given)
         found = monitor.findings()
