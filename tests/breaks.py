@@ -304,7 +304,7 @@ BREAKS = {
     "a contrast is not widened": ("monitor/record.py",
         'guard.changed(own, {"": direction}, [""] * gone, cs.delta)', "own", "widening joint_rows"),
     "an early look outlives what later ones show": ("monitor/record.py",
-        "if name not in look.checked:", "if False:", "widening later_rows"),
+        " and name not in look.checked:", " and False:", "widening later_rows"),
     "a contrast outlives its coefficients": ("monitor/guard.py",
         " or each[lost[: len(each)]].any()", "", "widening disagree"),
     "periods keep the curvature of all rows": ("monitor/neighbours.py",

@@ -1,4 +1,6 @@
+import json
 import os
+import shlex
 import sys
 
 import pytest
@@ -24,5 +26,17 @@ def run(capsys, monkeypatch, tmp_path):
         with pytest.raises(SystemExit) as stop:
             cli.main()
         return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def answer(run):
+    """The results of a command line as JSON, or as `text`; or else its message."""
+
+    def call(command, file="a.csv", text=False):
+        status, out, err = run(*shlex.split(command), *file.split(), *["--json"] * (not text))
+        assert status in (0, 2)
+        return err if status else out + err if text else json.loads(out)
 
     return call

@@ -126,10 +126,17 @@ def test_totals_equal_their_units_and_are_cut_only_between_days():
         for k in range(8):
             x.update(totals(frame)[k : k + 1])
         assert x.n == 200 and "waits for its other arms" in x.warnings[0]
-    by_arm = daily().catch_up(totals(frame).sort_values("arm"), 1)
-    assert by_arm.findings().looks == [2000] and by_arm.warnings == ()
-    with pytest.raises(ep.InputError, match="period '0' comes again at row 1"):
-        daily(period="day").update(totals(frame).sort_values("arm", kind="stable"))
+    by_arm = totals(frame).sort_values("arm")
+    for x in daily(), daily(period="day"):
+        pd.testing.assert_frame_equal(x.catch_up(by_arm, 1).history(), units.history())
+    x = daily().catch_up(by_arm.drop(columns="day"), 1)
+    assert x.findings().looks == [2000] and x.warnings == ()
+    with pytest.raises(ep.InputError, match="period 'd0' comes again at row 1"):
+        daily(period="day").update(
+            by_arm.assign(day="d" + by_arm["day"].astype(str))
+            .sort_index()
+            .sort_values("arm", kind="stable")
+        )
     with pytest.raises(ep.InputError, match="period '3' comes again"):
         daily(period="day").update(totals(frame)).update(totals(frame)[9:12])
 
@@ -147,8 +154,8 @@ def arms_of(*counts):
     ("frame", "cause"),
     [
         (arms_of(30_137, 26_930).sample(frac=1, random_state=0), "30,137 and 26,930 units"),
-        (arms_of(5000, 5000), "sorted by arm"),
-        (arms_of(50, 50), "sorted by arm"),
+        (arms_of(5000, 5000).assign(day=range(10_000)), "sorted by arm"),
+        (arms_of(5000, 4000), "5,000 and 4,000 units"),
     ],
 )
 def test_a_sample_ratio_mismatch_withholds_the_conclusion(frame, cause):
@@ -165,7 +172,7 @@ def test_the_sample_ratio_of_totals_and_of_subgroups():
     x = ep.Experiment("arm", [0, 1], ep.Metric("y", trials="n"))
     assert x.update(rows).findings().guarantee_in_doubt
     later = shop(6000).assign(opened=lambda f: f["bought"])
-    assert "subgroup 'opened'" in experiment(subgroups="opened").update(later).warnings[0]
+    assert "subgroup 'opened'" in " ".join(experiment(subgroups="opened").update(later).warnings)
 
 
 def test_a_covariate_that_the_arm_affects_withholds_the_conclusion():
@@ -205,40 +212,37 @@ def test_one_units_rows_are_summed():
     assert (x.n, x.rows_read) == (600, 1200)
     with pytest.raises(ep.InputError, match="'u7' at row 7 was in an earlier batch"):
         x.update(frame[7:8])
-    with pytest.raises(ep.InputError, match="'u7' has a new row at row 1200, but was analysed"):
-        x.catch_up(pd.concat([visits, frame[7:8].assign(spend=0, bought=0)], ignore_index=True))
+    late = pd.concat([visits, frame[7:8].assign(spend=9, bought=1)], ignore_index=True)
+    same(x.catch_up(late), full().update(late))
     visits.loc[1199, "arm"] = "A" if frame["arm"][0] != "A" else "B"
-    with pytest.raises(ep.InputError, match=r"'u0' is in arm .* at row 0 and in .* at row 1199"):
-        full().update(visits)
+    same(x := full().update(visits), full().update(frame))
+    assert "1 unit came in two arms, such as the one at row 0 and row 1199" in x.warnings[-1]
+    with pytest.raises(ep.InputError, match="name what was randomised"):
+        full().update(visits.assign(arm=[*"ABC"] * 400))
 
 
 def test_a_pending_outcome_holds_back_what_follows_until_it_is_filled():
     frame = shop(600)
-    early = frame.assign(spend=frame["spend"].mask(frame.index.isin([200, 450])))
+    early = frame.assign(spend=frame["spend"].mask(frame.index >= 200))
     x = full().update(early)
-    assert x.findings().metrics["spend"]["waiting"] == 400 and "'u200'" in x.warnings[0]
+    assert x.findings().metrics["spend"]["waiting"] == 400 and "unit 201 on" in x.warnings[0]
     for metric, rows in ("spend", 200), ("bought", 600):
         want = full().update(frame[:rows]).summary().loc[metric]
         pd.testing.assert_frame_equal(x.summary().loc[metric], want)
-    other = copy.copy(x).fill(frame.loc[[450], ["user", "spend"]])
+    other = copy.copy(x).fill(frame.loc[550:, ["user", "spend"]])
     assert other.findings().looks == [600]
-    same(other.fill(frame.loc[[200], ["user", "spend"]]), full().update(frame))
-    with pytest.raises(ep.InputError, match="'u300' at row 300 has no pending 'spend'"):
-        x.fill(frame.loc[[300], ["user", "spend"]])
+    same(other.fill(frame.loc[200:549, ["user", "spend"]]), full().update(frame))
+    with pytest.raises(ep.InputError, match="'u100' at row 100 has no pending 'spend'"):
+        x.fill(frame.loc[[100], ["user", "spend"]])
     same(x.catch_up(frame), other)
-    days = totals(frame).assign(bought=lambda f: f["bought"].mask(f.index == 7))
+    days = totals(frame).assign(bought=lambda f: f["bought"].mask(f.index >= 7))
     assert daily().update(days).history()["units"].tolist() == [200, 200]
 
 
-def test_rows_that_were_analysed_may_not_change_or_come_again():
+def test_rows_that_were_analysed_may_not_come_again():
     frame = shop(9000)
     x = experiment().update(frame[:4000]).update(frame[4000:8000])
     before = x.summary()
-    for name, value in ("spend", 7.77), ("bought", np.nan), ("arm", "AB"[frame["arm"][17] == "A"]):
-        with pytest.raises(ep.InputError, match=f"changed: column '{name}', at row 17\\."):
-            x.catch_up(frame.assign(**{name: frame[name].mask(frame.index == 17, value)}))
-    with pytest.raises(ep.InputError, match="in several rows"):
-        x.catch_up(frame[1:])
     with pytest.raises(ep.InputError, match="already taken 8,000"):
         x.catch_up(frame[:100])
     for again in frame[:4000], frame[4000:8000], frame, frame[7900:8000]:
@@ -260,8 +264,8 @@ def decided(*rates, n=20_000, horizon=None, goal=None, **declared):
 @pytest.mark.parametrize(
     ("rate", "declared", "decision", "words"),
     [
-        (0.23, {}, "better", "B is better than A on y: 23.0% against 20.0%"),
-        (0.23, {"better": "lower"}, "worse", "B is worse than A"),
+        (0.23, {}, "better", "B has more y than A: 23.0% against 20.0%"),
+        (0.23, {"better": "lower"}, "worse", "That is worse, if fewer y is good"),
         (0.17, {"better": "lower"}, "better", "or -15%"),
         (0.21, {"margin": 0.01}, "not worse", "by the margin of 1 point:"),
         (0.20, {"margin": 0.02}, "equivalent", "within the margin of 2 points"),
@@ -270,7 +274,7 @@ def decided(*rates, n=20_000, horizon=None, goal=None, **declared):
         (0.21, {}, "continue", "more units"),
         (0.20, {}, "continue", "over 100 times"),
         (0.18, {"margin": 0.02, "guardrail": True}, "continue", "not yet clear"),
-        (0.16, {"margin": 0.02, "guardrail": True}, "worse", "worse than"),
+        (0.16, {"margin": 0.02, "guardrail": True}, "worse", "fewer y than A"),
     ],
 )
 def test_each_decision_and_its_sentence(rate, declared, decision, words):
@@ -319,7 +323,7 @@ def test_too_few_rows_show_nothing_and_do_not_warn(rows, tmp_path):
         (lambda: ep.Metric("y", bounds=(5, 5)), "must rise"),
         (lambda: ep.Metric("y", sd=15), "declare its bounds"),
         (lambda: ep.Metric("y", margin=2), "margin"),
-        (lambda: ep.Experiment("arm", {"A": 50, "B": 50}, "y"), "add up to 1"),
+        (lambda: ep.Experiment("arm", {"A": 50, "B": 40}, "y"), "add up to 1"),
         (lambda: ep.Experiment("arm", {"A": 1, "B": 0}, "y"), "above 0"),
         (lambda: experiment(control="a"), "not one of the arms"),
         (lambda: experiment(horizon=100), "needs a guess"),
@@ -332,7 +336,7 @@ def test_too_few_rows_show_nothing_and_do_not_warn(rows, tmp_path):
         (lambda: ep.Experiment("arm", [*"AB"], "bought").update(shop()), "has 'C' at row 0"),
         (
             lambda: experiment().update(shop().replace({"arm": {"B": None}})),
-            "No row may be dropped",
+            "is blank at row 1, and 675",
         ),
         (lambda: experiment(subgroups=["age"]).update(shop()), "true or false"),
         (lambda: daily().update(totals(shop()).assign(n=3)), "whole number from 0 to 'n'"),

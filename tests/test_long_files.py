@@ -109,7 +109,7 @@ def test_a_pooled_experiment_goes_on_as_its_file_grows(run):
         assert resumed[key] == pytest.approx(once[key], rel=1e-9)
         assert once[key] == pytest.approx(whole[key], rel=0.01)
     visits(60_000).assign(y=lambda f: f.y ^ (f.index == 7)).to_parquet("a.parquet")
-    assert "earlier row has changed" in run(*job, "--pool", "--state", "s.db")[2]
+    assert "table has changed" in run(*job, "--pool", "--state", "s.db")[1]
     visits(20_000).assign(y=lambda f: f.clicks > 0).sort_values("y").to_parquet("a.parquet")
     assert "in order of 'y'" in run(*job, "--pool")[1]
 
@@ -136,7 +136,11 @@ def test_what_cannot_be_pooled_is_named(run, monkeypatch, formula, more, message
 @pytest.mark.parametrize(
     ("change", "job", "message"),
     [
-        (lambda f: f.sort_values("arm"), "experiment", "Sample-ratio mismatch"),
+        (
+            lambda f: f.assign(arm=[*"AAAAB"] * 50).sample(frac=1, random_state=0),
+            "experiment",
+            "Sample-ratio mismatch",
+        ),
         (lambda f: f.assign(clicks=f.clicks * 30), "run", "Overdispersion"),
         (
             lambda f: f.assign(

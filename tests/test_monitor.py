@@ -127,7 +127,7 @@ def test_rows_are_not_counted_twice_or_changed_in_silence():
         monitor.update(frame)
     assert monitor.catch_up(frame).n == 200
     frame.loc[17, "age"] += 1
-    with pytest.raises(ep.InputError, match="'age' at row 17 was"):
+    with pytest.warns(ep.MonitorWarning, match="'age' at row 17 was"):
         monitor.catch_up(frame)
 
 
@@ -175,7 +175,10 @@ def test_a_damaged_state_file_is_named_and_not_overwritten(tmp_path, damage, mes
 def test_the_version_1_fixture_opens_whole_and_goes_on(tmp_path):
     saved, monitor = json.loads(FIXTURE.read_text()), ep.Monitor.load(FIXTURE)
     assert (saved["version"], monitor.n) == (1, 119)
+    widened = monitor.summary().loc["treated", "upper"]  # by the one blank
+    monitor = ep.Monitor.load(FIXTURE, blank="skip")
     looks = monitor.history().query("coefficient == 'treated'")
+    assert widened > looks["upper"].iloc[-1]
     stored = [[float(v) for v in look["focused"]["treated"][:3]] for look in saved["looks"]]
     assert looks[["estimate", "lower", "upper"]].values.tolist() == stored
     assert monitor.sequence.focused_interval("treated") == pytest.approx(stored[-1][1:], rel=0.01)

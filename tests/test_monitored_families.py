@@ -47,7 +47,7 @@ def test_a_formula_gives_statsmodels_fit_and_resumes_with_the_same_numbers(famil
 
 @pytest.mark.parametrize(
     ("family", "column", "cell", "message"),
-    [("gamma", "cost", 0.0, "'cost' is 0 at row 7"), (PLANS, "plan", "Pro", "'Pro' at row 7")],
+    [("gamma", "cost", 0.0, "'cost' is 0 at row 7"), (PLANS, "plan", "plus", "'plus' at row 7")],
 )
 def test_an_outcome_outside_the_family_is_named(family, column, cell, message):
     frame = shop(30)

@@ -75,7 +75,7 @@ def test_a_save_writes_what_is_new_and_a_changed_row_is_still_found(start, tmp_p
     changed = sum(before[k : k + 4096] != after[k : k + 4096] for k in pages)
     assert changed < len(pages) / 6 and start().resume(path).n == 60_100
     frame.loc[1234, "y"] = 1 - frame.loc[1234, "y"]
-    with pytest.raises(ep.InputError, match=r"earlier row has changed.*row 1234"):
+    with pytest.warns(ep.MonitorWarning, match=r"table has changed.*row 1234"):
         start().resume(path).catch_up(frame)
 
 

@@ -107,8 +107,9 @@ def test_awkward_labels_are_kept_and_not_split():
     accents = monitor("y ~ g", {"y": [0, 1, 0], "g": ["caf\u00e9", "cafe\u0301", "bar"]})
     assert len(accents.summary()) == 2
     for twin in ("Male", "male.", "ｍａｌｅ", "male\u200b"):
-        with pytest.raises(ep.InputError, match="one spelling"):
-            monitor("y ~ g", {"y": [0, 1, 0], "g": ["male", twin, "female"]})
+        with pytest.warns(ep.MonitorWarning, match="in 'g' as 'male'"):
+            found = monitor("y ~ g", {"y": [0, 1, 0, 1], "g": ["male", twin, "female", "male"]})
+        assert found.sequence.rows.X[:, 1].tolist() == [1, 1, 0, 1]
 
 
 def test_blanks_drop_rows_only_in_used_columns_and_leave_the_rest_aligned():
@@ -119,7 +120,7 @@ def test_blanks_drop_rows_only_in_used_columns_and_leave_the_rest_aligned():
     messy.loc[4, "x"] = pd.NA
     messy.index = [0, 1, 2] * 10
     with pytest.warns(ep.MonitorWarning, match="Dropped 1 of 30"):
-        found = monitor("y ~ x", messy, "binomial", trials="m")
+        found = monitor("y ~ x", messy, "binomial", trials="m", blank="skip")
     clean = monitor("y ~ x", frame.drop(4), "binomial", trials="m")
     pd.testing.assert_frame_equal(found.summary(), clean.summary())
 

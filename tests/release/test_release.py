@@ -87,7 +87,9 @@ def changed_rows(analysis, opened):
     """
     history = analysis.history()
     if isinstance(analysis, ep.Experiment):
-        return (history["decision"] == "withheld").to_numpy(), np.zeros(len(history), dtype=bool)
+        clipped = [name for name, each in analysis.findings().metrics.items() if each["clipped"]]
+        widened = (history["decision"] == "withheld") | history["metric"].isin(clipped)
+        return widened.to_numpy(), np.zeros(len(history), dtype=bool)
     looks, pairs = analysis._record.looks, history[["look", "coefficient"]].to_numpy()
     widened = np.array([name in looks[k - 1].widened for k, name in pairs])
     widened |= history["coefficient"].isin(analysis.findings().withdrawn).to_numpy()
