@@ -21,6 +21,7 @@ from ewa_pp.tables.cells import places_in
 _NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _QUOTING = "quote = '\"', escape = '\"', comment = '', strict_mode = false"
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_RULE = re.compile(rb"([^\n]*\n)[+=|: ]*---[-+=|: ]*(?=\n)")  # under a header that was printed
 _SNIFFED = 20  # lines
 
 
@@ -37,6 +38,13 @@ def _header_line(lines: Sequence[str], request: Request, sep: str | None) -> int
             named = len({*request.renamed(rows[k])}.intersection(request.columns))
             best.append((named, counts.count(counts[0]) if counts and counts[0] else 0, -k))
     return -max(best)[2]
+
+
+def _spaced(header: str, request: Request) -> bool:
+    """Whether a header has only spaces between the wanted names."""
+    names = request.renamed(header.replace('"', "").split(" "))
+    cut = len(names) > 1 and not re.search(r"[,;\t|]", header) and {*request.columns} <= {*names}
+    return cut and bool(request.columns)
 
 
 def _cells(
@@ -81,8 +89,9 @@ def _whole_rows(
         filled, first = (frame != "").to_numpy(bool).sum(axis=1), frame.iloc[:, 0]
         last = np.logical_and.accumulate((short | (filled == 0))[::-1])[::-1]
         cut = short & (filled > 0) & (np.arange(len(frame)) == len(frame) - 1) & (not ended)
-        remarks = first.str.startswith("#").to_numpy(bool) | (last & first.str.contains(":| "))
-        notes = short & (filled > 0) & (np.asarray(remarks, bool) | (last & (filled == 1))) & ~cut
+        remarks = first.str.match(r"#\D|#$").to_numpy(bool) | (last & first.str.match(r"\D.*[: ]"))
+        words = last & (filled == 1) & ~first.str.match(r"#?\d+($|[-/.:]\d)").to_numpy(bool)
+        notes = short & (filled > 0) & (np.asarray(remarks, bool) | words) & ~cut
         reading.without(frame[[]], cut, "unfinished", place)
         reading.without(frame[[]], notes, "notes", place)
         gone, short = cut | notes, short & (filled > 0) & ~cut & ~notes
@@ -97,6 +106,13 @@ def _whole_rows(
     return frame[~gone] if gone.any() else frame
 
 
+def _has_row_names(lines: Sequence[str], header: Sequence[str], rows: list[list[str]]) -> bool:
+    """R writes a quoted name before each row, and nothing above those names."""
+    quoted = all(line.startswith('"') for line in lines if line)
+    longer = {len(row) for row in rows} == {len(header) + 1} and any(row[-1] for row in rows)
+    return quoted and longer and len({row[0] for row in rows}) == len(rows)
+
+
 def _parsed(
     link: duckdb.DuckDBPyConnection, file: Path, data: bytes, request: Request, reading: Reading
 ) -> Part:
@@ -106,11 +122,15 @@ def _parsed(
     if not any(line.strip(' \t,;|"') for line in decoded[skip:]):
         raise InputError("the file is empty: it needs at least a header line")
     top = (skip or 0) + _header_line(decoded[skip:], Request() if skip else request, sep)
+    if sep is None and _spaced(decoded[top], request):
+        sep = " "
     if sep is None:
         file.write_bytes(b"\n".join([*filter(bytes.strip, lines[top:]), b""][:_SNIFFED]))
         sniffing = f"sniff_csv(?, all_varchar = true, skip = 0, ignore_errors = true, {_QUOTING})"
         (sep,) = link.execute(f"SELECT Delimiter FROM {sniffing}", [str(file)]).fetchall()[0]
     data, ended = data[sum(map(len, lines[:top])) + top :], data.endswith(b"\n")
+    if rule := _RULE.match(data):
+        data, lines[top + 1] = rule[1] + data[rule.end() :], b""
     if not ended:
         body, _, last = data.rpartition(b"\n")
         if body and last.count(b'"') % 2 and re.search(rb'[,;\t|] ?"[^"]*$|^"[^"]*$', last):
@@ -127,6 +147,10 @@ def _parsed(
         len(written) > 1 and not written[-1] and not any(any(r[len(written) - 1 :]) for r in head)
     ):
         written.pop()
+    if _has_row_names(decoded[top:][:_SNIFFED], written, head):
+        written, data = ["", *written], b'""' + sep.encode() + data
+    if len(written) == 1:  # a blank cell is then an empty line
+        data = re.sub(rb"\n(?=\n)", b'\n""', data.rstrip(b"\n") + b"\n")
     header, width = grid.unique(request.renamed(written), request), len(written)
     file.write_bytes(data)
     some = grid.positions(request.renamed(written), head, request)
@@ -141,7 +165,7 @@ def _parsed(
         raise InputError("its lines cannot be told apart: look for a quotation mark left open")
     frame = pa.table(cells, [header[k] for k in kept]).to_pandas(types_mapper=pd.ArrowDtype)
     frame = _whole_rows(frame.set_axis(index)[1:], table[1:], sep, ended, reading)
-    frame = grid.data_rows(frame, [written[k] for k in kept], reading)
+    frame = grid.data_rows(frame, [written[k] for k in kept], width == 1, reading)
     reading.say(f"separated by {_NAMES.get(sep, repr(sep))}{grid.above(top + 1)}")
     is_open = not ended and index[-1] in frame.index[-1:] and not data.endswith(b'"\n')
     return Part("", frame, header, head, sep, header[-1] if is_open else None)

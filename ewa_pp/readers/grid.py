@@ -72,7 +72,9 @@ def _notes_below(frame: pd.DataFrame, empty: np.ndarray) -> np.ndarray:
     return found & (frame.shape[1] > 1)
 
 
-def data_rows(frame: pd.DataFrame, header: Sequence[str], reading: Reading) -> pd.DataFrame:
+def data_rows(
+    frame: pd.DataFrame, header: Sequence[str], only_column: bool, reading: Reading
+) -> pd.DataFrame:
     """Without empty rows, a row of units, notes below, and repeats of the `header` as written."""
     empty, again = np.ones(len(frame), dtype=bool), np.ones(len(frame), dtype=bool)
     for name, (_, column) in zip(header, frame.items(), strict=True):
@@ -80,6 +82,7 @@ def data_rows(frame: pd.DataFrame, header: Sequence[str], reading: Reading) -> p
             empty &= (column == "").to_numpy(bool)
             again &= (column == name).to_numpy(bool)
     again &= frame.shape[1] > 1
+    empty &= not only_column  # there an empty row is a blank cell
     place, notes = places_in(frame), _notes_below(frame, empty)
     units = np.zeros(len(frame), dtype=bool)
     units[:1] = len(frame) > 2 and frame.shape[1] > 1 and _is_units(frame)

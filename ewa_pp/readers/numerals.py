@@ -73,6 +73,7 @@ class Numerals:
             )
         for mark, plain in ("−", "-"), ("–", "-"), ("’", "'"):
             text = pc.replace_substring(text, mark, plain)
+        text = pc.replace_substring_regex(text, r"^(\p{Sc} *-|- *\p{Sc})$", "0")  # as in accounts
         self.cells, parts = cells, pc.extract_regex(text, _PARTS)
         self._parts = {
             f.name: p.fill_null("") for f, p in zip(parts.type, parts.flatten(), strict=True)
@@ -101,7 +102,8 @@ class Numerals:
         if len(named := [*filter(None, found)]) != 1:
             return None if named else ""
         (affix,) = named
-        if _CURRENCY.fullmatch(affix) or unicodedata.category(affix[-1]) == "Sc":
+        scaled = affix == "¢" or affix[:-1].casefold() in _MULTIPLES
+        if _CURRENCY.fullmatch(affix) or (unicodedata.category(affix[-1]) == "Sc" and not scaled):
             return affix
         everywhere = self._is("after", affix)[nonzero].all()
         many = self.numeric.sum() > _MANY and affix.casefold() not in _MULTIPLES
@@ -134,6 +136,19 @@ class Numerals:
             )
         return pc.if_else(self.fits[decimal], text, self.cells)
 
+    @cached_property
+    def _wholes(self) -> np.ndarray:
+        """Those under a thousand that have no mark."""
+        small = self.digits.filter(self.numeric & _has(self.digits, r"^[1-9]\d{0,2}$"))
+        return np.asarray(small.cast("int64"))
+
+    @cached_property
+    def jumps(self) -> bool:
+        """Whether those with no mark are far above the others read as decimals: 840, and 1.237."""
+        leading = pc.replace_substring_regex(self.digits.filter(self.marked), r"\D.*", "")
+        wholes = self._wholes
+        return bool(len(wholes) and np.median(wholes) >= 20 * np.median(leading.cast("int64")))
+
     def likely(self, sep: str | None, counts: bool, dotted: bool) -> str | None:
         """The decimal mark of a column that fits both, where nothing else in its file has one.
 
@@ -141,12 +156,11 @@ class Numerals:
         """
         marked = self.digits.filter(self.marked)
         mark = COMMA if _has(marked, ",").any() else POINT
-        small = self.digits.filter(self.numeric & _has(self.digits, r"^[1-9]\d{0,2}$"))
         if (self.numeric & _has(self.digits, r"^\d{4,}$")).any():
             return mark
         if mark == sep or (counts and not _has(marked, "000$").all()):
             return OTHER[mark]
-        wholes, padded = np.asarray(small.cast("int64")), _has(marked, "0$").any()
+        wholes, padded = self._wholes, _has(marked, "0$").any()
         if len(wholes) and sep != COMMA:  # 975 beside 1.030 is no way to write decimals
             sure = (padded and np.median(wholes) >= 100) or (dotted and (mark, sep) == (POINT, ";"))
             return OTHER[mark] if sure else None

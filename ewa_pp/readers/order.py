@@ -13,7 +13,7 @@ from ewa_pp.tables import dates
 from ewa_pp.tables.cells import NUMBER, as_labels
 
 _TIMELY = re.compile(r"(.*[_ ])?(date|datum|day|tag|week|month|period|timestamp|ts|at)", re.I)
-_SAMPLE, _MOST_CUTS, _MOSTLY = 2000, 2000, 0.95
+_SAMPLE, _MOST_CUTS, _MOST_RUNS, _MOSTLY = 2000, 2000, 100, 0.95
 
 
 class Order(NamedTuple):
@@ -60,6 +60,13 @@ def _rising(times: Array) -> float:
     """The share of the steps that go forward."""
     steps = np.diff(times)
     return float(np.mean(steps[steps != 0] > 0)) if steps.any() else np.nan
+
+
+def _mixed(times: Array, runs: int) -> bool:
+    """Whether many steps go each way: more than so many `runs` of sorted rows would explain."""
+    steps = np.diff(times)
+    fewer = min((steps > 0).sum(), (steps < 0).sum())
+    return bool(fewer > runs and 1 - _MOSTLY < _rising(times) < _MOSTLY)
 
 
 def _reversed(frame: pd.DataFrame, times: Array, request: Request) -> np.ndarray:
@@ -111,13 +118,13 @@ def order_of(frame: pd.DataFrame, request: Request, parts: np.ndarray | None = N
     ]
     step = 1 + len(frame) // _SAMPLE
     samples = {name: _times(frame[name].iloc[::step]) for name in names}
-    shares = {name: _rising(times) for name, times in samples.items() if times is not None}
-    for name, times in samples.items() if parts is None and request.period is None else ():
-        if times is not None and shares[name] == 1:
-            return Order(None, name, float(times[0]))
-    for name, share in shares.items():
+    timed = {name: times for name, times in samples.items() if times is not None}
+    for name, sample in timed.items() if parts is None and request.period is None else ():
+        if _rising(sample) == 1:
+            return Order(None, name, float(sample[0]))
+    for name, sample in timed.items():
         named = name == request.period
-        hopeless = step > 1 and 1 - _MOSTLY < share < _MOSTLY and not named
+        hopeless = step > 1 and not named and _mixed(sample, _MOST_RUNS)
         if hopeless or (times := _times(frame[name])) is None:
             continue
         if np.isnan(share := _rising(times)):  # one day, so far
@@ -129,7 +136,7 @@ def order_of(frame: pd.DataFrame, request: Request, parts: np.ndarray | None = N
             return Order(_reversed(frame, times, request), name, float(times[-1]))
         others = frame.drop(columns=name).assign(**{} if parts is None else {"(part)": parts})
         steady = parts is not None and all(
-            not 1 - _MOSTLY < _rising(times[parts == k]) < _MOSTLY for k in range(parts[-1] + 1)
+            not _mixed(times[parts == k], 0) for k in range(parts[-1] + 1)
         )
         if named or steady or _in_runs(others, times, request):
             return _sorted(times, name)

@@ -149,6 +149,8 @@ class Speller:
             others = self._shown | numerals.shown_by(self.part.head[:-1])
             if self.part.sep == COMMA and COMMA not in whole.example(whole.marked):
                 others &= {POINT}  # a decimal comma would need quotation marks
+            elif whole.jumps:  # another column may hold versions, or lists
+                others -= {*whole.example(whole.marked)}
             likely = whole.likely(self.part.sep, counts, dotted)
             mark = others.pop() if len(others) == 1 and not (counts and likely) else likely
             if mark is None:

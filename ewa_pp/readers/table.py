@@ -14,6 +14,7 @@ import pyarrow as pa
 from ewa_pp.core import InputError, check_integer, only_if
 from ewa_pp.options import ReadOptions, TableOptions, takes
 from ewa_pp.readers import arrow, text
+from ewa_pp.readers.copies import repeating_column, without_union
 from ewa_pp.readers.grid import TEXT
 from ewa_pp.readers.order import order_of
 from ewa_pp.readers.part import Part
@@ -117,7 +118,12 @@ def _finished(
         reading.say(f"rows put in the order of {order.time!r}")
     elif order.cuts == [] and order.time is None:
         reading.say("no order in time, so one look")
-    facts = {"rows": len(frame), "timed": order.time is not None, "cuts": order.cuts}
+    facts: dict[str, Any] = {
+        "rows": len(frame),
+        "timed": order.time is not None,
+        "cuts": order.cuts,
+    }
+    facts["copies"] = repeating_column(frame, request)
     return frame, facts | {"moved": order.rows is not None, "begins": order.begins}
 
 
@@ -200,9 +206,11 @@ def from_files(
         whole.left_out += [only_if(len(paths) > 1, f"{stem}, ") + k for k in reading.left_out]
     whole.settled = {name: found.pop() for name, found in marks.items() if len(found) == 1}
     whole.facts[:] = filter(None, whole.facts)
+    frames = without_union(frames, request, whole)
     frame, codes = next(iter(frames.values())), None
-    if len(frames) > 1:
+    if "" not in frames:
         frame = _joined(frames, request)
+    if len(frames) > 1:
         codes = np.repeat(np.arange(len(frames)), [*map(len, frames.values())])
     frame, order = _finished(frame, request, whole, codes)
     wanted = (

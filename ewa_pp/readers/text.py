@@ -54,7 +54,8 @@ def read(path: Path, format: str, encoding: str | None) -> tuple[bytes, str]:
         whole = data if wide else data[: data.rfind(b"\n") + 1]
         kinds = ["utf_16", "utf_16_le", "utf_16_be"] if wide else ["utf_8", "utf_16", "cp1252"]
         found = from_bytes(data if whole.isascii() else whole, cp_isolation=kinds, threshold=1000)
-        encoding = getattr(found.best(), "encoding", "utf_8")
+        fitting = [kind for match in found for kind in match.could_be_from_charset]
+        encoding = next(iter(fitting), "utf_8") if wide else min(fitting or kinds, key=kinds.index)
     try:
         if encoding is not None:
             data = codecs.getincrementaldecoder(encoding)().decode(data).lstrip("\ufeff").encode()
@@ -64,5 +65,5 @@ def read(path: Path, format: str, encoding: str | None) -> tuple[bytes, str]:
             "--encoding, or for a compressed file, Parquet or a workbook, give --format"
         ) from None
     if b"\r" in data:
-        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        data = data.replace(b"\r\r\n", b"\n").replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data.replace(b"\0", b""), codecs.lookup(encoding or "utf-8").name

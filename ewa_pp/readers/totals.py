@@ -13,7 +13,8 @@ from ewa_pp.tables.cells import NUMBER, places_in
 from ewa_pp.tables.dates import DATE
 
 _TOTAL = (
-    r"^((\w+ )?(sub)?tota(l|ls|le|al)|sum|summe|gesamt\w*|overall|all|合計|合计|итого)([ :(].*)?$"
+    r"^((\w+ )?(sub)?tota(l|ls|le|al)|sum|summe|gesamt\w*|overall|all|average|mean|median"
+    r"|合計|合计|итого)([ :(].*)?$"
 )
 
 
@@ -60,7 +61,9 @@ def without_totals(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
         others = frame[name][~marked][:HEAD].dropna().astype(str).str.strip()
         plain = np.mean([bool(DATE.fullmatch(c) or NUMBER.fullmatch(c)) for c in others] or [False])
         rest = frame[marked].drop(columns=name).astype(str)
-        says = bool(re.search("tota|sum|gesamt", str(frame[name][marked].iloc[0]), re.I))
+        says = bool(
+            re.search("tota|sum|gesamt|average|mean|median", str(frame[name][marked].iloc[0]), re.I)
+        )
         few = 2 * marked.sum() < len(frame)
         alone = marked[-1] and marked.sum() == 1 and (rest == "").any(axis=None)
         if (says and few and (plain > 0.9 or alone)) or _add_up(frame, marked):

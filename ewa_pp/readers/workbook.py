@@ -63,6 +63,22 @@ def _sheet(name: str, rows: list[list[Any]], request: Request, reading: Reading)
     return Part(name, pd.DataFrame(cells, index, dtype=grid.TEXT), header, head)
 
 
+def _alike(parts: list[Part], request: Request) -> list[Part]:
+    """The sheets with most of the wanted columns, and then most cells. Their names count as one."""
+
+    def group(first: Part) -> list[Part]:
+        wanted = {name for name in first.header if request.wants(name)}
+        alike = (p for p in parts if {name for name in p.header if request.wants(name)} == wanted)
+        return [*alike] if wanted else [first]
+
+    def rank(sheets: list[Part]) -> tuple[int, int]:
+        absent = {*request.columns} - {*sheets[0].header, "sheet"}
+        named = len(sheets) > 1 and len(absent) == 1 and absent.isdisjoint(request.outcomes)
+        return named - len(absent), sum(p.frame.size for p in sheets)
+
+    return max(map(group, parts), key=rank)
+
+
 def read(path: Path, request: Request, reading: Reading) -> list[Part]:
     """The sheets that are named, or else the visible ones that have the most wanted columns."""
     if is_zipfile(path):
@@ -84,8 +100,13 @@ def read(path: Path, request: Request, reading: Reading) -> list[Part]:
     parts = [_sheet(name, rows, request, reading) for name, rows in sheets.items() if rows[skip:]]
     if not parts:
         raise InputError("the workbook is empty: it needs at least a header line")
-    best = max(parts, key=lambda p: (len({*p.header} & {*request.columns}), p.frame.size))
-    wanted = {name for name in best.header if request.wants(name)}
-    parts = [p for p in parts if chosen or p is best or (wanted and wanted <= {*p.header})]
+    found = parts if chosen else _alike(parts, request)
+    for part in parts:
+        if part.name not in [p.name for p in found] and {*part.header} & {*request.columns}:
+            reading.left_out.append(f"the sheet {part.name!r} (its columns differ)")
+    parts = found
     reading.say(f"sheet{'s' * (len(parts) > 1)} {listing(p.name for p in parts)} of {len(every)}")
-    return [p._replace(frame=grid.data_rows(p.frame, p.header, reading)) for p in parts]
+    return [
+        p._replace(frame=grid.data_rows(p.frame, p.header, len(p.header) == 1, reading))
+        for p in parts
+    ]

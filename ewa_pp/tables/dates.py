@@ -36,6 +36,9 @@ def is_iso(label: str) -> bool:
 def first_of(labels: Sequence[str]) -> str | None:
     """Whether dates such as 03/04/2026 have the "day" or the "month" first, if they show it."""
     found = [each for each in map(_EITHER.match, labels) if each]
+    years, leading = ({each[k] for each in found} for k in (4, 1))
+    if len(years) > 1 + len(leading) and all(len(year) == 2 for year in years):
+        return None  # 26/03/01, 26/03/02 may have the year first
     shown = {"day" for each in found if int(each[1]) > 12}
     shown |= {"month" for each in found if int(each[3]) > 12}
     if not shown and found and all(each[2] == "." for each in found):
