@@ -5,6 +5,8 @@ such a covariate from a confounder, unless the outcome cannot happen without it.
 """
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -13,10 +15,12 @@ from ewa_pp.core import Array
 from ewa_pp.monitor.fit import Fault
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Effect
+from ewa_pp.tables.design import Column
 from ewa_pp.tables.expressions import expression
 
 _STEP, _PLAIN = 2.0, 4.0  # standard errors, from which a step or any covariate is out of balance
-_FEWEST = 20  # events
+_FEWEST, _NEARLY = 20, 0.01  # events; and the share of them that may have missed a step
+Part = tuple[str, str | None]
 
 
 def _z(arm: Array, values: Array, sizes: Array) -> float:
@@ -26,52 +30,62 @@ def _z(arm: Array, values: Array, sizes: Array) -> float:
     return float(sizes @ (first * second) / np.sqrt(spread)) if spread > 0 else 0.0
 
 
-def _pairs(record: Record) -> Iterator[tuple[str, str, Array, Array]]:
-    """Each arm's coefficient with each other term, and their columns (n,).
-
-    The arms are the 0/1 columns in focus, or with no focus, those of the first term.
-    """
+def _factors(record: Record) -> dict[Part, Array]:
+    """Each part of a term, such as one level of a factor, and its column (n,)."""
     design = record.design
-    if not record.sequence.n or len(design.prefixes) > 1:
-        return
+    if not record.sequence.n or len(design.prefixes) > 1 or len(design.factors) < 2:
+        return {}
     X = record.sequence.rows.X
-    alone = {j: c.parts[0][0] for j, c in enumerate(design.columns) if len(c.parts) == 1}
-    first = next(iter(alone.values()), None)
-    for j, text in alone.items():
-        leads = design.names[j] in record.focus if record.focus else text == first
-        if leads and len({*alone.values()}) > 1 and np.isin(X[:1000, j], (0, 1)).all():
-            yield from (
-                (design.names[j], own, X[:, j], X[:, k]) for k, own in alone.items() if own != text
-            )
+    found = {c.parts[0]: X[:, j] for j, c in enumerate(design.columns) if len(c.parts) == 1}
+    if others := {part: None for c in design.columns for part in c.parts if part not in found}:
+        apart = replace(design, columns=tuple(Column("", (part,)) for part in others))
+        found |= dict(zip(others, apart.matrix(record.observations.cells, str).T, strict=True))
+    return found
+
+
+def _arms(record: Record, factors: Mapping[Part, Array]) -> dict[Part, list[str]]:
+    """The 0/1 columns that are in focus, or with no focus all, and their coefficients."""
+    found: dict[Part, list[str]] = {}
+    for part, column in factors.items():
+        names = [each.name for each in record.design.columns if part in each.parts]
+        wanted = not record.focus or {*names} & {*record.focus}
+        found |= {part: names} if wanted and np.isin(column[:1000], (0, 1)).all() else {}
+    return found
 
 
 def faults(record: Record) -> Iterator[Fault]:
-    """An arm's effect is withdrawn beside a step that every event took, and that it changes."""
-    for name, text, arm, column in _pairs(record):
-        rows = record.sequence.rows
-        among = column[events := rows.y != 0]
-        if rows.trials[events].sum() < _FEWEST or np.ptp(among) or events.all():
+    """An arm's effect is withdrawn beside a step that nearly every event took, if it changes it."""
+    if not (factors := _factors(record)):
+        return
+    rows, arms = record.sequence.rows, _arms(record, factors)
+    events = np.flatnonzero(rows.y)
+    if rows.trials[events].sum() < _FEWEST or len(events) == rows.n:
+        return
+    for (text, _), column in factors.items():
+        step = 1.0 * (column == np.median(column[events]))
+        expected = (rows.trials @ (1 - step)) * len(events) / max(step.sum(), 1)
+        missed = (1 - step[events]).sum()
+        if missed > _NEARLY * len(events) or expected < _FEWEST * (1 + missed):
             continue
-        step = 1.0 * (column == among[0])
-        expected = (rows.trials @ (1 - step)) * events.sum() / max(step.sum(), 1)
-        if expected >= _FEWEST and abs(_z(arm, step, rows.trials)) > _STEP:
-            factor, design = expression(text), record.design
-            own = {*design.columns[design.names.index(name)].parts}
-            names = [column.name for column in design.columns if own & {*column.parts}]
-            notice = (
-                f"Every event has one value of {factor.name!r}, which differs between the arms. It "
-                f"seems to be a step that {name} affects, so holding it fixed compares unlike "
-                "units. Leave it out of the formula."
-            )
-            yield Fault(Notice(f"step {text}", notice, serious=True), names, withdraws=True)
+        for part, names in arms.items():
+            if part[0] != text and abs(_z(factors[part], step, rows.trials)) > _STEP:
+                notice = (
+                    f"Events come with one value of {expression(text).name!r}, which differs "
+                    f"between the arms. It seems to be a step that {names[0]} affects, so holding "
+                    "it fixed compares unlike units. Leave it out of the formula."
+                )
+                yield Fault(Notice(f"step {text}", notice, serious=True), names, withdraws=True)
 
 
 def caveats(record: Record, found: Mapping[str, Effect]) -> list[str]:
     """For an effect that the arms' own outcomes do not show: the covariate on which it leans."""
-    said, rows = dict[str, str](), record.sequence.rows
-    for name, text, arm, column in _pairs(record):
-        if found[name].p_value > record.settings.delta or name in said:
+    said, rows, factors = dict[str, str](), record.sequence.rows, _factors(record)
+    arms = [*_arms(record, factors).items()]
+    leading = [(part, names[0]) for part, names in arms if record.focus or part[0] == arms[0][0][0]]
+    for (part, name), ((text, _), column) in product(leading, factors.items()):
+        if text == part[0] or found[name].p_value > record.settings.delta or name in said:
             continue
+        arm = factors[part]
         rates = rows.y / (sizes := rows.trials * np.exp(rows.offset)).clip(1e-300)
         shown = _z(arm, rates, np.ones(rows.n)) * np.sign(found[name].estimate) > _STEP
         if not shown and abs(_z(arm, column, sizes * rows.n / sizes.sum())) > _PLAIN:
