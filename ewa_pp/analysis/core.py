@@ -79,15 +79,20 @@ class Analysis(ABC, Generic[Record]):
         record, take, index = self._record, self._intake.take, rows.frame.index
         ends = [(tuple(k) if isinstance(k, list) else k, c) for k, c in rows.frame.attrs[OPEN_ENDS]]
         at = {index.get_loc(k): name for k, name in ends if index.is_unique and k in index}
-        if not at or (rows.whole and len(index) <= record.read):
+        if not at:
             return take(record, rows)
         whole = None
         with suppress(InputError):  # if the fault lies elsewhere, it is raised again below
             cells = self._intake.cells(record, rows)
             whole, kept = take(record, rows), cells.frame.index
+            if (whole.read, whole.corrections) == (record.read, record.corrections):
+                return whole
+            trials, outcomes = record.settings.trials, self._intake.request(record).outcomes
             doubts = (
                 index[k] not in kept
-                or unfinished.may_be_cut(cells.table[name], kept.get_loc(index[k]))
+                or unfinished.may_be_cut(
+                    cells.table, name, kept.get_loc(index[k]), trials, outcomes
+                )
                 for k, name in at.items()
                 if name in cells.table
             )

@@ -50,8 +50,8 @@ class Delivery:
         Its cells, and how many of its rows were taken before.
     units
         What an analysis has made of those cells.
-    left_out
-        In words, the rows that it could not use.
+    left_out, remembered
+        In words, the rows that it could not use; and what it keeps of them with the reading.
     again
         The rows after which there were looks that are to be replayed.
     notes
@@ -68,6 +68,7 @@ class Delivery:
     start: int = 0
     units: Any = None
     left_out: tuple[str, ...] = ()
+    remembered: dict[str, Any] = field(default_factory=dict)
     again: tuple[int, ...] = ()
     notes: tuple[Notice, ...] = ()
 
@@ -167,6 +168,8 @@ class Intake(Generic[Record]):
         sure, table, start, place = cumulative is False, rows.table, rows.start, rows.place
         if notes := repeats.multiplied(new, chance, place(start), sure):
             return notes
+        if column := rows.frame.attrs[ORDER]["copies"]:
+            return repeats.alike_within(column, sure)
         if rows.batches is not None:  # a copy is a run in the order of the files
             filed = rows.taken(rows.frame.index.argsort())
             table, start, place = filed.table, 0, filed.place
@@ -212,7 +215,7 @@ class Intake(Generic[Record]):
                 )
         rows, kept = replace(rows, start=record.read if rows.whole else 0), len(record.looks)
         notes = tuple(dict.fromkeys([*record.notes, *rows.notes, *self._repeats(record, rows)]))
-        reading = dict(rows.frame.attrs[READING])
+        reading = rows.frame.attrs[READING] | rows.remembered
         reading["left_out"] = [*reading["left_out"], *rows.left_out]
         if rows.whole:
             reading["begins"] = rows.frame.attrs[ORDER]["begins"]

@@ -121,6 +121,12 @@ def multiplied(rows: Table, chance: Chance, at: str, sure: bool) -> list[Notice]
     return []
 
 
+def alike_within(column: str, sure: bool) -> list[Notice]:
+    """A note that the rows which share a cell of an unused `column` are alike."""
+    text = _if_copied(f"Rows with one {column!r} come again with the same cells.", sure)
+    return [Notice(text, text, not sure)]
+
+
 def copied_run(table: Table, start: int, chance: Chance, place: Place, sure: bool) -> list[Notice]:
     """A note if a run past row `start` copies an earlier one; a mild one if the user is `sure`."""
     if (n := size(table)) < max(4, start + 1):

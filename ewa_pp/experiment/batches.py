@@ -11,6 +11,7 @@ from ewa_pp.experiment.units import Units
 from ewa_pp.tables.cells import Table, is_blank
 
 _NOISE, _FLOOR = 7.0, 20.0  # a half-width is about (7 sd √n + 20 + blanks) / n
+_PENDING = 0.25
 
 
 def _in_rounds(settings: Settings, table: Table, units: Units) -> bool:
@@ -76,7 +77,9 @@ class Window:
         """The cut from `start` to `stop` at which a metric's interval is about the narrowest.
 
         A blank costs width, so it pays to pass a lost one, and to stop before those that are
-        pending. `so_far` has the units, the scaled outcomes' sum and the blanks before `start`.
+        pending. Those are a short end, or an end with many blanks: early rows must not speak for
+        many later ones that are known. `so_far` has the units, the scaled outcomes' sum and the
+        blanks before `start`.
         """
         if not (blank := self._blank(metric, start, stop)).any():
             return stop
@@ -87,4 +90,7 @@ class Window:
         units, total, blanks = sums[:, cuts - start]
         mean = (total + 0.5) / (units - blanks + 1)
         noise = _NOISE * np.sqrt(mean * (1 - mean) * units) + _FLOOR
-        return int(cuts[np.minimum((noise + blanks) / np.maximum(units, 1), 1).argmin()])
+        width = np.minimum((noise + blanks) / np.maximum(units, 1), 1)
+        later = units[-1] - units
+        pending = (blanks[-1] - blanks >= _PENDING * later) | (later <= _PENDING * units)
+        return int(cuts[np.where(pending, width, np.inf).argmin()])

@@ -114,19 +114,16 @@ def undecided(record: Record) -> Iterator[str]:
         settings.metrics, record.ledgers, record.last.readings, strict=True
     ):
         for each, at in zip(settings.comparisons, map(Reading._make, rows.tolist()), strict=True):
-            shifts = np.array([at.excess, at.imbalance])
-            ends = at.lower - shifts.clip(max=0).sum(), at.upper - shifts.clip(min=0).sum()
-            plain = decisions.decision(metric, at._replace(lower=ends[0], upper=ends[1]), False)
-            if record.allocation.failed[each.group] or plain == decisions.decision(
-                metric, at, False
-            ):
+            bare = at._replace(lower=at.lower + at.below, upper=at.upper - at.above)
+            plain, shown = (decisions.decision(metric, k, False) for k in (bare, at))
+            if record.allocation.failed[each.group] or plain == shown:
                 continue
             seems = f"On {metric.name}, {each.label} seems {plain}"
-            if abs(at.excess) > abs(at.imbalance):
+            if max(at.below, at.above) > 2 * abs(at.imbalance):
                 whole = number(at.mean - at.control_mean + at.excess)
                 yield (
                     f"{seems} only once it is clipped: with that put back, its difference from "
-                    f"{arms[each.control]} is {whole}. Wider bounds would settle it."
+                    f"{arms[each.control]} is {whole}, and less sure. Wider bounds would settle it."
                 )
             else:
                 yield f"{seems}, but an imbalance in its subgroup or covariates could explain that."
@@ -140,8 +137,8 @@ def _metrics(record: Record) -> Iterator[Notice]:
             text = (
                 f"{metric.name!r} was clipped to between {metric.low:g} and "
                 f"{metric.low + metric.width:g} in {clipped:,} of {counted(ledger.units, 'unit')}. "
-                "The estimates are of the clipped outcome, and the intervals also hold what was "
-                "clipped, put back."
+                "The estimates are of the clipped outcome, and the intervals are widened for "
+                "what was clipped."
             )
             text += only_if(
                 "clipped" in record.stale, " For earlier rows that needs the whole table."

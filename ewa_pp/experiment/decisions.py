@@ -63,9 +63,7 @@ def more_units(settings: Settings, ledger: Ledger, j: int, reading: Reading) -> 
     sizes, weights = (part[j, DIFFERENCE] for part in stakes)
     harm = (-1 if metric.better == "higher" else 1) == SIDES
     bar = np.where(harm & metric.guardrail, 1, -1) * margins(metric, reading)[0] / metric.width
-    bar += (
-        np.maximum(-np.outer(SIDES, [reading.excess, reading.imbalance]), 0).sum(1) / metric.width
-    )
+    bar += np.array([reading.below, reading.above]) / metric.width
     so_far = log_sum(ledger.sums[:, j, DIFFERENCE], axis=0) - np.outer(bar * reading.units, sizes)
     more = np.geomspace(0.01, FURTHEST, 400)
     later = log_sum(weights + np.multiply.outer(1 + more, so_far)).max(axis=1)

@@ -12,6 +12,7 @@ from ewa_pp.analysis.repeats import Chance, Copy
 from ewa_pp.core import InputError
 from ewa_pp.experiment import changes, order, units
 from ewa_pp.experiment.record import Record
+from ewa_pp.experiment.strays import without_strays
 from ewa_pp.experiment.totals import own_units
 from ewa_pp.experiment.units import Summed, names_in
 from ewa_pp.readers.request import Request
@@ -53,6 +54,8 @@ def _taken(record: Record, rows: Delivery, batch: Table, every: Summed, start: i
     batches = None if rows.batches is None else rows.batches[first]
     if texts := order.sorted_by_outcome(record.settings, new):
         batches = np.zeros(size(new), dtype=int)
+    if rows.orderless and record.settings.terms and not record.rows:
+        texts += ["Covariates learn from earlier rows, so they gain nothing without a time."]
     texts += order.periods_by_outcome(record.settings, new)
     notes = [note for note in rows.notes if not (rows.whole and note.kind == "crossed")]
     notes += [Notice(text, text) for text in texts]
@@ -109,10 +112,7 @@ def request(record: Record) -> Request:
 
 
 def _cells(record: Record, rows: Delivery) -> Delivery:
-    settings = record.settings
-    so_far = (0, 0) if rows.whole else (len(record.reading.get("left_out", ())), record.read)
-    stray, text = units.strays(settings, rows.frame, *so_far)
-    rows = replace(rows.taken(np.flatnonzero(~stray)), left_out=(text,)) if text else rows
+    settings, rows = record.settings, without_strays(record, rows)
     rows = replace(rows, table=units.read(settings, rows.frame, record.kinds))
     if not rows.whole:
         return rows

@@ -32,8 +32,8 @@ class Tally(NamedTuple):
     two, and `excess` of w times what was clipped, are over the outcomes that are known.
 
     `surplus` sums w, less one for each unit, and `tilt` sums w g, less g for each unit. Both have
-    mean zero if subgroups and covariates were settled before assignment. `surplus_noise` and
-    `tilt_noise` sum the squares of w and of w g.
+    mean zero if subgroups and covariates were settled before assignment. Each noise sums
+    squares: of w times what was clipped, of w, and of w g.
     """
 
     n: Array
@@ -42,6 +42,7 @@ class Tally(NamedTuple):
     adjustment: Array
     units: Array
     excess: Array
+    excess_noise: Array
     surplus: Array
     surplus_noise: Array
     tilt: Array
@@ -53,7 +54,7 @@ def _tally(each: Comparison, draws: Draws, moved: Array, excess: Array) -> Array
     taken, moved = draws.arm[:, None] == pair, moved[:, pair]
     w, residual = taken / draws.chances[:, pair], np.nan_to_num(draws.y[:, None] - moved)
     parts = taken, w * known, w * residual, moved, np.ones(taken.shape), w * excess[:, None]
-    balance = w - 1, w**2, (w - 1) * moved, (w * moved) ** 2
+    balance = parts[-1] ** 2, w - 1, w**2, (w - 1) * moved, (w * moved) ** 2
     return np.array([draws.counts @ part for part in (*parts, *balance)])
 
 
@@ -66,7 +67,7 @@ class Ledger:
     sums : (guesses, comparisons, 3, 2, k)
         S for each bet, side and stake. The first block has no earlier rows to forecast from, so it
         averages over constant guesses, whose log weights are in here. Later there is only one.
-    tallies : (comparisons, 10, 2)
+    tallies : (comparisons, 11, 2)
         The fields of `Tally`.
     totals : (5, arms)
         Units; their scaled outcomes; those that were clipped; those whose outcome is blank; and how

@@ -10,6 +10,7 @@ from ewa_pp.experiment.ledger import CONTROL, DIFFERENCE, Ledger, Tally
 from ewa_pp.experiment.settings import Settings
 
 _UNEVEN, _TILTED = 1.5, 2.5  # standard errors, from which an imbalance is put back
+_EXCESS = 2.0  # standard errors of what was clipped, which add to a half-width as noise does
 
 
 class Reading(NamedTuple):
@@ -19,6 +20,7 @@ class Reading(NamedTuple):
     evidence against no mean effect among them, and `best_log_e` the largest of any look so far.
     The interval also holds the effect moved by `excess`, which puts back what was clipped, and by
     `imbalance`, which undoes what a subgroup or a covariate that the arm may affect does to it.
+    Those, and the noise in what was clipped, have added so much `below` and `above`.
     """
 
     analysed: float
@@ -33,6 +35,8 @@ class Reading(NamedTuple):
     control_upper: float
     excess: float
     imbalance: float
+    below: float
+    above: float
     log_e: float
     best_log_e: float
 
@@ -45,16 +49,20 @@ class Look(NamedTuple):
     readings: Array
 
 
-def _imbalance(settings: Settings, tally: Tally, outcomes: Array) -> Array:
-    """How each difference (c,) moves without the covariates, and with outsiders counted as zero.
+def _imbalance(settings: Settings, tally: Tally, means: Array) -> Array:
+    """How each difference (c,) moves without the covariates, and with outsiders at their mean.
 
     Those are effects whatever the arm does to the covariates, or to who is in a subgroup.
     """
     inside = np.array([each.group > 0 for each in settings.comparisons])
+    whole = np.arange(len(inside)) % np.count_nonzero(~inside)  # the same pair, among all units
+    sums = np.column_stack([means * tally.weight, tally.weight]).reshape(-1, 2, 2).sum(axis=2)
+    total, weight = (sums[whole] - sums).T
+    outside = np.clip(total / np.maximum(weight, 1e-9), 0, 1)[:, None]
     surplus, tilt, shares = (
-        part @ SIDES for part in (tally.surplus, tally.tilt, tally.surplus * outcomes)
+        part @ SIDES for part in (tally.surplus, tally.tilt, tally.surplus * (means - outside))
     )
-    uneven = inside & (surplus**2 > _UNEVEN**2 * tally.surplus_noise.sum(axis=1))
+    uneven = (weight > 0.5) & (surplus**2 > _UNEVEN**2 * tally.surplus_noise.sum(axis=1))
     tilted = tilt**2 > _TILTED**2 * tally.tilt_noise.sum(axis=1)
     return (uneven * shares + tilted * tilt) / tally.units[:, 0]
 
@@ -70,16 +78,21 @@ def _readings(settings: Settings, ledger: Ledger, best: Array) -> Array:
             for part in (DIFFERENCE, CONTROL)
         )
         excess = np.nan_to_num(tally.excess / tally.weight)
-        imbalance = _imbalance(settings, tally, means + metric.low / metric.width)
+        noise = np.sqrt(np.nan_to_num(tally.excess_noise / tally.weight**2).sum(axis=1))
+        imbalance = _imbalance(settings, tally, means)
     shifts = np.column_stack([excess @ SIDES, np.nan_to_num(imbalance)])
-    more = np.maximum(-SIDES[:, None] * shifts[:, None], 0).sum(axis=2)  # (c, 2), for each end
-    effect = (_holding(effect, means[:, 0] - means[:, 1], -1.0) - SIDES * more) * metric.width
+    effect = _holding(effect, means @ SIDES, -1.0)
+    half = np.nan_to_num(np.abs(effect - (means @ SIDES)[:, None]))
+    moved = -SIDES[:, None] * shifts[:, None]  # (c, 2, 2), for each end and cause
+    moved[:, :, 0] += np.hypot(half, _EXCESS * noise[:, None]) - half
+    more = np.maximum(moved, 0).sum(axis=2)
+    effect = (effect - SIDES * more) * metric.width
     level = _holding(level, means[:, 1], 0) - SIDES * np.maximum(-SIDES * excess[:, 1:], 0)
     means, level = (metric.low + metric.width * x for x in (means, level))
     paid = sizes[:, DIFFERENCE, None] * (more * units)[:, :, None]
     log_e = log_sum(wealth[:, DIFFERENCE] - paid).max(axis=1)
     counts = np.full(len(units), ledger.units), units, tally.n
-    found = *counts, means, effect, level, shifts * metric.width
+    found = *counts, means, effect, level, shifts * metric.width, more * metric.width
     return np.column_stack([*found, log_e, np.maximum(best, log_e)])
 
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ewa_pp.core import Array, InputError, only_if
+from ewa_pp.core import Array, InputError
 from ewa_pp.data import COUNT, is_count
 from ewa_pp.experiment.metric import CAP_ADVICE, Metric
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.report import counted
 from ewa_pp.tables import cells
-from ewa_pp.tables.cells import OBVIOUS, Place, Table, as_labels, is_blank, listing, select, size
+from ewa_pp.tables.cells import OBVIOUS, Place, Table, as_labels, is_blank, select, size
 from ewa_pp.tables.design import require
 
 _BINARY = {"": np.nan} | OBVIOUS
@@ -55,31 +55,6 @@ def read_outcomes(settings: Settings, table: Table, place: Place) -> Table:
     """The table, with the 0/1 outcomes that it holds as numbers."""
     coded = [m for m in settings.metrics if m.name in table and settings.roles[m.name] == "code"]
     return table | {m.name: _zero_or_one(m, table[m.name], place) for m in coded}
-
-
-def strays(
-    settings: Settings, frame: pd.DataFrame, before: int, rows: int
-) -> tuple[np.ndarray, str]:
-    """Which rows (n,) have no arm of the split, and those in words.
-
-    So many came `before`, among so many `rows`. More than could hide in the noise are refused.
-    """
-    cells.require_columns([settings.arm], frame.columns)
-    labels = as_labels(frame[settings.arm])
-    stray = pd.Index(settings.split.arms, dtype=object).get_indexer(labels) < 0
-    if not (count := int(stray.sum())):
-        return stray, ""
-    row, rows = int(stray.argmax()), rows + len(frame)
-    where = cells.places_in(frame)(row)
-    if count + before > max(1, min(rows / 100, rows**0.5 / 2)):
-        cell = f"has {labels[row][:60]!r}" if labels[row] else "is blank"
-        raise InputError(
-            f"column {settings.arm!r} {cell} at {where}, and {count:,} of {len(frame):,} rows have "
-            f"none of the arms {listing(settings.split.arms)}. List every arm that units were "
-            "assigned to, and remove only rows that were never assigned"
-        )
-    more = only_if(count > 1, f" and {count - 1:,} more")
-    return stray, f"{where}{more} (an arm that is not in the split)"
 
 
 def read(settings: Settings, frame: pd.DataFrame, kinds: Table) -> Table:
@@ -129,7 +104,8 @@ def summed(settings: Settings, table: Table, place: Place) -> Summed:
     found = select(table, first)
     for metric in settings.metrics:
         total = np.bincount(codes, table[metric.name], len(first)).astype(float)
-        found[metric.name] = np.minimum(total, 1.0) if metric.binary else total
+        ever = np.bincount(codes, table[metric.name] == 1, len(first)) > 0
+        found[metric.name] = np.where(ever, 1.0, total) if metric.binary else total
     return Summed(found, first, crossed)
 
 

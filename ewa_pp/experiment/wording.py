@@ -198,6 +198,6 @@ def guarantee(settings: Settings) -> list[str]:
             f"Each unit behind a total of {joined(bounded)} lies within the bounds."
             if settings.trials
             else f"Effects on {joined(bounded)} are on the outcome clipped to its bounds. The "
-            "intervals also hold them with what was clipped put back, as far as the rows show it."
+            "intervals are widened for what was clipped, as far as the rows show it."
         )
     return parts

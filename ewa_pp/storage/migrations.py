@@ -75,7 +75,7 @@ def _to_4(body: Json, kind: str) -> Json:
 
 
 def _to_5(body: Json, kind: str) -> Json:
-    """Blanks are unknown. An experiment gains sums that start at zero, and its looks two shifts.
+    """Blanks are unknown. An experiment gains sums that start at zero, and its looks their shifts.
 
     What was clipped was not summed, so the next whole table is replayed if anything was.
     """
@@ -89,12 +89,16 @@ def _to_5(body: Json, kind: str) -> Json:
         }
     ledgers = [
         each
-        | {"tallies": np.pad(each["tallies"], ((0, 0), (0, 5), (0, 0))).tolist()}
+        | {"tallies": np.pad(each["tallies"], ((0, 0), (0, 6), (0, 0))).tolist()}
         | {"totals": np.pad(each["totals"], ((0, 2), (0, 0))).tolist()}
         for each in body["ledgers"]
     ]
     looks = [
-        [units, withheld, [[[*row[:-2], 0.0, 0.0, *row[-2:]] for row in rows] for rows in readings]]
+        [
+            units,
+            withheld,
+            [[[*row[:-2], *[0.0] * 4, *row[-2:]] for row in rows] for rows in readings],
+        ]
         for units, withheld, readings in body["looks"]
     ]
     clipped = any(any(each["totals"][2]) for each in ledgers)
