@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ewa_pp.core import Array
 from ewa_pp.experiment.batches import Window
@@ -14,7 +15,7 @@ from ewa_pp.experiment.bets import SIDES, STAKES, Draws, gains, log_sum
 from ewa_pp.experiment.regression import Regression
 from ewa_pp.experiment.settings import Comparison, Settings
 from ewa_pp.experiment.units import Units
-from ewa_pp.tables.cells import is_blank
+from ewa_pp.tables.cells import OBVIOUS, is_blank, is_labels
 
 DIFFERENCE, CONTROL, PLACEBO = range(3)  # what is bet on, in each comparison
 _GROWTH, _FIRST_BLOCK, _LARGEST_BLOCK = 0.5, 4, 4096
@@ -22,6 +23,7 @@ _GUESSES = np.sin(np.pi * (np.arange(12) + 0.5) / 24) ** 2  # evenly spaced in s
 _TRUST = 0.9  # the weight of a declared baseline among the guesses
 _PSEUDO_UNITS = 10.0
 _FEWEST = 20  # clipped outcomes, or events, from which something is concluded
+_NO = [case(k) for k, yes in OBVIOUS.items() if not yes for case in (str, str.title, str.upper)]
 
 
 class Tally(NamedTuple):
@@ -72,8 +74,9 @@ class Ledger:
     totals : (5, arms)
         Units; their scaled outcomes; those that were clipped; those whose outcome is blank; and how
         many of all such the arm would be expected to have.
-    matches : (2, traits)
+    matches : (6, traits)
         The units in which a trait's not being zero equals the outcome, and equals its opposite.
+        Then those with and without an event, by whether the trait is zero.
     plain : (arms,) or None
         The forecast without covariates, for the open block; None in the first.
     closed : float
@@ -104,7 +107,7 @@ class Ledger:
         sums = np.multiply.outer(np.log(weights), np.ones((pairs, 3, len(SIDES), STAKES)))
         regression = Regression.start(arms) if settings.terms else None
         tallies = np.zeros((pairs, len(Tally._fields), 2))
-        totals, matches = np.zeros((5, arms)), np.zeros((2, len(settings.traits)))
+        totals, matches = np.zeros((5, arms)), np.zeros((6, len(settings.traits)))
         return cls(metric, sums, tallies, totals, matches, regression)
 
     @property
@@ -133,12 +136,20 @@ class Ledger:
         """Whether most outcomes were clipped, as when the bounds are in other units."""
         return bool(self.totals[2].sum() > max(self.units / 2, _FEWEST))
 
+    @property
+    def stepped(self) -> bool:
+        """Whether one outcome nearly always has one value of a trait, as a sale has a checkout."""
+        cells = self.matches[2:].reshape(2, 2, -1)
+        outcomes = cells.sum(axis=1, keepdims=True)
+        expected = outcomes * cells.sum(axis=0) / np.maximum(outcomes.sum(axis=0), 1)
+        return bool(((cells <= outcomes / 100) & (expected >= _FEWEST * (1 + cells))).any())
+
     def leaks(self, settings: Settings) -> list[str]:
         """The covariates that are not zero exactly when a 0/1 outcome is 1, or exactly when not."""
         events, known = self.totals[1].sum(), self.units - self.blanks
         if not settings.metrics[self.metric].binary or min(events, known - events) < _FEWEST:
             return []
-        pairs = zip(settings.traits, self.matches.T, strict=True)
+        pairs = zip(settings.traits, self.matches[:2].T, strict=True)
         return [name for name, (same, other) in pairs if known in (same, other)]
 
     def log_wealth(self, settings: Settings) -> Array:
@@ -166,7 +177,10 @@ class Ledger:
         matches = self.matches.copy()
         for k, trait in enumerate(rows.traits.values()):
             present = ~is_blank(trait) & (trait != 0)
-            matches[:, k] += count @ (present == y), count @ (present == 1 - y)
+            if is_labels(trait):
+                present &= ~pd.Series(trait).isin(_NO).to_numpy()
+            cells = (event & side for event in (y > 0, y == 0) for side in (present, ~present))
+            matches[:, k] += [count @ each for each in (present == y, present == 1 - y, *cells)]
         if settings.trials is not None:  # log(1 + λξ) is concave in Y, so the extremes are safe
             ones = count * np.where(blank, 1, y)
             source, count = np.tile(source, 2), np.append(ones, count - ones)

@@ -6,11 +6,12 @@ import numpy as np
 
 from ewa_pp.core import Array
 from ewa_pp.experiment.bets import SIDES, least, log_sum
-from ewa_pp.experiment.ledger import CONTROL, DIFFERENCE, Ledger, Tally
+from ewa_pp.experiment.ledger import CONTROL, DIFFERENCE, Ledger
 from ewa_pp.experiment.settings import Settings
 
-_UNEVEN, _TILTED = 1.5, 2.5  # standard errors, from which an imbalance is put back
-_EXCESS = 2.0  # standard errors of what was clipped, which add to a half-width as noise does
+# Standard errors from which an imbalance is put back: a subgroup's, the covariates', and a step's.
+_UNEVEN, _TILTED, _STEP = 1.5, 2.0, 1.0
+_NOISE = 3.0  # standard errors of what is put back, which add to a half-width as noise does
 
 
 class Reading(NamedTuple):
@@ -20,7 +21,7 @@ class Reading(NamedTuple):
     evidence against no mean effect among them, and `best_log_e` the largest of any look so far.
     The interval also holds the effect moved by `excess`, which puts back what was clipped, and by
     `imbalance`, which undoes what a subgroup or a covariate that the arm may affect does to it.
-    Those, and the noise in what was clipped, have added so much `below` and `above`.
+    Those, and their noise, have added so much `below` and `above`.
     """
 
     analysed: float
@@ -49,11 +50,13 @@ class Look(NamedTuple):
     readings: Array
 
 
-def _imbalance(settings: Settings, tally: Tally, means: Array) -> Array:
+def _imbalance(settings: Settings, ledger: Ledger, means: Array) -> tuple[Array, Array]:
     """How each difference (c,) moves without the covariates, and with outsiders at their mean.
 
-    Those are effects whatever the arm does to the covariates, or to who is in a subgroup.
+    Those are effects whatever the arm does to the covariates, or to who is in a subgroup. The
+    move's standard error (c,) comes second.
     """
+    tally, least_tilt = ledger.tally, _STEP if ledger.stepped else _TILTED
     inside = np.array([each.group > 0 for each in settings.comparisons])
     whole = np.arange(len(inside)) % np.count_nonzero(~inside)  # the same pair, among all units
     sums = np.column_stack([means * tally.weight, tally.weight]).reshape(-1, 2, 2).sum(axis=2)
@@ -63,8 +66,13 @@ def _imbalance(settings: Settings, tally: Tally, means: Array) -> Array:
         part @ SIDES for part in (tally.surplus, tally.tilt, tally.surplus * (means - outside))
     )
     uneven = (weight > 0.5) & (surplus**2 > _UNEVEN**2 * tally.surplus_noise.sum(axis=1))
-    tilted = tilt**2 > _TILTED**2 * tally.tilt_noise.sum(axis=1)
-    return (uneven * shares + tilted * tilt) / tally.units[:, 0]
+    tilted = tilt**2 > least_tilt**2 * tally.tilt_noise.sum(axis=1)
+    parts = (
+        uneven[:, None] * tally.surplus_noise * (means - outside) ** 2,
+        tilted[:, None] * tally.tilt_noise,
+    )
+    moved, error = uneven * shares + tilted * tilt, np.sqrt(np.sum(parts, axis=(0, 2)))
+    return np.nan_to_num(moved / tally.units[:, 0]), np.nan_to_num(error / tally.units[:, 0])
 
 
 def _readings(settings: Settings, ledger: Ledger, best: Array) -> Array:
@@ -79,12 +87,13 @@ def _readings(settings: Settings, ledger: Ledger, best: Array) -> Array:
         )
         excess = np.nan_to_num(tally.excess / tally.weight)
         noise = np.sqrt(np.nan_to_num(tally.excess_noise / tally.weight**2).sum(axis=1))
-        imbalance = _imbalance(settings, tally, means)
-    shifts = np.column_stack([excess @ SIDES, np.nan_to_num(imbalance)])
+        imbalance, error = _imbalance(settings, ledger, means)
+    shifts = np.column_stack([excess @ SIDES, imbalance])
     effect = _holding(effect, means @ SIDES, -1.0)
     half = np.nan_to_num(np.abs(effect - (means @ SIDES)[:, None]))
     moved = -SIDES[:, None] * shifts[:, None]  # (c, 2, 2), for each end and cause
-    moved[:, :, 0] += np.hypot(half, _EXCESS * noise[:, None]) - half
+    errors = _NOISE * np.column_stack([noise, error])
+    moved += np.hypot(half[:, :, None], errors[:, None]) - half[:, :, None]
     more = np.maximum(moved, 0).sum(axis=2)
     effect = (effect - SIDES * more) * metric.width
     level = _holding(level, means[:, 1], 0) - SIDES * np.maximum(-SIDES * excess[:, 1:], 0)

@@ -1,4 +1,4 @@
-"""CSV and its kin, which DuckDB sniffs and parses. Every line is accounted for."""
+"""CSV and its kin, which DuckDB parses. Every line is accounted for."""
 
 import re
 from collections.abc import Sequence
@@ -22,29 +22,29 @@ _NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spa
 _QUOTING = "quote = '\"', escape = '\"', comment = '', strict_mode = false"
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _RULE = re.compile(rb"([^\n]*\n)[+=|: ]*---[-+=|: ]*(?=\n)")  # under a header that was printed
-_SNIFFED = 20  # lines
+_SEEN = 20  # lines
 
 
-def _header_line(lines: Sequence[str], request: Request, sep: str | None) -> int:
-    """Before the separator is known, any may cut a line. The header is cut as the next line is."""
+def _layout(lines: Sequence[str], request: Request, sep: str | None) -> tuple[int, str]:
+    """The header's line and the separator: those that find most wanted names, and then cut most
+    lines alike. A sniffer knows no names, and takes a file with a few odd lines for one column.
+    """
     lines = [line if line.strip(' \t,;|"') else "" for line in lines]
     bare = [re.sub(r'"[^"]*"', "x", line) for line in lines]
-    best: list[tuple[int, int, int]] = []
-    for mark in sep or ",;\t|":
-        if any(mark in line for line in lines) or not best:
-            rows = [[cell.strip(' "') for cell in line.split(mark)] for line in lines]
-            k = grid.header_among(rows, request)
-            counts = [line.count(mark) for line in bare[k:] if line][:_SNIFFED]
-            named = len({*request.renamed(rows[k])}.intersection(request.columns))
-            best.append((named, counts.count(counts[0]) if counts and counts[0] else 0, -k))
-    return -max(best)[2]
 
+    def rank(mark: str) -> tuple[int, int, int]:
+        rows = [[cell.strip(' "') for cell in line.split(mark)] for line in lines]
+        k = grid.header_among(rows, request)
+        counts = [line.count(mark) for line in bare[k:] if line][:_SEEN]
+        named = len({*request.renamed(rows[k])}.intersection(request.columns))
+        return named, counts.count(counts[0]) if counts and counts[0] else 0, -k
 
-def _spaced(header: str, request: Request) -> bool:
-    """Whether a header has only spaces between the wanted names."""
-    names = request.renamed(header.replace('"', "").split(" "))
-    cut = len(names) > 1 and not re.search(r"[,;\t|]", header) and {*request.columns} <= {*names}
-    return cut and bool(request.columns)
+    marks = sep or [mark for mark in "\t;|," if any(mark in line for line in bare)] or [","]
+    ranks = {mark: rank(mark) for mark in marks}
+    best = max(ranks, key=ranks.__getitem__)
+    if not (sep or ranks[best][0]) and (spaced := rank(" "))[0] == len(request.columns) > 0:
+        return -spaced[2], " "
+    return -ranks[best][2], best
 
 
 def _cells(
@@ -121,13 +121,8 @@ def _parsed(
     decoded = [line.decode(errors="ignore") for line in lines]
     if not any(line.strip(' \t,;|"') for line in decoded[skip:]):
         raise InputError("the file is empty: it needs at least a header line")
-    top = (skip or 0) + _header_line(decoded[skip:], Request() if skip else request, sep)
-    if sep is None and _spaced(decoded[top], request):
-        sep = " "
-    if sep is None:
-        file.write_bytes(b"\n".join([*filter(bytes.strip, lines[top:]), b""][:_SNIFFED]))
-        sniffing = f"sniff_csv(?, all_varchar = true, skip = 0, ignore_errors = true, {_QUOTING})"
-        (sep,) = link.execute(f"SELECT Delimiter FROM {sniffing}", [str(file)]).fetchall()[0]
+    top, sep = _layout(decoded[skip:], Request() if skip else request, sep)
+    top += skip or 0
     data, ended = data[sum(map(len, lines[:top])) + top :], data.endswith(b"\n")
     if rule := _RULE.match(data):
         data, lines[top + 1] = rule[1] + data[rule.end() :], b""
@@ -138,7 +133,7 @@ def _parsed(
             reading.left_out.append(f"line {line} (unfinished)")
         data += b"\n"
     file.write_bytes(b"\n".join(lines[top:][:HEAD]) + b"\n")
-    most = max(line.count(sep) for line in decoded[top:][:_SNIFFED]) + 1
+    most = max(line.count(sep) for line in decoded[top:][:_SEEN]) + 1
     columns = _cells(link, file, sep, most, *range(most)).to_pydict().values()
     written, *head = (
         [c.strip() for c in row if c is not None] for row in zip(*columns, strict=True)
@@ -147,7 +142,7 @@ def _parsed(
         len(written) > 1 and not written[-1] and not any(any(r[len(written) - 1 :]) for r in head)
     ):
         written.pop()
-    if _has_row_names(decoded[top:][:_SNIFFED], written, head):
+    if _has_row_names(decoded[top:][:_SEEN], written, head):
         written, data = ["", *written], b'""' + sep.encode() + data
     if len(written) == 1:  # a blank cell is then an empty line
         data = re.sub(rb"\n(?=\n)", b'\n""', data.rstrip(b"\n") + b"\n")
@@ -183,7 +178,7 @@ def read(path: Path, format: str, request: Request, reading: Reading) -> Part:
             long = only_if("line size" in str(error).lower(), f", or of {text.MAX_LINE:,} bytes")
             raise InputError(
                 f"{str(path)!r} cannot be read as a table. Look for a line with a quotation mark "
-                f"left open{long} ({cause})"
+                f"left open{long}, or give --format ({cause})"
             ) from None
     if encoding != "utf-8":
         reading.say(f"in the encoding {encoding}")

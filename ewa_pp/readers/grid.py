@@ -52,7 +52,10 @@ def _is_units(frame: pd.DataFrame) -> bool:
     said = [(cell, {*rest[name]} - {""}) for name, cell in first.items() if cell]
     if any(cell in below or re.search(r"\d\d|^\d", cell) for cell, below in said):
         return False
-    numeric = [below and all(map(re.compile(r"\D{0,4}\d").match, below)) for _, below in said]
+    words = [sum(not re.match(r"\D{0,4}\d", cell) for cell in below) for _, below in said]
+    numeric = [
+        k <= 1 < len(below) - k for k, (_, below) in zip(words, said, strict=True)
+    ]  # a Total
     return bool(said) and all(numeric) and not any(NUMBER.fullmatch(cell) for cell, _ in said)
 
 

@@ -59,6 +59,7 @@ class Speller:
         self.options = reading.options
         self._doubtful: dict[str, Numerals] = {}
         self._shown: set[str] = set()
+        self._all_seen = False
 
     def _at(self, name: str) -> Callable[[str], str]:
         frame = self.part.frame
@@ -146,14 +147,15 @@ class Speller:
         if mark is None and whole.marked.any():
             counts = name in self.request.counts
             dotted = any(_DOTTED.match(cell) for row in self.part.head[:5] for cell in row)
-            others = self._shown | numerals.shown_by(self.part.head[:-1])
+            others = numerals.shown_by(self.part.head[:-1])
             if self.part.sep == COMMA and COMMA not in whole.example(whole.marked):
                 others &= {POINT}  # a decimal comma would need quotation marks
-            elif whole.jumps:  # another column may hold versions, or lists
-                others -= {*whole.example(whole.marked)}
+            others = {*self._shown} or others
+            if whole.jumps and (self.part.sep, *others) != (COMMA, POINT):
+                others -= {*whole.example(whole.marked)}  # they may be of versions, or lists
             likely = whole.likely(self.part.sep, counts, dotted)
             mark = others.pop() if len(others) == 1 and not (counts and likely) else likely
-            if mark is None:
+            if mark is None or not self._all_seen:
                 self._doubtful[name] = whole
                 return None
         return self._written(name, whole, mark or POINT, whole.affix)
@@ -202,7 +204,7 @@ class Speller:
                 if column.dtype.kind in "OU" and (cells := as_text(column)) is not None:
                     texts[name] = cells
                     found |= {name: new} if (new := self._text(name, cells)) is not cells else {}
-        doubtful, self._doubtful = self._doubtful, {}
+        doubtful, self._doubtful, self._all_seen = self._doubtful, {}, True
         for name in doubtful:  # a later column may have shown the mark
             found[name] = self._text(name, texts[name])
         for name, each in self._doubtful.items():

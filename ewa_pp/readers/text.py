@@ -49,6 +49,8 @@ def _bytes(path: Path, format: str) -> bytes:
 def read(path: Path, format: str, encoding: str | None) -> tuple[bytes, str]:
     """The text, and the encoding that it had. A last character may be cut in half."""
     data = _bytes(path, format)
+    if data.startswith((b"PAR1\x15", b"PK\3\4")):
+        raise InputError(f"{str(path)!r} is Parquet, a workbook or an archive: give its --format")
     wide = b"\0" in data[:4]
     if encoding is None and (wide or not data.isascii()):
         whole = data if wide else data[: data.rfind(b"\n") + 1]

@@ -91,6 +91,7 @@ def _to_5(body: Json, kind: str) -> Json:
         each
         | {"tallies": np.pad(each["tallies"], ((0, 0), (0, 6), (0, 0))).tolist()}
         | {"totals": np.pad(each["totals"], ((0, 2), (0, 0))).tolist()}
+        | {"matches": np.pad(each["matches"], ((0, 4), (0, 0))).tolist()}
         for each in body["ledgers"]
     ]
     looks = [
