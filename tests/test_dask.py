@@ -106,3 +106,12 @@ def test_columns_of_a_shuffled_frame_keep_their_rows_and_others_are_refused():
     kept = joined.persist()
     far = ep.DaskSequence("poisson", prior, names=near.names, bound="exact")
     assert_same(far.update(kept[["one", "x"]].values, kept.y.values, 0.5), near)
+
+
+@pytest.mark.parametrize("columns", [[0, 2, 3], np.array([True, False, True, True])])
+def test_columns_that_are_picked_by_a_list_or_a_mask(columns):
+    X, y = skewed("poisson", 600, 4, 0)
+    prior, rows = ep.Normal(scale=2.0), da.from_array(X, chunks=(200, 4))
+    far = ep.DaskSequence("poisson", prior, bound="exact")
+    far.update(rows[:, columns], da.from_array(y, chunks=200))
+    assert_same(far, oracles.exact("poisson", prior).update(X[:, columns], y))

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 
 import ewa_pp as ep
 from ewa_pp.cli import app
-from ewa_pp.experiment import ledger, regression
+from ewa_pp.experiment import ledger, looks, regression
 
 pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
 SPEND = ep.Metric("spend", bounds=(0, 50))
@@ -154,7 +154,7 @@ def arms_of(*counts):
     ("frame", "cause"),
     [
         (arms_of(30_137, 26_930).sample(frac=1, random_state=0), "30,137 and 26,930 units"),
-        (arms_of(5000, 5000).assign(day=range(10_000)), "sorted by arm"),
+        (arms_of(5000, 5000).assign(day=range(10_000), y=[0, 1] * 5000), "sorted by arm"),
         (arms_of(5000, 4000), "5,000 and 4,000 units"),
     ],
 )
@@ -188,6 +188,7 @@ def test_a_forecaster_that_fails_costs_only_its_gain(monkeypatch):
         raise np.linalg.LinAlgError
 
     monkeypatch.setattr(regression, "minimise", broken)
+    monkeypatch.setattr(looks, "_TILTED", np.inf)  # a chance imbalance has a cost of its own
     x = experiment(covariates="age").update(shop())
     widths = [
         (e.summary()["upper"] - e.summary()["lower"]) for e in (x, experiment().update(shop()))

@@ -313,8 +313,8 @@ def test_subtotals_and_totals_that_do_not_add_up(answer, command):
     found = answer(command)
     assert "line 24, line 25" in found["warnings"][-1] and found["rows"]["read"] == 22
     pd.concat([days(), total.assign(date="March")]).to_csv("a.csv", index=False)
-    assert "line 26, line 27" in (message := answer(command))
-    assert answer(f"{command} {suggested(message)}")["rows"]["read"] == 24
+    assert "line 26, line 27" in (message := answer(command)) and "--skip-marked" in message
+    assert answer(f"{command} --skip-marked March")["rows"]["read"] == 24
 
 
 @pytest.mark.parametrize("command", TOTALS)

@@ -339,3 +339,33 @@ def test_a_column_in_tiny_units_is_profiled_out(unit):
     room = found.threshold + stats.norm.logpdf(y, np.polyval(line, t)).sum()
     half = math.sqrt(2 * room * (1 + t.mean() ** 2 / t.var()) / 100)
     assert found.interval("b", 0) == pytest.approx((line[1] - half, line[1] + half), abs=1e-3)
+
+
+def test_a_censored_count_with_a_float_limit():
+    y = np.minimum(np.random.default_rng(0).poisson(2.5, 80), 3)
+    with pm.Model() as model:
+        law = pm.Poisson.dist(pm.Normal("level").exp())
+        pm.Censored("count", law, lower=None, upper=3.0, observed=pm.Data("y", y))
+
+    def loss(level):
+        law = stats.poisson(math.exp(level))
+        return -np.where(y < 3, law.logpmf(y), law.logsf(2)).sum()
+
+    ms = ep.ModelSequence(model, convex=True)
+    assert ms.confidence_set().loss({"level": 0.7}) == pytest.approx(loss(0.7))
+    with pytest.raises(ep.InputError, match="whole number"):
+        ms.update({"y": [1.5]})
+
+
+def test_censoring_times_may_be_infinite():
+    limit = np.tile([1.0, np.inf], 40)
+    time = np.minimum(np.random.default_rng(0).exponential(2, 80), limit)
+    with pm.Model() as model:
+        law, until = (
+            pm.Exponential.dist(scale=pm.Normal("level").exp()),
+            pm.Data("limit", limit[:40]),
+        )
+        pm.Censored("survival", law, lower=None, upper=until, observed=pm.Data("time", time[:40]))
+    ms = ep.ModelSequence(model, convex=True).update({"limit": limit[40:], "time": time[40:]})
+    wanted = math.log(time.sum() / (time < limit).sum())
+    assert ms.confidence_set().center["level"] == pytest.approx(wanted, abs=1e-4)

@@ -291,3 +291,16 @@ def test_a_starved_sampler_says_what_to_change_and_its_bound_holds(regression, m
     with pytest.warns(ep.ReliabilityWarning, match=message):
         found = ep.model_evidence(model, method)
     assert not found.reliable and found.lower < exact
+
+
+def test_a_descending_prior_has_the_evidence_of_its_mirror_image():
+    found = []
+    for sign in 1, -1:
+        with pm.Model() as model:
+            ordered = pm.distributions.transforms.Ordered(ascending=sign > 0)
+            means = pm.Normal("means", shape=2, transform=ordered, initval=[-sign, sign])
+            pm.Normal("y", means, 1, observed=[0.0, 2.0 * sign])
+        with pytest.warns(UserWarning, match="ordered prior of means"):
+            found.append(ep.model_evidence(model).estimate)
+    exact = stats.norm.logpdf([0, 2], scale=2**0.5).sum() + stats.norm.logcdf(1)
+    assert found == pytest.approx([exact] * 2, abs=0.03)

@@ -21,6 +21,7 @@ from matplotlib import pyplot
 
 import ewa_pp as ep
 from ewa_pp import cli
+from ewa_pp.experiment.looks import Reading
 
 HERE = Path(__file__).parent
 CALLS, EXAMPLES = (
@@ -87,9 +88,9 @@ def changed_rows(analysis, opened):
     """
     history = analysis.history()
     if isinstance(analysis, ep.Experiment):
-        clipped = [name for name, each in analysis.findings().metrics.items() if each["clipped"]]
-        widened = (history["decision"] == "withheld") | history["metric"].isin(clipped)
-        return widened.to_numpy(), np.zeros(len(history), dtype=bool)
+        added = [Reading._fields.index(end) for end in ("below", "above")]
+        widened = np.ravel([k.readings[..., added].any(axis=-1) for k in analysis._record.looks])
+        return widened | (history["decision"] == "withheld").to_numpy(), np.zeros_like(widened)
     looks, pairs = analysis._record.looks, history[["look", "coefficient"]].to_numpy()
     widened = np.array([name in looks[k - 1].widened for k, name in pairs])
     widened |= history["coefficient"].isin(analysis.findings().withdrawn).to_numpy()
