@@ -62,16 +62,13 @@ def _imbalance(settings: Settings, ledger: Ledger, means: Array) -> tuple[Array,
     sums = np.column_stack([means * tally.weight, tally.weight]).reshape(-1, 2, 2).sum(axis=2)
     total, weight = (sums[whole] - sums).T
     outside = np.clip(total / np.maximum(weight, 1e-9), 0, 1)[:, None]
-    surplus, tilt, shares = (
-        part @ SIDES for part in (tally.surplus, tally.tilt, tally.surplus * (means - outside))
-    )
-    uneven = (weight > 0.5) & (surplus**2 > _UNEVEN**2 * tally.surplus_noise.sum(axis=1))
-    tilted = tilt**2 > least_tilt**2 * tally.tilt_noise.sum(axis=1)
-    parts = (
-        uneven[:, None] * tally.surplus_noise * (means - outside) ** 2,
-        tilted[:, None] * tally.tilt_noise,
-    )
-    moved, error = uneven * shares + tilted * tilt, np.sqrt(np.sum(parts, axis=(0, 2)))
+    share = tally.units / tally.units[whole]  # an arm's luck among all units says nothing
+    surplus, noise = tally.surplus - share * tally.surplus[whole], tally.surplus_noise * (1 - share)
+    uneven = (weight > 0.5) & ((surplus @ SIDES) ** 2 > _UNEVEN**2 * noise.sum(axis=1))
+    tilted = (tally.tilt @ SIDES) ** 2 > least_tilt**2 * tally.tilt_noise.sum(axis=1)
+    gap = uneven[:, None] * (means - outside)
+    moved = (gap * surplus + tilted[:, None] * tally.tilt) @ SIDES
+    error = np.sqrt((gap**2 * noise + tilted[:, None] * tally.tilt_noise).sum(axis=1))
     return np.nan_to_num(moved / tally.units[:, 0]), np.nan_to_num(error / tally.units[:, 0])
 
 
