@@ -2,6 +2,8 @@
 
 import sys
 import tempfile
+import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv, parquet
 
+import ewa_pp as ep
 from benchmarks.harness import COMMAND, Row, cost, logistic
 
 _FIT = """
@@ -60,9 +63,17 @@ def visits(folder: Path, millions: int) -> Path:
     return path
 
 
+def reading(folder: Path) -> Row:
+    """Both are timed in this process, after a first read."""
+    path, seconds = next(growing_csv(folder, 10**6)), []
+    for read in partial(ep.read_table, labels=[]), pd.read_csv:
+        seconds.append(min(timeit.repeat(partial(read, path), number=1, repeat=3)))
+    return Row("`read_table` on 1,000,000 rows by 10", "pandas' `read_csv`", *seconds)
+
+
 def run(_):
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
+        yield reading(folder := Path(name))
         monitoring(next(growing_csv(folder, 300_000)))  # fills the compile cache
         (folder / "rows.db").unlink()
         works = {

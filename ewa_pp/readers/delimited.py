@@ -1,26 +1,22 @@
-"""CSV and its kin, which DuckDB parses. Every line is accounted for."""
+"""CSV and its kin: the header, the separator, and the lines that are no data."""
 
 import re
 from collections.abc import Sequence
-from contextlib import closing
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
-from ewa_pp.core import InputError, only_if
+from ewa_pp.core import InputError
 from ewa_pp.readers import grid, text
 from ewa_pp.readers.part import Part
 from ewa_pp.readers.request import HEAD, Reading, Request
+from ewa_pp.readers.splitting import split
 from ewa_pp.tables.cells import places_in
 
 _NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
-_QUOTING = "quote = '\"', escape = '\"', comment = '', strict_mode = false"
-_OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 _RULE = re.compile(rb"([^\n]*\n)[+=|: ]*---[-+=|: ]*(?=\n)")  # under a header that was printed
 _SEEN = 20  # lines
 
@@ -47,16 +43,8 @@ def _layout(lines: Sequence[str], request: Request, sep: str | None) -> tuple[in
     return -ranks[best][2], best
 
 
-def _cells(
-    link: duckdb.DuckDBPyConnection, file: Path, sep: str, width: int, *kept: int
-) -> pa.Table:
-    """The `kept` columns of so many, and one more. A row that is too short ends in nulls."""
-    columns = {str(k): "VARCHAR" for k in range(width + 1)}
-    chosen = ", ".join(f'"{k}"' for k in dict.fromkeys([*kept, width - 1, width]))
-    options = "auto_detect = false, header = false, null_padding = true, parallel = false"
-    source = f"read_csv(?, delim = ?, columns = ?, nullstr = chr(0), {options}, {_QUOTING})"
-    found = link.sql(f"SELECT {chosen} FROM {source}", params=[str(file), sep, columns]).arrow()
-    return pa.table(found)
+def _trimmed(column: pa.ChunkedArray, padded: bool) -> pa.ChunkedArray:
+    return compute.utf8_trim_whitespace(column) if padded else column
 
 
 def _lines(data: bytes, table: pa.Table, sep: str, width: int, first: int) -> pd.Index | None:
@@ -113,9 +101,7 @@ def _has_row_names(lines: Sequence[str], header: Sequence[str], rows: list[list[
     return quoted and longer and len({row[0] for row in rows}) == len(rows)
 
 
-def _parsed(
-    link: duckdb.DuckDBPyConnection, file: Path, data: bytes, request: Request, reading: Reading
-) -> Part:
+def _parsed(data: bytes, request: Request, reading: Reading) -> Part:
     skip, sep = reading.options.skip_rows, reading.options.sep
     lines = data[: 2 * text.MAX_LINE].split(b"\n", (skip or 0) + 2 * HEAD)[: (skip or 0) + 2 * HEAD]
     decoded = [line.decode(errors="ignore") for line in lines]
@@ -132,9 +118,9 @@ def _parsed(
             line, data, ended = top + data.count(b"\n") + 1, body, True
             reading.left_out.append(f"line {line} (unfinished)")
         data += b"\n"
-    file.write_bytes(b"\n".join(lines[top:][:HEAD]) + b"\n")
+    first = b"\n".join([*lines[top:][:HEAD], b""]).decode(errors="ignore").encode()
     most = max(line.count(sep) for line in decoded[top:][:_SEEN]) + 1
-    columns = _cells(link, file, sep, most, *range(most)).to_pydict().values()
+    columns = split(first, sep, most, range(most)).to_pydict().values()
     written, *head = (
         [c.strip() for c in row if c is not None] for row in zip(*columns, strict=True)
     )
@@ -147,12 +133,12 @@ def _parsed(
     if len(written) == 1:  # a blank cell is then an empty line
         data = re.sub(rb"\n(?=\n)", b'\n""', data.rstrip(b"\n") + b"\n")
     header, width = grid.unique(request.renamed(written), request), len(written)
-    file.write_bytes(data)
+    padded = b" " in data or (sep != "\t" and b"\t" in data) or not data.isascii()
     some = grid.positions(request.renamed(written), head, request)
     for kept in [some, range(width)][bool(reading.options.skip_marked) :]:
-        table = _cells(link, file, sep, width, *kept)
+        table = split(data, sep, width, kept)
         index = _lines(data, table, sep, width, top + 1)
-        cells = [compute.utf8_trim_whitespace(table[str(k)]).fill_null("") for k in kept]
+        cells = [_trimmed(table[str(k)].fill_null(""), padded) for k in kept]
         unsure = index is None or compute.any(compute.equal(cells[0][1:], "")).as_py()
         if len(kept) == width or not (unsure or table[str(width - 1)].null_count):
             break  # otherwise only the other columns can tell what such rows are
@@ -169,17 +155,7 @@ def _parsed(
 def read(path: Path, format: str, request: Request, reading: Reading) -> Part:
     """The table in a text file."""
     data, encoding = text.read(path, format, reading.options.encoding)
-    with TemporaryDirectory() as folder, closing(duckdb.connect(config={**_OFFLINE})) as link:
-        link.execute("SET enable_progress_bar = false")
-        try:
-            found = _parsed(link, Path(folder, "rows.csv"), data, request, reading)
-        except duckdb.Error as error:
-            cause = str(error).partition("\n")[0]
-            long = only_if("line size" in str(error).lower(), f", or of {text.MAX_LINE:,} bytes")
-            raise InputError(
-                f"{str(path)!r} cannot be read as a table. Look for a line with a quotation mark "
-                f"left open{long}, or give --format ({cause})"
-            ) from None
+    found = _parsed(data, request, reading)
     if encoding != "utf-8":
         reading.say(f"in the encoding {encoding}")
     return found

@@ -7,6 +7,7 @@ such as 1.237 fits both, and is read as the rest of its file shows, or else refu
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -46,12 +47,12 @@ def _has(cells: Any, pattern: str) -> np.ndarray:
 
 def as_floats(cells: Any) -> np.ndarray | None:
     """Text (n,) as floats, if it holds only plain finite numbers and blanks."""
-    blank = pc.is_in(cells, _BLANKS)
-    try:
-        found = (pc.if_else(blank, None, cells) if pc.any(blank).as_py() else cells).cast("float64")
-    except pa.ArrowInvalid:
-        return None
-    return np.asarray(found) if pc.all(pc.is_finite(found), min_count=0).as_py() else None
+    for with_blanks in False, True:
+        with suppress(pa.ArrowInvalid):
+            known = pc.if_else(pc.is_in(cells, _BLANKS), None, cells) if with_blanks else cells
+            if pc.all(pc.is_finite(found := known.cast("float64")), min_count=0).as_py():
+                return np.asarray(found)
+    return None
 
 
 def points_are_plain(cells: Any) -> bool:

@@ -183,10 +183,12 @@ class Speller:
             if name in (self.request.labels or ()):
                 return cells
             if numerals.points_are_plain(cells):
-                if (floats % 1 > 0).any():
+                if (floats > np.floor(floats)).any():
                     self._shown.add(POINT)
                     self.reading.settled[name] = POINT
                 return cells if self.request.labels is None else floats
+        if len({*head}) > HEAD / 2 and Numerals(pa.array(head), options.strip).affix is None:
+            return cells  # identifiers
         open_cell = cells[-1].as_py() if name == self.part.open_end else None
         found = _each_distinct(cells, lambda distinct: self._numbers(name, distinct, open_cell))
         if self.request.labels is None or name in self.request.labels or name in self._doubtful:

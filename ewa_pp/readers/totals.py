@@ -26,9 +26,10 @@ def _marked(column: pd.Series) -> np.ndarray | None:
         cells = pa.array([cell.strip() if isinstance(cell, str) else "" for cell in column])
     if not compute.any(compute.greater_equal(cells, "A")).as_py():
         return None
-    distinct = compute.unique(cells.filter(compute.greater_equal(cells, "A")))
+    few = len(compute.unique(cells[:HEAD])) < HEAD / 2
+    distinct = compute.unique(cells) if few else cells
     marks = distinct.filter(compute.match_substring_regex(distinct, _TOTAL, ignore_case=True))
-    return np.asarray(compute.is_in(cells, marks)) if len(marks) else None
+    return np.asarray(compute.is_in(cells, compute.unique(marks))) if len(marks) else None
 
 
 def _add_up(frame: pd.DataFrame, marked: np.ndarray) -> bool:
