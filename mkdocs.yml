@@ -41,6 +41,7 @@ nav:  # docs/pages.py adds the notebooks to the tutorials, and the docstrings to
   - How to:
       - experiments.md
       - monitoring.md
+      - tables.md
       - families.md
       - methods.md
       - scale.md
