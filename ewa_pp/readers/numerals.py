@@ -51,7 +51,7 @@ def as_floats(cells: Any) -> np.ndarray | None:
         with suppress(pa.ArrowInvalid):
             known = pc.if_else(pc.is_in(cells, _BLANKS), None, cells) if with_blanks else cells
             if pc.all(pc.is_finite(found := known.cast("float64")), min_count=0).as_py():
-                return np.asarray(found)
+                return found.to_numpy(zero_copy_only=False)
     return None
 
 
