@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
-from ewa_pp.core import InputError
+from ewa_pp.core import InputError, only_if
 from ewa_pp.readers import grid, text
 from ewa_pp.readers.part import Part
 from ewa_pp.readers.request import HEAD, Reading, Request
@@ -18,6 +18,7 @@ from ewa_pp.tables.cells import places_in
 
 _NAMES = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars", " ": "spaces"}
 _RULE = re.compile(rb"([^\n]*\n)[+=|: ]*---[-+=|: ]*(?=\n)")  # under a header that was printed
+_ALIGNING = re.compile(rb"(?m)^ +| +$|( ) +")
 _SEEN = 20  # lines
 
 
@@ -90,6 +91,7 @@ def _whole_rows(
         raise InputError(
             f"{place(row)} has {'fewer' if short[row] else 'more'} cells than the header's {width}."
             f" Look there for a line that is cut off or is not data, or for an unquoted {sep!r}"
+            + only_if(width == 1 and sep == ",", ". If that marks decimals, give --sep ';'")
         )
     return frame[~gone] if gone.any() else frame
 
@@ -109,6 +111,8 @@ def _parsed(data: bytes, request: Request, reading: Reading) -> Part:
         raise InputError("the file is empty: it needs at least a header line")
     top, sep = _layout(decoded[skip:], Request() if skip else request, sep)
     top += skip or 0
+    if sep == " " != reading.options.sep and _ALIGNING.search(data):
+        return _parsed(_ALIGNING.sub(rb"\1", data), request, reading)
     data, ended = data[sum(map(len, lines[:top])) + top :], data.endswith(b"\n")
     if rule := _RULE.match(data):
         data, lines[top + 1] = rule[1] + data[rule.end() :], b""
@@ -130,7 +134,8 @@ def _parsed(data: bytes, request: Request, reading: Reading) -> Part:
         written.pop()
     if _has_row_names(decoded[top:][:_SEEN], written, head):
         written, data = ["", *written], b'""' + sep.encode() + data
-    if len(written) == 1:  # a blank cell is then an empty line
+    # In one column a blank cell is an empty line, unless the file is double spaced.
+    if len(written) == 1 and re.search(rb"\n[^\n]+\n[^\n]|\n\n\n[^\n]", data):
         data = re.sub(rb"\n(?=\n)", b'\n""', data.rstrip(b"\n") + b"\n")
     header, width = grid.unique(request.renamed(written), request), len(written)
     padded = b" " in data or (sep != "\t" and b"\t" in data) or not data.isascii()

@@ -47,11 +47,13 @@ def _has(cells: Any, pattern: str) -> np.ndarray:
 
 def as_floats(cells: Any) -> np.ndarray | None:
     """Text (n,) as floats, if it holds only plain finite numbers and blanks."""
-    for with_blanks in False, True:
-        with suppress(pa.ArrowInvalid):
-            known = pc.if_else(pc.is_in(cells, _BLANKS), None, cells) if with_blanks else cells
-            if pc.all(pc.is_finite(found := known.cast("float64")), min_count=0).as_py():
-                return found.to_numpy(zero_copy_only=False)
+    with suppress(pa.ArrowInvalid):
+        if np.isfinite(found := np.asarray(cells.cast("float64"))).all():
+            return found
+    with suppress(pa.ArrowInvalid):  # not by if_else, which some releases get wrong on sliced text
+        known, found = pc.invert(pc.is_in(cells, _BLANKS)), np.full(len(cells), np.nan)
+        found[np.asarray(known)] = numbers = np.asarray(cells.filter(known).cast("float64"))
+        return found if np.isfinite(numbers).all() else None
     return None
 
 

@@ -146,6 +146,18 @@ def _merged(frame: pd.DataFrame, total: str | None, binary: bool) -> pd.DataFram
     return found.sort_index().astype({UNITS: int})
 
 
+def _with_first_column(head: pd.DataFrame, file: Path) -> pd.DataFrame:
+    """The first rows, beside what may be an identifier by which copies show."""
+    from pyarrow import parquet
+
+    with parquet.ParquetFile(file) as source:
+        name = source.schema_arrow.names[0]
+        batch = next(source.iter_batches(len(head), columns=[name]), ())
+        if name in head or not len(batch) == len(head) == head.index[-1]:
+            return head
+        return as_frame(batch).set_axis(head.index).join(head)
+
+
 def pool_table(
     path: str | os.PathLike[str],
     columns: Collection[str],
@@ -188,7 +200,7 @@ def pool_table(
     if taken := {BLOCK, UNITS, _ROW}.intersection(wanted):
         raise InputError(f"the name {taken.pop()!r} is kept for the pooled table's own column")
     try:
-        frame, waiting, heads = _counts(files_in(Path(path)), wanted, growing)
+        frame, waiting, heads = _counts(files := files_in(Path(path)), wanted, growing)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{os.fspath(path)!r} cannot be pooled as Parquet: {error}") from None
 
@@ -197,7 +209,7 @@ def pool_table(
 
     frame = _merged(blanked(frame), events or counts, bool(events))
     if check and heads:
-        check(blanked(pd.concat(heads)))
+        check(blanked(_with_first_column(pd.concat(heads), files[0])))
     if waiting:
         frame.attrs["note"] = f"the last {waiting:,} rows wait until their block is full"
     return frame

@@ -86,7 +86,7 @@ def _series(cells: Any, index: pd.Index) -> pd.Series:
 
 def _plain(part: Part, request: Request, reading: Reading) -> pd.DataFrame:
     """A part's rows of data, with the wanted cells written plainly."""
-    frame = without_totals(part.frame, reading)
+    frame = without_totals(part.frame, request, reading)
     if part.open_end in frame and frame.index[-1:].equals(part.frame.index[-1:]) and len(frame):
         reading.open_ends += [(int(frame.index[-1]), str(part.open_end))]
     changed = Speller(part._replace(frame=frame), request, reading).plain()

@@ -7,7 +7,7 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import compute
 
-from ewa_pp.readers.request import HEAD, Reading
+from ewa_pp.readers.request import HEAD, Reading, Request
 from ewa_pp.readers.spelling import as_text
 from ewa_pp.tables.cells import NUMBER, places_in
 from ewa_pp.tables.dates import DATE
@@ -16,6 +16,7 @@ _TOTAL = (
     r"^((\w+ )?(sub)?tota(l|ls|le|al)|sum|summe|gesamt\w*|overall|all|average|mean|median"
     r"|合計|合计|итого)([ :(].*)?$"
 )
+_FOOT = 4  # the last rows, where an average may stand
 
 
 def _marked(column: pd.Series) -> np.ndarray | None:
@@ -48,7 +49,7 @@ def _add_up(frame: pd.DataFrame, marked: np.ndarray) -> bool:
     return False
 
 
-def without_totals(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
+def without_totals(frame: pd.DataFrame, request: Request, reading: Reading) -> pd.DataFrame:
     """A row is a total if it says so among dates or numbers, or says so and adds up.
 
     Among labels the word alone proves nothing: a hip replacement may be total.
@@ -59,14 +60,16 @@ def without_totals(frame: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     for name in frame.columns:
         if (marked := _marked(frame[name])) is None or marked.all():
             continue
+        label = str(frame[name][marked].iloc[0]).strip()
+        average = re.match("average|mean|median", label, re.I)
+        if label in request.levels.get(name, ()) or (average and marked[:-_FOOT].any()):
+            continue
         others = frame[name][~marked][:HEAD].dropna().astype(str).str.strip()
         plain = np.mean([bool(DATE.fullmatch(c) or NUMBER.fullmatch(c)) for c in others] or [False])
         rest = frame[marked].drop(columns=name).astype(str)
-        says = bool(
-            re.search("tota|sum|gesamt|average|mean|median", str(frame[name][marked].iloc[0]), re.I)
-        )
+        says = bool(average or re.search("tota|sum|gesamt", label, re.I))
         few = 2 * marked.sum() < len(frame)
         alone = marked[-1] and marked.sum() == 1 and (rest == "").any(axis=None)
-        if (says and few and (plain > 0.9 or alone)) or _add_up(frame, marked):
+        if (says and few and (plain > 0.9 or alone)) or (not average and _add_up(frame, marked)):
             frame = reading.without(frame, marked, "a total", places_in(frame))
     return frame
