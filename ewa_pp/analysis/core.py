@@ -22,7 +22,7 @@ from ewa_pp.storage.states import Format
 Source = Any  # a data frame, a file, or a list of files
 
 
-def _is_files(source: Source) -> bool:
+def is_files(source: Source) -> bool:
     paths = source if isinstance(source, list | tuple) else [source]
     return all(isinstance(path, str | os.PathLike) for path in paths)
 
@@ -85,7 +85,7 @@ class Analysis(ABC, Generic[Record]):
         with suppress(InputError):  # if the fault lies elsewhere, it is raised again below
             cells = self._intake.cells(record, rows)
             whole, kept = take(record, rows), cells.frame.index
-            if (whole.read, whole.corrections) == (record.read, record.corrections):
+            if len({(k.read, len(k.looks), len(k.corrections)) for k in (whole, record)}) == 1:
                 return whole
             trials, outcomes = record.settings.trials, self._intake.request(record).outcomes
             doubts = (
@@ -107,7 +107,7 @@ class Analysis(ABC, Generic[Record]):
 
     def _take(self, source: Source, **how: Any) -> Record:
         old = self._record
-        if _is_files(source):
+        if is_files(source):
             frame = self.read(source)
         else:
             frame = from_frame(as_frame(source), self._intake.request(old), old.reading)

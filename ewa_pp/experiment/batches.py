@@ -77,9 +77,9 @@ class Window:
         """The cut from `start` to `stop` at which a metric's interval is about the narrowest.
 
         A blank costs width, so it pays to pass a lost one, and to stop before those that are
-        pending. Those are a short end, or an end with many blanks: early rows must not speak for
-        many later ones that are known. `so_far` has the units, the scaled outcomes' sum and the
-        blanks before `start`.
+        pending: a short end, or one with many blanks to the last. Early rows never speak for more
+        later ones that are known. `so_far` has the units, the scaled outcomes' sum and the blanks
+        before `start`.
         """
         if not (blank := self._blank(metric, start, stop)).any():
             return stop
@@ -92,5 +92,9 @@ class Window:
         noise = _NOISE * np.sqrt(mean * (1 - mean) * units) + _FLOOR
         width = np.minimum((noise + blanks) / np.maximum(units, 1), 1)
         later = units[-1] - units
-        pending = (blanks[-1] - blanks >= _PENDING * later) | (later <= _PENDING * units)
+        last = blanks[-1] - np.interp(units[-1] - later / 4, sums[0], sums[2])
+        many = np.minimum(blanks[-1] - blanks, 4 * last) >= _PENDING * later
+        many &= later - (blanks[-1] - blanks) <= np.maximum(units, _PENDING * later)
+        denser = (blanks[-1] - blanks) * units >= 2 * blanks * later
+        pending = denser & (many | (later <= _PENDING * units))
         return int(cuts[np.where(pending, width, np.inf).argmin()])

@@ -140,9 +140,6 @@ def _metrics(record: Record) -> Iterator[Notice]:
                 "The estimates are of the clipped outcome, and the intervals are widened for "
                 "what was clipped."
             )
-            text += only_if(
-                "clipped" in record.stale, " For earlier rows that needs the whole table."
-            )
             text += only_if(ledger.flattened, " That is most of them: check the bounds' units.")
             yield Notice(f"clipped {metric.name}", text, ledger.flattened)
         if ledger.regression is not None and ledger.regression.failures:
@@ -151,6 +148,12 @@ def _metrics(record: Record) -> Iterator[Notice]:
                 f"{counted(ledger.regression.failures, 'block')} of rows. That costs only width."
             )
             yield Notice(f"forecaster {metric.name}", text)
+
+
+def _stale(record: Record) -> Iterator[Notice]:
+    if record.stale:
+        text = f"Give catch_up() the whole table, which it will replay: {record.stale}."
+        yield Notice("stale", text, record.unsummed)
 
 
 def _subgroups(record: Record) -> Iterator[Notice]:
@@ -162,8 +165,8 @@ def _subgroups(record: Record) -> Iterator[Notice]:
 
 def notices(record: Record) -> list[Notice]:
     """Every check that fails, the serious ones first."""
-    checks = _sample_ratio, _covariates, _waiting, _blanks, _metrics, _subgroups, table_notices
-    found = [notice for check in checks for notice in check(record)]
+    checks = _sample_ratio, _covariates, _waiting, _blanks, _metrics, _subgroups, _stale
+    found = [notice for check in (*checks, table_notices) for notice in check(record)]
     found += record.notes
     found += [Notice(text, text) for text in doubts(record.settings, record.earlier)]
     return ranked(found)

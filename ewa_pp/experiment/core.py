@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from ewa_pp.analysis.core import Analysis
+from ewa_pp.analysis.core import Analysis, Source, is_files
 from ewa_pp.analysis.unfinished import Result
 from ewa_pp.core import exclusive, only_if
 from ewa_pp.experiment import checks, findings, intake, state
@@ -16,6 +16,7 @@ from ewa_pp.experiment.results import Scorecard
 from ewa_pp.experiment.settings import Settings
 from ewa_pp.options import ExperimentOptions, method_takes
 from ewa_pp.readers.arrow import as_frame
+from ewa_pp.readers.table import read_table
 from ewa_pp.storage.states import write_report
 
 
@@ -69,9 +70,12 @@ class Experiment(Analysis[Record]):
         return replace(record, ancestors=self._record.ancestors.added([self._record.mark]))
 
     @exclusive
-    def fill(self, frame: pd.DataFrame) -> Self:
+    def fill(self, frame: Source) -> Self:
         """Give pending outcomes, as a table of the unit and some metrics, and take a look."""
-        return self._commit(intake.fill(self._record, as_frame(frame)))
+        wanted = intake.request(self._record)
+        table = read_table(frame) if is_files(frame) else as_frame(frame)
+        table = table.set_axis(wanted.renamed([*map(str, table.columns)]), axis=1)
+        return self._commit(intake.fill(self._record, table))
 
     def summary(self) -> pd.DataFrame:
         """The last look, indexed by metric and arm.

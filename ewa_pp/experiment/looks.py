@@ -9,8 +9,8 @@ from ewa_pp.experiment.bets import SIDES, least, log_sum
 from ewa_pp.experiment.ledger import CONTROL, DIFFERENCE, Ledger
 from ewa_pp.experiment.settings import Settings
 
-# Standard errors from which an imbalance is put back: a subgroup's, the covariates', and a step's.
-_UNEVEN, _TILTED, _STEP = 1.5, 2.0, 1.0
+# Standard errors from which an imbalance is put back: a subgroup's, and the covariates'.
+_UNEVEN, _TILTED = 1.5, 2.0
 _NOISE = 3.0  # standard errors of what is put back, which add to a half-width as noise does
 
 
@@ -56,7 +56,7 @@ def _imbalance(settings: Settings, ledger: Ledger, means: Array) -> tuple[Array,
     Those are effects whatever the arm does to the covariates, or to who is in a subgroup. The
     move's standard error (c,) comes second.
     """
-    tally, least_tilt = ledger.tally, _STEP if ledger.stepped else _TILTED
+    tally, least_tilt = ledger.tally, 0.0 if ledger.stepped else _TILTED
     inside = np.array([each.group > 0 for each in settings.comparisons])
     whole = np.arange(len(inside)) % np.count_nonzero(~inside)  # the same pair, among all units
     sums = np.column_stack([means * tally.weight, tally.weight]).reshape(-1, 2, 2).sum(axis=2)

@@ -20,6 +20,8 @@ from ewa_pp.experiment.settings import Settings
 from ewa_pp.experiment.units import names_in, units_of
 from ewa_pp.tables.cells import Place, Table, examples, joined, select, size
 
+_MUCH, _TELLING = 0.01, 0.5  # of the units, clipped; of the variance, which covariates foretell
+
 
 @dataclass(frozen=True, eq=False)
 class Record:
@@ -111,8 +113,15 @@ class Record:
     @property
     def withheld(self) -> bool:
         spoilt = any(each.leaks(self.settings) or each.flattened for each in self.ledgers)
-        copied = any(note.serious for note in self.notes)
+        copied = any(note.serious for note in self.notes) or self.unsummed
         return bool(self.allocation.failed[0] or self.imbalanced or spoilt or copied or self.biased)
+
+    @property
+    def unsummed(self) -> bool:
+        """Whether a state from an earlier release lacks sums on which a decision may well turn."""
+        clipped = any(each.totals[2].sum() > _MUCH * each.units for each in self.ledgers)
+        telling = any(k.regression and k.regression.explained > _TELLING for k in self.ledgers)
+        return "put back" in self.stale and (clipped or telling)
 
     @property
     def biased(self) -> list[str]:

@@ -31,6 +31,8 @@ def _weight(record: Record, frame: pd.DataFrame, stray: np.ndarray) -> tuple[flo
     for rows in stray, ~stray:
         with suppress(InputError):  # a line that is no data has no outcome
             count[rows], y[rows] = _sizes(record, frame[rows])
+    if record.settings.cumulative:  # an arm's last row holds the others
+        count *= ~frame[record.settings.arm].duplicated("last").to_numpy()
     weights = count[:, None] * ~np.isnan(y)
     known = weights.sum(axis=0) + 1
     mean = (weights * np.nan_to_num(y)).sum(axis=0) / known

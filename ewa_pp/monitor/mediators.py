@@ -19,6 +19,7 @@ from ewa_pp.tables.design import Column
 from ewa_pp.tables.expressions import expression
 
 _STEP, _PLAIN = 2.0, 4.0  # standard errors, from which a step or any covariate is out of balance
+_SHOWN = 3.0  # and from which the arms' own outcomes show an effect
 _FEWEST, _NEARLY = 20, 0.01  # events; and the share of them that may have missed a step
 Part = tuple[str, str | None]
 
@@ -54,7 +55,7 @@ def _arms(record: Record, factors: Mapping[Part, Array]) -> dict[Part, list[str]
 
 
 def faults(record: Record) -> Iterator[Fault]:
-    """An arm's effect is withdrawn beside a step that nearly every event took, if it changes it."""
+    """An effect is withdrawn if it leans on an uneven step that nearly every event took."""
     if not (factors := _factors(record)):
         return
     rows, arms = record.sequence.rows, _arms(record, factors)
@@ -67,12 +68,20 @@ def faults(record: Record) -> Iterator[Fault]:
         missed = (1 - step[events]).sum()
         if missed > _NEARLY * len(events) or expected < _FEWEST * (1 + missed):
             continue
+        inside, rates = step > 0, rows.y / (rows.trials * np.exp(rows.offset)).clip(1e-300)
         for part, names in arms.items():
-            if part[0] != text and abs(_z(factors[part], step, rows.trials)) > _STEP:
+            if part[0] == text or not np.ptp((arm := factors[part])[~inside]):
+                continue  # a column that lies within the step is no arm
+            within = _z(arm[inside], rates[inside], np.ones(inside.sum()))
+            moved = -_z(arm, step, rows.trials) * np.sign(within) > _STEP
+            leans = (
+                abs(within) > _STEP and _z(arm, rates, np.ones(rows.n)) * np.sign(within) < _SHOWN
+            )
+            if moved and leans:
                 notice = (
-                    f"Events come with one value of {expression(text).name!r}, which differs "
-                    f"between the arms. It seems to be a step that {names[0]} affects, so holding "
-                    "it fixed compares unlike units. Leave it out of the formula."
+                    f"Events come with one value of {expression(text).name!r}, and {names[0]} "
+                    "shows an effect only with that held fixed. If it is a step that the arm "
+                    "affects, that compares unlike units: leave it out of the formula."
                 )
                 yield Fault(Notice(f"step {text}", notice, serious=True), names, withdraws=True)
 

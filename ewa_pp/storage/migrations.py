@@ -77,7 +77,7 @@ def _to_4(body: Json, kind: str) -> Json:
 def _to_5(body: Json, kind: str) -> Json:
     """Blanks are unknown. An experiment gains sums that start at zero, and its looks their shifts.
 
-    What was clipped was not summed, so the next whole table is replayed if anything was.
+    What was clipped, and the balance of any traits, was not summed, so the next table is replayed.
     """
     body = body | {"reading": {}, "corrections": []}
     if kind == "ewa_pp.monitor":
@@ -103,7 +103,9 @@ def _to_5(body: Json, kind: str) -> Json:
         for units, withheld, readings in body["looks"]
     ]
     clipped = any(any(each["totals"][2]) for each in ledgers)
-    stale = "what was clipped from earlier rows is now put back" if clipped else ""
+    traits = any(len(each["matches"][0]) and any(each["totals"][0]) for each in ledgers)
+    stale = "an imbalance in earlier rows is now put back" if traits else ""
+    stale = "what was clipped from earlier rows is now put back" if clipped else stale
     return body | {"ledgers": ledgers, "looks": looks, "settled": [], "stale": stale}
 
 
