@@ -144,6 +144,31 @@ def test_copied_rows_support_no_conclusion(start, copy):
 def test_visits_of_one_user_that_differ_are_no_copies():
     frame = ROWS.assign(user=ROWS.index % 100)[["user", "page", "bought"]]
     assert not monitor().catch_up(frame).warnings
+    score = frame.assign(bought=frame["user"] > 60)  # it tells the outcome, and not the arm
+    assert not experiment().catch_up(score).warnings
+
+
+def test_pooling_finds_shuffled_copies_by_their_identifier(answer):
+    twice = pd.concat([ROWS[["user", "page", "bought"]]] * 2).sample(frac=1, random_state=0)
+    twice.to_parquet("a.parquet", index=False)
+    command = "experiment --arm page --split A,B --metric bought --pool"
+    assert "Rows with one 'user' come again" in answer(command, "a.parquet")
+
+
+@pytest.mark.parametrize("command", TOTALS)
+def test_a_blank_last_cell_that_grows_by_one_digit_is_not_believed(answer, tmp_path, command):
+    text = days().to_csv(index=False)
+    for cut in 3, 2:
+        (tmp_path / "a.csv").write_text(text[:-cut])
+        found = answer(f"{command} --state s.db")
+    assert same(found, answer(command)) and found["rows"]["read"] == 23
+
+
+def test_late_outcomes_may_come_in_a_file(tmp_path):
+    x = experiment(unit="user").update(ROWS.assign(bought=ROWS["bought"][:800]))
+    ROWS[800:].rename(columns=str.title).to_csv(tmp_path / "late.csv")
+    wanted = experiment(unit="user").update(ROWS).summary()
+    pd.testing.assert_frame_equal(x.fill(tmp_path / "late.csv").summary(), wanted)
 
 
 def test_a_stray_arm_is_named_unless_it_could_change_the_result():

@@ -110,6 +110,9 @@ def read(tmp_path):
         ('y,x\n"1,23,456",1\n7,1\n', [123456, 7]),
         ('"x","y"\n"1","a",2\n"2","b",3\n', [2, 3]),
         ("x y\na 2\nb 3\n", [2, 3]),
+        (" x   y\naa   2 \n b  30\n", [2, 30]),
+        ("y\n\n2\n\n3\n\n4\n", [2, 3, 4]),
+        ("stars,y\n1,2\nAverage,3\n" + "2,4\n" * 20, [2, 3] + [4] * 20),
         (" x | y\n---+---\n a | 2\n b | 3\n(2 rows)\n", [2, 3]),
         ("sep=;\nx;y\na;2\nb;3\n", [2, 3]),
         ("id,y\nno.,kg\n1,2\n2,3\n3,4\nAverage,3\n", [2, 3, 4]),
@@ -249,6 +252,12 @@ def test_a_sheet_of_all_rows_beside_its_parts_counts_once(tmp_path):
     book(path := tmp_path / "a.xlsx", All=frame, early=frame[:80], late=frame[80:])
     x = ep.Experiment("page", [*"AB"], "bought").catch_up(path)
     assert x.n == 200 and "'early', 'late' (the same rows as 'All')" in x.warnings[0]
+
+
+def test_an_arm_whose_counts_are_those_of_the_others_is_kept(tmp_path):
+    for name, (n, events) in {"placebo": (200, 60), "low": (100, 10), "high": (100, 50)}.items():
+        pd.DataFrame({"y": np.arange(n) < events}).to_csv(tmp_path / f"{name}.csv", index=False)
+    assert ep.Monitor("y ~ arm", method="variational").catch_up([*tmp_path.iterdir()]).n == 400
 
 
 @pytest.mark.parametrize("command", TOTALS)

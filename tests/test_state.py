@@ -1,5 +1,6 @@
 """The state file: what a save writes, two writers, kills and damage."""
 
+import copy
 import hashlib
 import inspect
 import json
@@ -19,7 +20,9 @@ import pytest
 from hypothesis import given, strategies as st
 
 import ewa_pp as ep
+from ewa_pp.experiment.state import _decode, _encode
 from ewa_pp.storage import database, files
+from ewa_pp.storage.migrations import migrated
 from ewa_pp.storage.values import Log
 
 pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
@@ -294,3 +297,16 @@ def test_a_stored_focus_that_was_read_from_the_joint_set_goes_on_so(tmp_path):
     assert own.interval == "joint" and own.upper == pytest.approx(joint.upper, abs=1e-5)
     fresh = ep.Monitor(**found.options).update(rows).summary().loc[name]
     assert fresh.interval == "focused"
+
+
+def test_a_state_without_the_sums_of_what_was_clipped_decides_nothing_until_it_is_replayed():
+    frame = visits(3000).assign(y=lambda f: 3.0 * f["y"] * (f.index % 2) + f["y"] * (f.index % 3))
+    old = ep.Experiment("arm", sorted({*frame["arm"]}), ep.Metric("y", bounds=(0, 2))).update(frame)
+    wanted, body = old.summary(), copy.deepcopy(_encode(old._record))
+    for each in body["ledgers"]:
+        each |= {"tallies": np.array(each["tallies"])[:, :5], "totals": each["totals"][:3]}
+        each["matches"] = each["matches"][:2]
+    body |= {"looks": [], "version": 4, "format": "ewa_pp.experiment"}
+    old._record = _decode(migrated(body))
+    assert {*old.summary()["decision"]} == {"withheld"} and "whole table" in old.warnings[0]
+    pd.testing.assert_frame_equal(old.catch_up(frame).summary(), wanted)

@@ -126,6 +126,9 @@ def test_an_early_lead_does_not_speak_for_later_rows_that_are_mostly_known():
     for share, decision in (0.06, "worse"), (1, "better"):
         frame = pd.concat([early, late.assign(y=late["y"].mask(rng.random(30_000) < share))])
         assert experiment().update(frame).summary()["decision"].iloc[0] == decision
+    for lost in late.index < 12_000, rng.random(30_000) < 0.3:
+        frame = pd.concat([early, late.assign(y=late["y"].mask(lost))])
+        assert experiment().update(frame).findings().metrics["y"]["waiting"] < 100
 
 
 def test_a_unit_that_converted_once_is_known():
@@ -244,5 +247,12 @@ def test_a_monitor_withdraws_an_effect_beside_a_step_that_the_arm_causes(terms):
     frame.loc[frame["reached"].idxmin(), "y"] = 1
     found = monitor(f"y ~ {terms}").update(frame)
     assert [name for name in found.findings().withdrawn if "arm" in name]
-    assert "seems to be a step" in " ".join(found.warnings)
+    assert "If it is a step" in " ".join(found.warnings)
     assert not monitor(f"y ~ {terms}").update(funnel(0, 8000, 0)).findings().withdrawn
+
+
+def test_a_confounder_that_every_event_has_withdraws_no_plain_effect():
+    frame, rng = trial(0, 20_000)
+    frame["woman"] = 1 * (rng.random(20_000) < 0.55 - 0.1 * frame["arm"])
+    frame["y"] = frame["woman"] * (rng.random(20_000) < 0.04 * (1 + frame["arm"]))
+    assert ends(monitor("y ~ woman + arm").update(frame))[0] > 0
