@@ -91,10 +91,10 @@ class Window:
         mean = (total + 0.5) / (units - blanks + 1)
         noise = _NOISE * np.sqrt(mean * (1 - mean) * units) + _FLOOR
         width = np.minimum((noise + blanks) / np.maximum(units, 1), 1)
-        later = units[-1] - units
+        later, later_blanks = units[-1] - units, blanks[-1] - blanks
         last = blanks[-1] - np.interp(units[-1] - later / 4, sums[0], sums[2])
-        many = np.minimum(blanks[-1] - blanks, 4 * last) >= _PENDING * later
-        many &= later - (blanks[-1] - blanks) <= np.maximum(units, _PENDING * later)
-        denser = (blanks[-1] - blanks) * units >= 2 * blanks * later
+        many = np.minimum(later_blanks, 4 * last) >= _PENDING * later
+        many &= later - later_blanks <= np.maximum(units, _PENDING * later)
+        denser = later_blanks * units >= 2 * blanks * later
         pending = denser & (many | (later <= _PENDING * units))
         return int(cuts[np.where(pending, width, np.inf).argmin()])

@@ -23,16 +23,14 @@ def _guarded(record: Record, look: Look) -> Look:
 
 def weighed(record: Record) -> Record:
     """The record with how far the blanks could move each of its looks."""
+    if not record.lost:
+        return noted(record, looks=tuple(replace(look, blanks={}) for look in record.looks))
     looks = [*record.looks]
     for k, look in enumerate(record.looks):
         if look.joint:
             with suppress(PrecisionError):  # the audit has a note for that
-                seen = record.sequence.snapshot.head(look.n) if record.lost else None
-                looks[k] = (
-                    record.weighed(look, seen, record.directions)
-                    if seen
-                    else replace(look, blanks={})
-                )
+                seen = record.sequence.snapshot.head(look.n)
+                looks[k] = record.weighed(look, seen, record.directions)
     return noted(record, looks=tuple(looks))
 
 

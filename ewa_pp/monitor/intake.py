@@ -83,14 +83,14 @@ def _rewound(record: Record, rows: Delivery) -> tuple[Delivery, Rewound | None]:
     found = first_difference(select(record.table, slice(n)), rows.table)
     if not found and n >= record.read:
         return rows, None
-    if rows.orderless and (at := corrections.twins(record.table, rows.table)).min() >= 0:
+    at = corrections.twins(record.table, rows.table) if rows.orderless else None
+    if at is not None and at.min() >= 0:
         return rows.taken(np.append(at, np.delete(np.arange(n), at))), None
     change = corrections.change_of(
         record.table, rows.table, rows.place, settings.sizes, settings.unit
     )
-    if rows.orderless:
-        lost = (corrections.twins(record.table, rows.table) < 0).mean()
-        change = change._replace(akin=change.akin or bool(lost < 0.05))
+    if at is not None and (at < 0).mean() < 0.05:
+        change = change._replace(akin=True)
     partly = _same_levels(record, rows.table) and not (record.notes or rows.orderless)
     kept = bisect(record.stops, (found[0] if found else n) * partly)
     kept -= bool(kept) and record.stops[kept - 1] == n  # so that it ends with a look of its own
