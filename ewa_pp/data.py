@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -13,6 +13,14 @@ MAX_MAGNITUDE = 1e50
 _FOLD = 256
 MAX_COUNT = 1e10  # beyond it, rounding in the loss is no longer small against one nat
 COUNT = f"a whole number from 0 to {MAX_COUNT:.0e}"
+
+Value = TypeVar("Value")
+
+
+def settled(n: int, bits: int) -> int:
+    """A number of rows, rounded down to so many leading `bits`."""
+    dropped = max(n.bit_length() - bits, 0)
+    return n >> dropped << dropped
 
 
 def is_count(y: Array) -> np.ndarray:
@@ -25,7 +33,7 @@ class _Store:
 
     def __init__(self, columns: dict[str, Array], used: int) -> None:
         self.columns, self.used = columns, used
-        self.folded: tuple[int, Array] = (0, np.zeros((columns["X"].shape[1] + 1,) * 2))
+        self.known: dict[str, tuple[Any, int, Any]] = {}  # a tag, a number of rows, and their value
 
     @classmethod
     def of(cls, columns: Mapping[str, Array], capacity: int) -> "_Store":
@@ -61,6 +69,12 @@ class Rows:
         """A copy of arrays that are known to be valid."""
         columns = {"X": X, "y": y, "offset": offset, "trials": trials, **others}
         return cls(_Store.of(columns, len(X)), len(X))
+
+    @classmethod
+    def over(cls, X: Array, y: Array, offset: Array, trials: Array, **others: Array) -> "Rows":
+        """The same without a copy, of arrays that nothing will change."""
+        columns = {"X": X, "y": y, "offset": offset, "trials": trials, **others}
+        return cls(_Store({k: np.ascontiguousarray(v) for k, v in columns.items()}, len(X)), len(X))
 
     def __getitem__(self, name: str) -> Array:
         view = self._store.columns[name][: self.n] if self.n or name == "X" else np.empty(0)
@@ -114,7 +128,7 @@ class Rows:
         n = max(self.n - start, 0)
         store = _Store({name: column[start:] for name, column in self.columns.items()}, n)
         if shorter is not None:
-            store.folded = shorter._store.folded
+            store.known = shorter._known
         return Rows(store, n)
 
     def take(self, which: slice | np.ndarray) -> "Rows":
@@ -132,29 +146,49 @@ class Rows:
         store, n = self._store, self.n + more.n
         with APPENDING:
             if store.used != self.n or n > len(store.columns["X"]):
-                folded, store = store.folded, _Store.of(self.columns, max(n, 2 * self.n))
-                store.folded = folded if folded[0] <= self.n else store.folded
+                store = _Store.of(self.columns, max(n, 2 * self.n))
+                store.known = self._known
             store.write(more.columns)
         return Rows(store, n)
+
+    @property
+    def _known(self) -> dict[str, tuple[Any, int, Any]]:
+        """What is remembered of these rows, and rests on no later one."""
+        return {name: each for name, each in [*self._store.known.items()] if each[1] <= self.n}
+
+    def remembered(self, name: str, tag: Any, work: Callable[[], Value]) -> Value:
+        """The result of some `work` that only these rows and a `tag` determine.
+
+        The last one of each `name` is kept with the rows, and with those that extend them.
+        """
+        if (found := self._store.known.get(name)) is None or found[:2] != (tag, self.n):
+            found = self._store.known[name] = tag, self.n, work()
+        return cast(Value, found[2])
+
+    def folded(
+        self, name: str, tag: Any, step: Callable[[Value | None, slice], Value], size: int
+    ) -> Value:
+        """The value after a `step` from None over each block of `size` rows, and over the rest.
+
+        That after the whole blocks is kept likewise, so the cost of a call does not grow with n,
+        and the rounding does not depend on when calls were made.
+        """
+        found = self._store.known.get(name)
+        _, done, value = found if found and found[0] == tag and found[1] <= self.n else (0, 0, None)
+        while done + size <= self.n:
+            value = step(value, slice(done, done := done + size))
+        self._store.known[name] = tag, done, value
+        return step(value, slice(done, self.n))
 
     def augmented(self, rows: slice) -> Array:
         """[X, y − offset] for some rows, (k, d + 1)."""
         return np.column_stack([self.X[rows], self.y[rows] - self.offset[rows]])
 
     def least_squares(self) -> Array:
-        """The triangular factor of [X, y − offset], (d + 1, d + 1): all a Gaussian model needs.
-
-        Whole blocks are folded in once and remembered, so the cost of a call does not grow with
-        n, and the rounding does not depend on when calls were made.
-        """
-        done, R = self._store.folded
-        if done > self.n:
-            done, R = 0, np.zeros_like(R)
-        while done + _FOLD <= self.n:
-            R = triangle(self.augmented(slice(done, done + _FOLD)), start=R)
-            done += _FOLD
-        self._store.folded = (done, R)
-        return triangle(self.augmented(slice(done, self.n)), start=R)
+        """The triangular factor of [X, y − offset], (d + 1, d + 1): all a Gaussian model needs."""
+        return self.folded(
+            "squares", None, lambda R, rows: triangle(self.augmented(rows), start=R), _FOLD
+        )
 
 
 def require(good: np.ndarray, values: Array, name: str, wanted: str) -> None:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ewa_pp.core import MultivariateNormal, tiles, triangle
+from ewa_pp.core import Array, MultivariateNormal, qr_rows, triangle
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 
@@ -13,7 +13,11 @@ def logdet_gain(family: Family, prior: MultivariateNormal, rows: Rows) -> float:
     """½ log det(I + M Σ Λ_n); infinite if the family has no curvature bound M."""
     if math.isinf(family.smoothness):
         return math.inf
-    R = np.kron(family.coupling, triangle(rows.X, family.smoothness * rows.trials))
+
+    def step(R: Array | None, block: slice) -> Array:
+        return triangle(rows.X[block], family.smoothness * rows.trials[block], R)
+
+    R = np.kron(family.coupling, rows.folded("design", family, step, qr_rows(rows.d)))
     R = triangle(R.astype(float), start=prior.root)
     return float(np.log(np.abs(R.diagonal())).sum()) - prior.log_det
 
@@ -25,8 +29,12 @@ def worst_case_gain(family: Family, prior: MultivariateNormal, rows: Rows) -> fl
     size = len(prior.mean)
     blocks = prior.factor.reshape(family.predictors, rows.d, size)
     factor = np.hstack(list(np.tensordot(family.coupling, blocks, 1)))
-    squares = (((rows.X[tile] @ factor) ** 2).sum(axis=1).max() for tile in tiles(rows.n))
-    total = family.smoothness * max(squares, default=0.0) * rows.trials.sum()
+
+    def step(largest: float | None, block: slice) -> float:
+        return float(((rows.X[block] @ factor) ** 2).sum(axis=1).max(initial=largest or 0.0))
+
+    total = family.smoothness * rows.folded("largest", factor.tobytes(), step, 4096)
+    total *= rows.trials.sum()
     return size / 2 * math.log1p(total / size)
 
 

@@ -6,6 +6,7 @@ that rule, every choice here affects width alone.
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 
 import numpy as np
@@ -24,6 +25,7 @@ _CAUTION = 0.5  # standard errors by which the curvature is marked down
 _DOUBT = 1.5  # the standard error of η from which a row shows nothing of its curvature
 _ROUNDING = 1e-7
 _TRIED = 2  # epochs at each look
+_BLOCK = 2**13  # rows
 
 
 def _events(family: Family, rows: Rows) -> Array:
@@ -35,6 +37,16 @@ def _events(family: Family, rows: Rows) -> Array:
     loss = family.loss(rows)
     ends = [end for end in loss.kernel.mean_range if math.isfinite(end)]
     return np.array([np.abs(loss.target - end * loss.weight) for end in ends] or [loss.weight])
+
+
+def _totals(family: Family, rows: Rows) -> Array:
+    """The events of each kind (k,) in all the rows."""
+
+    def step(before: Array | None, block: slice) -> Array:
+        own = _events(family, rows.head(block.stop).tail(block.start)).sum(axis=1)
+        return own if before is None else before + own
+
+    return rows.folded("events", family, step, _BLOCK)
 
 
 def sizes(family: Family, rows: Rows) -> Array:
@@ -148,10 +160,13 @@ def current(
     """
     if not family.supports("epochs"):
         return ()
-    size, known = sizes(family, rows.leading), {epoch.number: epoch for epoch in earlier}
-    plan, total = schedule(size, rows.d, blocks), size[-1:].sum()
-    if len(size) < rows.n:
-        total = np.sum(rows.each(lambda part: _events(family, part).sum(axis=1)), axis=0).min()
+    known, leading = {epoch.number: epoch for epoch in earlier}, rows.leading
+    total, length = np.sum(rows.each(partial(_totals, family)), axis=0).min(), _BLOCK
+    while True:  # the first rows that hold the starts of the epochs on both sides of the total
+        plan = schedule(size := sizes(family, leading.head(length)), rows.d, blocks)
+        if length >= leading.n or (len(plan) > _TRIED and plan[-2][1] >= total):
+            break
+        length *= 2
     tried = sorted(np.argsort([abs(math.log(aim / total)) for _, aim in plan])[:_TRIED].tolist())
-    begun = (known.get(j) or begin(family, rows.leading, j, plan[j], size) for j in tried)
+    begun = (known.get(j) or begin(family, leading, j, plan[j], size) for j in tried)
     return tuple(each.advanced(rows) for each in begun if rows.in_memory or not each.unseen.size)
