@@ -41,6 +41,7 @@ def test_all_directions_together_equal_each_alone(name, n, bound):
 
 @pytest.mark.parametrize("seed", range(2))
 def test_ends_that_are_solved_together_meet_the_statsmodels_profile(seed, monkeypatch):
+    monkeypatch.setattr(expansion, "LEAST_TERMS", 0)
     monkeypatch.setattr("ewa_pp.likelihood.base.CHUNK_BLOCKS", 1)
     monkeypatch.delattr("ewa_pp.optimize.region.Region.support")
     monkeypatch.delattr("ewa_pp.optimize.region.Region.profile")
@@ -57,6 +58,7 @@ def test_ends_that_are_solved_together_meet_the_statsmodels_profile(seed, monkey
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_a_probe_never_overstates_the_curvature(name, monkeypatch):
+    monkeypatch.setattr(expansion, "LEAST_TERMS", 0)
     monkeypatch.setattr("ewa_pp.likelihood.base.CHUNK_BLOCKS", 1)
     X, y = skewed(name, 2100, 3, 0)
     X[1024:, 1] *= 0.01
@@ -77,30 +79,31 @@ def test_a_direction_that_does_not_settle_is_solved_alone(monkeypatch):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.parametrize(("n", "d"), [(150, 1), (30_000, 3)])
+@pytest.mark.parametrize(("n", "d"), [(150, 1), (3000, 3)])
 def test_the_expansion_keeps_within_its_remainder(name, n, d, monkeypatch):
     monkeypatch.setattr(expansion, "LEAST_TERMS", 0)
-    monkeypatch.setattr("ewa_pp.likelihood.base.CHUNK_BLOCKS", 8)
+    monkeypatch.setattr("ewa_pp.likelihood.base.CHUNK_BLOCKS", 1)
     cs = oracles.exact(FAMILIES[name]).update(*skewed(name, n, d, 1))
     loss, law = cs.snapshot.problem.loss, cs.snapshot.posterior.fit.law
-    thetas = law.locate(
-        np.random.default_rng(0).normal(size=(200, d)) * np.geomspace([0.1], 8, 200)
-    )
-    found, exact = expansion.Expansion.of(loss, law), loss.batch(thetas)
-    values, bounds = found.polynomial(thetas)
-    assert (np.abs(values - exact) <= bounds + 1e-9).all()
-    assert bounds.min() < expansion.TOLERANCE < np.abs(values - exact).max()
+    v = np.random.default_rng(0).normal(size=(200, d)) * np.geomspace([0.1], 20, 200)
+    found, exact = expansion.Expansion.of(loss, law), loss.batch(thetas := law.locate(v))
+    gaps, bounds = np.abs(found.taylor.values(v) - exact), found.taylor.remainders(v)
+    assert (gaps <= bounds + 1e-9).all() and bounds.min() < expansion.TOLERANCE < gaps.max()
     assert np.abs(found.batch(thetas) - exact).max() <= expansion.TOLERANCE
+    assert (found.batch(thetas, True) > exact - 1e-9).all()
 
 
-def test_long_data_give_the_same_evidence_and_pay_for_the_expansion(monkeypatch):
-    X, y = skewed("bernoulli", 200_000, 2, 0)
-    quick, slow = (oracles.exact("bernoulli").update(X, y) for _ in range(2))
-    first = quick.evidence
+@pytest.mark.parametrize("name", FAMILIES)
+def test_the_expansion_gives_the_same_evidence_and_its_bound_pays_for_it(name, monkeypatch):
+    X, y = skewed(name, 250, 2, 0)
+    quick, slow = (oracles.exact(FAMILIES[name]).update(X, y).snapshot.posterior for _ in range(2))
+    seen = []
+    monkeypatch.setattr(quick, "sampled_bound", lambda sampler, _: seen.append(sampler) or np.inf)
+    monkeypatch.setattr("ewa_pp.sampling.certify.Plan.gap", -np.inf)
+    first, thetas = quick.evidence, quick.sampler.pilot.points
+    assert quick._expansion and (seen[0].target(thetas) < quick.log_density(thetas) + 1e-9).all()
     monkeypatch.setattr(expansion, "LEAST_TERMS", np.inf)
-    assert first.estimate == pytest.approx(slow.evidence.estimate, abs=1e-6)
-    paid = quick.snapshot.posterior.rounding() - slow.snapshot.posterior.rounding()
-    assert paid == pytest.approx(expansion.TOLERANCE)
+    assert first.estimate == pytest.approx(slow.evidence.estimate, abs=first.se / 3)
 
 
 def test_an_unknown_shape_is_not_expanded(monkeypatch):

@@ -8,7 +8,7 @@ import numpy as np
 from ewa_pp.core import Array, Basis, Certificate, MultivariateNormal
 from ewa_pp.evidence.posterior import Posterior, Tracked
 from ewa_pp.evidence.problem import Problem, Stream
-from ewa_pp.likelihood.expansion import TOLERANCE, Expansion
+from ewa_pp.likelihood.expansion import Expansion
 from ewa_pp.optimize import variational
 from ewa_pp.sampling import LEAST_BATCH, Sampler, StudentT, Target, certify, tune
 from ewa_pp.sampling.population import Population, fresh_population, tempered_population
@@ -51,14 +51,11 @@ class GaussianPosterior(Posterior):
         plain = not self.problem.family.free_scale
         return Expansion.of(self.problem.loss, self.fit.law) if plain else None
 
-    def _near_fit(self, thetas: Array) -> Array:
-        """`log_density`, to within `rounding`, for the many draws around the fit."""
+    def _near_fit(self, thetas: Array, below: bool = False) -> Array:
+        """About `log_density`, for the many draws around the fit; never above it, if `below`."""
         if self._expansion is None:
             return self.log_density(thetas)
-        return self._prior.log_density(thetas) - self._expansion.batch(thetas)
-
-    def rounding(self) -> float:
-        return super().rounding() + TOLERANCE * (self._expansion is not None)
+        return self._prior.log_density(thetas) - self._expansion.batch(thetas, below)
 
     @cached_property
     def _laplace(self) -> MultivariateNormal:
@@ -114,7 +111,8 @@ class GaussianPosterior(Posterior):
         # Draws are spent only where the pilot says that they may beat the variational bound.
         gap = certify.plan(sampler.variance, risk, self.effort.max_draws).gap
         if log_mean_exp(logs) - standard_error(logs) + loss > min(gap, 0.1):
-            loss = min(loss, self.sampled_bound(sampler, risk))
+            safe = sampler.aimed(partial(self._near_fit, below=True))
+            loss = min(loss, self.sampled_bound(safe, risk))
         source = "a certified lower bound on the evidence (variational or Monte Carlo)"
         return Certificate(loss, Basis.MONTE_CARLO, source)
 

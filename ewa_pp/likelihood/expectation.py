@@ -31,9 +31,15 @@ def hermite_rule(order: int) -> Rule:
 
 
 @cache
+def cut_radius(d: int) -> float:
+    """That of the ball to which a standard normal law in d dimensions is cut."""
+    return math.sqrt(chdtri(d, _CUT))
+
+
+@cache
 def chord_rule(d: int) -> Rule:
     """Nodes, and the normal integrals of their hat functions, out to the cut in d dimensions."""
-    reach = math.asinh(math.sqrt(chdtri(d, _CUT)) / 2.5)
+    reach = math.asinh(cut_radius(d) / 2.5)
     nodes = 2.5 * np.sinh(np.linspace(0, reach, math.ceil(reach / 0.03) + 1))
     density = np.exp(-0.5 * nodes**2) / math.sqrt(2 * math.pi)
     mass = -np.diff(ndtr(-nodes))
