@@ -11,6 +11,7 @@ from ewa_pp.core import ErrorBudget
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.likelihood import Likelihood
+from ewa_pp.optimize.summary import likelihood_of
 from ewa_pp.priors import Prior
 from ewa_pp.sampling import Effort
 
@@ -61,7 +62,7 @@ class Problem:
 
     @cached_property
     def loss(self) -> Likelihood:
-        return self.family.likelihood(self.rows)
+        return likelihood_of(self.family, self.rows)
 
     @property
     def size(self) -> int:

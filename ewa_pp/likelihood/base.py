@@ -30,6 +30,10 @@ class Likelihood(ABC):
         The size of θ beyond which `batch` is mostly rounding error.
     can_probe : bool
         Whether it has a `probe`.
+    start : array (p,), optional
+        A point near the minimum, from which a search should set out.
+    error : float
+        The part of `rounding` and of `cancellation` that allows for an approximation.
     """
 
     size: int
@@ -37,6 +41,8 @@ class Likelihood(ABC):
     roughness = math.inf
     reach = 1e20
     can_probe = False
+    start: Array | None = None
+    error = 0.0
 
     @abstractmethod
     def pointwise(self, thetas: Array) -> Array:
@@ -97,6 +103,10 @@ class Likelihood(ABC):
         The Hessian there is at least s times that at the `anchor` (p,).
         """
         raise NotImplementedError
+
+    def floor(self, minimum: Array, direction: Array, value: float) -> float:
+        """A quick lower bound on L − L(`minimum`) where ⟨direction, θ⟩ = `value`; 0 if none."""
+        return 0.0
 
     def curvature(self) -> Callable[[Any], Array]:
         """The Hessian (p, p) at θ = 0, with each term multiplied by a given share (m,)."""

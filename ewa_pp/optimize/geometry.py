@@ -74,7 +74,8 @@ class Geometry:
         """The MLE in u; under separation, a point whose loss is within rounding of the infimum."""
         origin = np.zeros(self.loss.size)
         if self.loss.roughness:
-            return minimise(self.whitened, origin, 1e-14)
+            start = self.whitened.start
+            return minimise(self.whitened, origin if start is None else start, 1e-14)
         # A quadratic's tolerance is relative: with unknown variance it has no unit.
         return minimise(self.whitened, origin, 1e-26 * self.whitened.value(origin), steps=3)
 

@@ -15,6 +15,7 @@ from ewa_pp.optimize.newton import Convex, Minimum, Penalised, Restricted, minim
 from ewa_pp.optimize.support import Ball, by_barrier, by_newton
 
 _TOGETHER = 8  # directions and coefficients; with fewer, a Hessian for each costs little
+_FAR = 100.0, 24.0  # nats above the minimum and the level, from which a profile may be rough
 
 
 def minimise_in_ball(
@@ -223,12 +224,22 @@ class Region:
             progress.report("solving for intervals", done, len(alone))
         return np.minimum(found, ceilings)
 
+    def _floor(self, direction: Array, value: float) -> float:
+        """A `profile` that reads no rows, if one is far above the level; or else NaN."""
+        geometry, lowest = self.geometry, self.minimum
+        if self.function is not geometry.whitened:
+            return math.nan
+        rise = geometry.loss.floor(geometry.moving_basis @ lowest.point, direction, value)
+        found = lowest.value - lowest.gap - geometry.slack + rise
+        return found if rise > _FAR[0] and found > self.level + _FAR[1] else math.nan
+
     def profiles(self, directions: Array) -> Array:
         """`profile` at 0, for `directions` (k, d) that are not zero."""
-        geometry, lowest, found = self.geometry, self.minimum, np.full(len(directions), np.nan)
-        if self._suits_together(len(directions)):
-            found = together.profiles(geometry.whitened, lowest, directions @ geometry.basis)
-            found = np.maximum(found, lowest.value - lowest.gap) - geometry.slack
+        geometry, lowest = self.geometry, self.minimum
+        left = np.isnan(found := np.array([self._floor(each, 0.0) for each in directions]))
+        if self._suits_together(int(left.sum())):
+            own = together.profiles(geometry.whitened, lowest, directions[left] @ geometry.basis)
+            found[left] = np.maximum(own, lowest.value - lowest.gap) - geometry.slack
         for k in np.flatnonzero(np.isnan(found)):
             found[k] = self.profile(directions[k], 0.0)
         return found
@@ -240,6 +251,8 @@ class Region:
         flat = ball is None and not self.bounded
         if flat and not geometry.estimable(direction):
             return self.minimum.value - self.minimum.gap - geometry.slack
+        if ball is None and not math.isnan(floor := self._floor(direction, value)):
+            return floor
         free = geometry.rank if flat else len(slope)
         span = np.zeros((len(slope), free - 1))
         span[:free] = np.linalg.svd(slope[None, :free])[2][1:].T
@@ -247,7 +260,9 @@ class Region:
         origin[:free] = slope[:free] * value / (slope[:free] @ slope[:free])
         restricted = Restricted(self.function, origin, span)
         if ball is None:
-            start = min(np.zeros(free - 1), self._interior @ span, key=restricted.value)
+            start = self._interior @ span
+            if geometry.loss.start is None:
+                start = min(np.zeros(free - 1), start, key=restricted.value)
             found = minimise(restricted, start)
         elif abs(value) >= ball.radius * np.linalg.norm(direction):
             return math.inf

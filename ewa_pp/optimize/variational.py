@@ -30,10 +30,11 @@ def laplace(
     """The MAP, with the posterior's curvature there. A `guess` (d,) may save some steps."""
     frame = loss.root(prior.root, outcomes=True)  # the posterior is of moderate shape in frame θ
     basis = invert_triangle(frame)
-    objective = Penalised(loss.rebased(basis), prior.root @ basis, prior.root @ prior.mean)
+    objective = Penalised(own := loss.rebased(basis), prior.root @ basis, prior.root @ prior.mean)
     with np.errstate(over="ignore", invalid="ignore"):
         hint = prior.mean if guess is None else guess
-        start = min(np.zeros(loss.size), frame @ hint, key=objective.value)
+        if (start := own.start) is None:
+            start = min(np.zeros(loss.size), frame @ hint, key=objective.value)
     found = minimise(objective, start)
     return MultivariateNormal(basis @ found.point, psd_root(found.hessian) @ frame)
 

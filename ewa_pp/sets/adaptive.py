@@ -12,6 +12,7 @@ from ewa_pp.core import THIRD, Certificate, ErrorBudget, averaged, epoch_weight,
 from ewa_pp.core.errors import PrecisionError
 from ewa_pp.core.linalg import Array, invert_triangle, psd_root, qr_triangle
 from ewa_pp.optimize import Geometry, Region
+from ewa_pp.optimize.summary import summarised
 from ewa_pp.sets import truth_centred
 from ewa_pp.sets.base import EXACT_FIT, ConfidenceSet, Contrast, Observed
 from ewa_pp.sets.epochs import Epoch
@@ -97,7 +98,11 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
     family, rows, weight = seen.family, epoch.scored, epoch_weight(epoch.number)
     if rows.n <= rows.d:
         return None
-    loss = family.compact(rows) if family.least_squares else rows.summed(family.compact)
+    if family.least_squares:
+        loss: Any = family.compact(rows)
+    else:  # all the rows after the start can share the summary of the whole stream
+        span = (rows, 0) if epoch.unseen.size else (seen.rows, epoch.start)
+        loss = summarised(family, *span) or rows.summed(family.compact)
     variance = None
     if family.free_variance:  # RSS is rescaled, so that the outcome's units do not matter
         variance = loss.shift[-1] ** 2 / rows.n
@@ -109,7 +114,7 @@ def cut_by(epoch: Epoch, seen: Observed, outer: ConfidenceSet, level: float) -> 
     except PrecisionError:
         return None
     rank, fit, scale = geometry.rank, geometry.minimum, 1.0
-    if not 0 < rank <= epoch.factor.shape[1] or not fit.gap + geometry.slack < 0.01:
+    if not 0 < rank <= epoch.factor.shape[1] or not fit.gap + geometry.slack < 0.01 + loss.error:
         return None
     # Only the prior's margin on the directions that these rows see plays any part.
     prior = qr_triangle((geometry.inverse[:rank] @ epoch.factor).T).T
