@@ -2,19 +2,23 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
+from typing import cast
 
 import numpy as np
 
 from ewa_pp.core import Array, Basis, Certificate, serial_blas
+from ewa_pp.likelihood.summarised import Summarised
+from ewa_pp.optimize.summary import anchor_for
 from ewa_pp.sequences.snapshot import Snapshot
 from ewa_pp.sets import ConfidenceSet, likelihood_set
 from ewa_pp.sets.adaptive import loosened
-from ewa_pp.sets.focused.bets import JOINT_WEIGHT, bets_on, sized
+from ewa_pp.sets.focused.bets import JOINT_WEIGHT, Bets, bets_on, sized
 from ewa_pp.sets.focused.huber import Huber
 from ewa_pp.sets.focused.intervals import Focus, Focused, outcomes_are_sorted
 from ewa_pp.sets.focused.sequential_t import SequentialT, sequential_t
 from ewa_pp.sets.focused.steering import Steering
+from ewa_pp.sets.focused.tally import tally_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,15 +85,34 @@ class Statement:
     @cached_property
     def _focused(self) -> Focused:
         problem, certificate = self.snapshot.problem, self.snapshot.beside_bets(self.bound)
-        family, rows, bets = problem.family, problem.rows, None
-        levels = self._levels(certificate)
+        family, rows, seen = problem.family, problem.rows, self.snapshot.observed
+        levels, effects = self._levels(certificate), [focus.effect for focus in self.foci]
         closed = tuple(map(self._closed, self.foci if self.closed_form else ()))
-        if not closed and not outcomes_are_sorted(rows.y):
-            effects = [focus.effect for focus in self.foci]
-            z = sized(family, self.steering.directions(rows, len(self.foci)), effects)
-            bets = bets_on(family, rows, z, effects)
-        parts = self._directions, certificate.loss, levels, bets, closed
-        return Focused(self.snapshot.observed, self._raised_by, *parts)
+        parts = seen, self._raised_by, self._directions, certificate.loss, levels
+        if closed or outcomes_are_sorted(rows.y):
+            return Focused(*parts, None, closed)
+        steering = self.steering
+
+        @cache
+        def whole() -> Bets:
+            z = sized(family, steering.directions(rows, len(effects)), effects)
+            return bets_on(family, rows, z, effects)
+
+        plain = isinstance(steering, Steering) and self.snapshot.blocks is None
+        if not (
+            plain and isinstance(seen.loss, Summarised) and (anchor := anchor_for(family, rows))
+        ):
+            return Focused(*parts, whole())
+
+        def along(block: slice) -> np.ndarray:
+            return sized(
+                family, cast(Steering, steering).directions(rows, len(effects), block), effects
+            )
+
+        tally = tally_of(family, rows, anchor, along, (self._directions.tobytes(), *effects))
+        wild, z = rows.take(np.concatenate(tally.wild)), np.concatenate(tally.z)
+        bets = bets_on(family, wild, z, effects, tally.largest)
+        return Focused(*parts, bets, tally=tally, whole=whole)
 
     @cached_property
     def _whole(self) -> tuple[Array, Array]:

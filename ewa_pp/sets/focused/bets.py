@@ -108,10 +108,21 @@ def sized(
     return z
 
 
-def bets_on(family: Family, rows: Rows, z: np.ndarray, effects: Sequence[float | None]) -> Bets:
-    """The bets along z (n, k), which has been `sized` for these `effects`."""
+def bets_on(
+    family: Family,
+    rows: Rows,
+    z: np.ndarray,
+    effects: Sequence[float | None],
+    largest: Array | None = None,
+) -> Bets:
+    """The bets along z (n, k), which has been `sized` for these `effects`.
+
+    If these are only some of the rows, `largest` (k,) has the largest |z| among all of them.
+    """
     parts = [
-        _plain(family) if effect is None else _tuned(family, np.abs(z[:, j]).max())
+        _plain(family)
+        if effect is None
+        else _tuned(family, np.abs(z[:, j]).max() if largest is None else largest[j])
         for j, effect in enumerate(effects)
     ]
     loss = family.loss(rows)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core import Array, gram, tiles
-from ewa_pp.likelihood import GLM
+from ewa_pp.core import Array, tiles
+from ewa_pp.likelihood import Likelihood
 from ewa_pp.optimize import Region
 from ewa_pp.sets.truth_centred import distance, omega
 
@@ -26,7 +26,10 @@ class Ellipsoid(NamedTuple):
 
 def lengths(X: Array, spread: Array) -> Array:
     """The norm (m,) of each row of X spread."""
-    return np.concatenate([np.linalg.norm(X[some] @ spread, axis=1) for some in tiles(len(X))])
+    found = np.empty(len(X))
+    for some in tiles(len(X)):
+        found[some] = np.einsum("ij,ij->i", moved := X[some] @ spread, moved)
+    return np.sqrt(found, out=found)
 
 
 def _room(region: Region) -> float:
@@ -44,7 +47,7 @@ def _unit(region: Region) -> Array:
     return region.geometry.basis[:, :rank] @ _spread(region.minimum.hessian[:rank, :rank])
 
 
-def enclose(region: Region, core: Region, loss: GLM | None) -> Ellipsoid | None:
+def enclose(region: Region, core: Region, loss: Likelihood | None) -> Ellipsoid | None:
     """An ellipsoid about a set of the `loss`, and about a smaller set `core` of the same loss.
 
     With no `loss`, they are sets of a quadratic. None if no ellipsoid is found.
@@ -57,16 +60,16 @@ def enclose(region: Region, core: Region, loss: GLM | None) -> Ellipsoid | None:
         reach, inner = (_unit(each) * math.sqrt(2 * _room(each)) for each in (region, core))
         return Ellipsoid(centre, reach, float(np.linalg.norm(inner) / np.linalg.norm(reach)))
     # L − L(centre) ≥ ½ Σ ψ'' ω(|Δ|) Δ², so a bound on each |Δ| gives an ellipsoid, and better ones.
-    curvature = loss.weight * loss.kernel.derivatives(loss.predictor(centre))[2]
-    moves = lengths(loss.X, unit)
+    loss = loss.rebased(unit, centre)
+    curvature, moves = loss.curvature(), loss.moves(np.eye(loss.size))
     if not (far := distance(room, tilt, float(moves.max()))) < math.inf:
         return None
     moves, slack, size = moves * far, tilt * far, math.inf
     for _ in range(_ROUNDS):
-        lower = gram(loss.X, curvature * omega(moves), unit)
+        lower = curvature(omega(moves))
         spread = _spread(lower) * math.sqrt(2 * (room + slack))
         size, last = float(np.linalg.norm(spread)), size
         if size * _SETTLED > last:
             break
-        moves = np.minimum(moves, lengths(loss.X, unit @ spread))
+        moves = np.minimum(moves, loss.moves(spread))
     return Ellipsoid(centre, unit @ spread, math.sqrt((_room(core) + slack) / (room + slack)))

@@ -10,14 +10,16 @@ import numpy as np
 
 from ewa_pp.core import Array, psd_solve, serial_blas
 from ewa_pp.families import Family
+from ewa_pp.likelihood.summarised import Summarised
 from ewa_pp.sets.adaptive import AdaptiveSet
 from ewa_pp.sets.base import ConfidenceSet, Observed
 from ewa_pp.sets.focused.bets import Bets
 from ewa_pp.sets.focused.convex import Convex, convex_bounds
-from ewa_pp.sets.focused.enclosure import Ellipsoid, enclose
+from ewa_pp.sets.focused.enclosure import Ellipsoid, enclose, lengths
 from ewa_pp.sets.focused.hazards import OneSlope
 from ewa_pp.sets.focused.local import Local, local_bounds
 from ewa_pp.sets.focused.sequential_t import SequentialT
+from ewa_pp.sets.focused.tally import Tally
 from ewa_pp.sets.focused.unknown_scale import NoiseRange, UnknownScale, unknown_scale
 from ewa_pp.sets.likelihood import assumptions
 
@@ -37,8 +39,11 @@ class Focus(NamedTuple):
 
 def outcomes_are_sorted(y: Array) -> bool:
     """Whether outcomes (n,) run one way, as when they were sorted, even within each day."""
-    steps, side = np.diff(y), np.sign(y - np.median(y))
-    turns = min(np.count_nonzero(steps > 0), np.count_nonzero(steps < 0))
+    turns = min(np.count_nonzero(y[1:] > y[:-1]), np.count_nonzero(y[1:] < y[:-1]))
+    zeros = len(y) - np.count_nonzero(y)
+    if 8 * (turns + 2) > len(y) - zeros * (2 * zeros > len(y)):  # without the cost of a median
+        return False
+    side = np.sign(y - np.median(y))
     return bool(8 * (turns + 2) <= max(np.count_nonzero(side > 0), np.count_nonzero(side < 0)))
 
 
@@ -60,6 +65,9 @@ class Focused:
         them for one hazard ratio.
     local : bool
         Whether the local bound may be used.
+    tally : Tally, optional
+        Of a long stream. The `bets` then have only the rows that it leaves out, and `whole` gives
+        those of all the rows.
     """
 
     seen: Observed
@@ -70,6 +78,8 @@ class Focused:
     bets: Bets | None = None
     closed: tuple[SequentialT | OneSlope, ...] = ()
     local: bool = True
+    tally: Tally | None = None
+    whole: Callable[[], Bets] | None = None
 
     @cached_property
     def _estimates(self) -> Array:
@@ -99,6 +109,8 @@ class Focused:
         region, core = (each.region for each in sets)
         if len(cuts) == 2 and cuts[0].inner.region.geometry.rank == self.seen.geometry.rank:
             region, core, rows = cuts[0].inner.region, cuts[1].inner.region, cuts[0].epoch.scored
+        if isinstance(loss := region.geometry.loss, Summarised):
+            return enclose(region, core, loss)
         return enclose(region, core, None if family.least_squares else family.compact(rows))
 
     def _local_for(self, which: np.ndarray, headroom: float) -> Local | None:
@@ -110,22 +122,36 @@ class Focused:
             if seen.fitted_exactly or not 0 < radii[1] < 10 * seen.rows.n:
                 return None
             noise = NoiseRange(seen, self.directions[which], radii)
-        bets = self.bets.of(which) if len(which) < len(self.levels) else self.bets
-        slack = 3 * self._outer(0.0).region.geometry.slack
+        others = self.tally.within(ball) if self.tally else None
+        bets = self.whole() if self.whole and not others else self.bets
+        bets = bets.of(which) if len(which) < len(self.levels) else bets
+        geometry = self._outer(0.0).region.geometry
+        slack = 3 * (geometry.slack - geometry.loss.error)
         bets = bets._replace(log_weights=bets.log_weights - slack)
-        return local_bounds(bets, ball, self.directions[which], noise)
+        return local_bounds(bets, ball, self.directions[which], noise, others and others.of(which))
 
     @cached_property
     def _local(self) -> tuple[Local, np.ndarray] | None:
         which = np.flatnonzero(np.isfinite(self._estimates))
         return (found, which) if (found := self._local_for(which, _HEADROOMS[0])) else None
 
+    def _is_tame(self, tally: Tally, wild: Bets, which: np.ndarray) -> bool:
+        """Whether the rows that a tally leaves out matter so little that the local bound wins."""
+        if self.directions[which][:, tally.anchor.rare].any() or not (ball := self._ball(0.0)):
+            return False
+        return bool(lengths(wild.loss.X, ball.spread).max(initial=0.0) < 1)
+
     @cached_property
     def _convex(self) -> tuple[Convex, np.ndarray] | None:
         if self.bets is None or self.seen.family.least_squares:
             return None
-        limits = self.certified, self._outer(0.0).threshold
-        return convex_bounds(self.bets, self.seen.geometry, self.directions, *limits)
+        if self.tally and self._local and self._is_tame(self.tally, self.bets, self._local[1]):
+            return None
+        bets, limits = (
+            self.whole() if self.whole else self.bets,
+            (self.certified, self._outer(0.0).threshold),
+        )
+        return convex_bounds(bets, self.seen.geometry, self.directions, *limits)
 
     @cached_property
     def _apart(self) -> dict[int, SequentialT | OneSlope | UnknownScale]:

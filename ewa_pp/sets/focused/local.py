@@ -6,17 +6,20 @@ polynomials in s whose coefficients are sums over the rows. docs/focused.md deri
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from ewa_pp.core import Array, tiles
+from ewa_pp.likelihood import GLM
+from ewa_pp.likelihood.taylor import products
 from ewa_pp.sets.focused.bets import Bets
 from ewa_pp.sets.focused.enclosure import Ellipsoid, lengths
 from ewa_pp.sets.focused.unknown_scale import NoiseRange
 
 _CELLS, _ZOOMS = 24, 4
 _USELESS, _WILD = 2.5, 50.0  # moves of η in the ellipsoid: of the average row, and of any
-_PAIRS = 2**18  # rows × pairs of columns that are worked on at once
+_PAIRS = 2**16  # rows × pairs of columns that are worked on at once
 
 
 def _tail(b: Array, order: int) -> Array:
@@ -28,38 +31,59 @@ def _tail(b: Array, order: int) -> Array:
     )
 
 
-def _sums(bets: Bets, ball: Ellipsoid, moves: Array) -> tuple[Array, Array, Array]:
-    """For each focus: numbers (k, 4), vectors (k, 3, r) and matrices (k, 3, r, r).
+class Sums(NamedTuple):
+    """For each focus: `numbers` (k, 10), `vectors` (k, 6, r) and `matrices` (k, 3, r, r).
 
-    With w = ψ'' and a row's residual e, they are Σ z e, Σ z² w, Σ z³ ψ''' and Σ z⁴ w χ; then the
+    With w = ψ'' and a row's residual e, they begin with Σ z e, Σ z² w, Σ z³ ψ''' and Σ z⁴ w χ; the
     sums of z w, z² ψ''' and z³ w χ times x; and of z ψ''', |z| ρ and z² w χ times x xᵀ. Over a
-    move of up to `moves` (m,), ρ bounds what a parabola misses of ψ', and w χ bounds ψ''''.
+    row's move, ρ bounds what a parabola misses of ψ', and w χ bounds ψ''''. The other entries are
+    what those vectors and matrices make of the step from where they were taken to v = 0.
     """
-    loss, k, r = bets.loss, bets.z.shape[1], ball.spread.shape[1]
-    numbers, vectors, upper = np.zeros((4, k)), np.zeros((3, k, r)), np.triu_indices(r)
+
+    numbers: Array
+    vectors: Array
+    matrices: Array
+
+    def plus(self, other: "Sums") -> "Sums":
+        return Sums(*map(np.add, self, other))
+
+    def of(self, which: np.ndarray) -> "Sums":
+        """Those of some of the foci."""
+        return Sums(*(part[which] for part in self))
+
+    def rebased(self, basis: Array, origin: Array) -> "Sums":
+        """Sums that were taken at v = 0, in terms of u, where v = `origin` + `basis` u."""
+        pulled, own = self.matrices @ origin, self.vectors[:, :3]
+        numbers = np.hstack([self.numbers[:, :4], own @ origin, pulled @ origin])
+        return Sums(numbers, np.hstack([own, pulled]) @ basis, basis.T @ self.matrices @ basis)
+
+
+def sums_of(loss: GLM, directions: np.ndarray, moves: Array) -> Sums:
+    """At v = 0, for a `loss` of v, its `directions` z (m, k), and `moves` (m,) of η up to these."""
+    k, r, upper = directions.shape[1], loss.size, np.triu_indices(loss.size)
+    numbers, vectors = np.zeros((10, k)), np.zeros((6, k, r))
     packed, higher = np.zeros((3 * k, len(upper[0]))), loss.kernel.psi.higher
-    _, slope, bend = loss.kernel.derivatives(loss.predictor(ball.centre))
+    _, slope, bend = loss.kernel.derivatives(loss.shift)
     residual, w = loss.target - loss.weight * slope, loss.weight * bend
     third, fourth = (loss.weight * part for part in higher(slope, bend)) if higher else (0 * w,) * 2
     missed = np.abs(fourth) * moves / 3 + 2 * w * _tail(moves, 4)
     bounded = 2 * w * _tail(moves, 2) * bool(higher)
     for some in tiles(loss.terms, max(_PAIRS // len(upper[0]), 256) if higher else 4096):
-        x, z = loss.X[some] @ ball.spread, np.array(bets.z[some].T, float, order="C")
+        x, z = loss.X[some], np.array(directions[some].T, float, order="C")
         squares = z * z
         skewed, capped = z * third[some], squares * bounded[some]
-        numbers += (
+        numbers[:4] += (
             z @ residual[some],
             squares @ w[some],
             *(np.einsum("ij,ij->i", squares, part) for part in (skewed, capped)),
         )
-        vectors += np.array([z * w[some], z * skewed, z * capped]) @ x
+        vectors[:3] += [part @ x for part in (z * w[some], z * skewed, z * capped)]
         if higher:
-            columns = np.ascontiguousarray(x.T)
-            pairs = np.concatenate([columns[i] * columns[i:] for i in range(r)])
-            packed += np.concatenate([skewed, np.abs(z) * missed[some], capped]) @ pairs.T
+            weights = np.concatenate([skewed, np.abs(z) * missed[some], capped])
+            packed += weights @ products(np.ascontiguousarray(x.T)).T
     matrices = np.zeros((3 * k, r, r))
     matrices[:, upper[0], upper[1]] = matrices[:, upper[1], upper[0]] = packed
-    return numbers.T, vectors.swapaxes(0, 1), matrices.reshape(3, k, r, r).swapaxes(0, 1)
+    return Sums(numbers.T, vectors.swapaxes(0, 1), matrices.reshape(3, k, r, r).swapaxes(0, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,38 +148,51 @@ class Local:
 
 
 def local_bounds(
-    bets: Bets, ball: Ellipsoid, directions: Array, noise: NoiseRange | None = None
+    bets: Bets,
+    ball: Ellipsoid,
+    directions: Array,
+    noise: NoiseRange | None = None,
+    others: Sums | None = None,
 ) -> Local | None:
-    """For the foci `directions` (k, d), all estimable. None if the ball is too large to help."""
-    loss, s = bets.loss, bets.steps
+    """For the foci `directions` (k, d), all estimable. None if the ball is too large to help.
+
+    The `bets` may leave out rows whose sums are given as `others`.
+    """
+    loss, s, total = bets.loss, bets.steps, others
     moves = loss.kernel.psi.self_concordance * lengths(loss.X, ball.spread)
-    if not (np.average(moves, weights=loss.weight) < _USELESS and moves.max() < _WILD):
+    useful = others is not None or np.average(moves, weights=loss.weight) < _USELESS
+    if not (useful and moves.max(initial=0.0) < _WILD):
         return None
-    numbers, vectors, matrices = _sums(bets, ball, moves)
+    for some in tiles(loss.terms, 16384):
+        own = sums_of(loss.take(some).rebased(ball.spread, ball.centre), bets.z[some], moves[some])
+        total = own if total is None else total.plus(own)
+    assert total is not None
+    numbers, vectors, matrices = total
     axes = directions @ ball.spread
     reaches = np.linalg.norm(axes, axis=1)
     axes /= reaches[:, None]
     growth = 1 / bets.damping  # of ψ'' over the longest step
-    linear = np.array([s, s**2 / 2, growth * s**3 / 6])
     square = np.array([s, np.abs(s), growth * s**2 / 2])
+    linear = np.array([s, s**2 / 2, growth * s**3 / 6, *square])
     both = np.concatenate([vectors, np.einsum("kmij,kj->kmi", matrices, axes)], axis=1)
     own = np.einsum("kmi,ki->km", both, axes)
     both -= own[:, :, None] * axes[:, None]
-    products = both @ both.swapaxes(1, 2)
+    gram = both @ both.swapaxes(1, 2)
 
     def inner(first: Array, block: Array, second: Array) -> Array:
         return np.asarray(np.einsum("aks,kab,bks->ks", first, block, second))
 
     across = [
-        inner(linear, products[:, :3, :3], linear),
-        inner(linear, products[:, :3, 3:], square) * 2,
-        inner(square, products[:, 3:, 3:], square),
+        inner(linear, gram[:, :6, :6], linear),
+        inner(linear, gram[:, :6, 6:], square) * 2,
+        inner(square, gram[:, 6:, 6:], square),
     ]
-    score, information, skew, fourth = numbers.T[:, :, None]
+    score, information, skew, fourth = numbers.T[:4, :, None]
+    moved = np.einsum("aks,ka->ks", linear, numbers[:, 4:] * [1, 1, 1, 0.5, 0.5, 0.5])
     along = [
-        s * score - s**3 * skew / 6 - growth * s**4 * fourth / 24,
-        -np.einsum("aks,ka->ks", linear, own[:, :3]),
-        -np.einsum("aks,ka->ks", square, own[:, 3:]) / 2,
+        s * score - s**3 * skew / 6 - growth * s**4 * fourth / 24 - moved,
+        -np.einsum("aks,ka->ks", linear, own[:, :6]),
+        -np.einsum("aks,ka->ks", square, own[:, 6:]) / 2,
     ]
     rest = np.eye(axes.shape[1]) - axes[:, :, None] * axes[:, None]
     C, R, P = matrices.swapaxes(0, 1)

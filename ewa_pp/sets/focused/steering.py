@@ -6,12 +6,14 @@ that rule, every choice here affects width alone.
 """
 
 import math
+from bisect import bisect
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ewa_pp.core import Array, invert_triangle, psd_root, tiles
+from ewa_pp.core import Array, invert_triangle, psd_root
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.optimize import Geometry, shrunk_fit
@@ -21,6 +23,7 @@ _WARM_UP = 8.0  # the information at which a gain is halved
 _LEAST_FREEDOM = 5
 _CLIPS = np.array([math.inf, 3.0, 2.0, 1.4, 1.0])  # in standard deviations of the residual
 _SAMPLE, _ROUNDS = 2048, 6  # rows on which they are tried, and corrections of each
+_LONG = 2**14  # rows, from which a fit starts from the last one
 
 
 class Frame(NamedTuple):
@@ -88,45 +91,57 @@ def _clipped(x: Array, weight: Array, axes: Array, price: float) -> tuple[Array,
     return rules[best, :, k].T, (product / information)[best, k]
 
 
-def _frame(family: Family, rows: Rows, directions: Array) -> tuple[Frame, Array]:
-    """The frame of these rows, and each one's curvature (n,) in it."""
+def _framed(
+    family: Family, rows: Rows, theta: Array, basis: Array, axes: Array, information: float
+) -> Frame:
+    """From the fit, and the foci's `axes` (r, k), whose lengths are their standard errors."""
+    errors = np.maximum(np.linalg.norm(axes, axis=0), 1e-300)
+    # Convexity costs about this many nats, over the root of the information in z.
+    price = 0.0 if family.least_squares else rows.d * (1 + 0.5 * math.log1p(information))
+    some = rows.take(np.linspace(0, rows.n - 1, min(rows.n, _SAMPLE)).astype(int))
+    sample = some.X @ basis, _curvature(family, some, slice(None), theta) * rows.n / some.n
+    rule, gains = _clipped(*sample, axes / errors, price)
+    gains *= gain_factor(family, rows, information) / errors
+    return Frame(rows.n, theta, information, basis, axes / errors, rule, gains)
+
+
+def _frame(family: Family, rows: Rows, directions: Array) -> Frame:
+    """The frame of these rows."""
     geometry = Geometry(loss := family.compact(rows))
-    basis, theta = geometry.moving_basis, np.zeros(rows.d)
+    basis, theta, information = geometry.moving_basis, np.zeros(rows.d), float(rows.n)
     if not family.least_squares:
         fit = shrunk_fit(geometry.whitened, loss.weight.sum())
         basis, theta = basis @ invert_triangle(psd_root(fit.hessian)), basis @ fit.point
+        information = float(loss.weight @ loss.kernel.derivatives(loss.predictor(theta))[2])
     axes = basis.T @ directions.T * [*map(geometry.estimable, directions)]
-    errors = np.maximum(np.linalg.norm(axes, axis=0), 1e-300)
-    axes, curvature = axes / errors, _curvature(family, rows, slice(None), theta)
-    information = rows.n if family.least_squares else float(curvature.sum())
-    # Convexity costs about this many nats, over the root of the information in z.
-    price = 0.0 if family.least_squares else rows.d * (1 + 0.5 * math.log1p(information))
-    some = np.linspace(0, rows.n - 1, min(rows.n, _SAMPLE)).astype(int)
-    sample = rows.X[some] @ basis, curvature[some] * rows.n / len(some)
-    rule, gains = _clipped(*sample, axes, price)
-    gains *= gain_factor(family, rows, information) / errors
-    return Frame(rows.n, theta, information, basis, axes, rule, gains), curvature
+    return _framed(family, rows, theta, basis, axes, information)
 
 
 @dataclass(frozen=True, eq=False)
 class Steering:
-    """The directions of the first `n` rows, which end a run of rows that share one rule.
+    """The directions of the first `n` rows, which come in runs that share one rule.
 
     Attributes
     ----------
-    runs : tuple of arrays (·, k)
-        z, run by run.
+    edges : tuple of int
+        The number of rows before each run, and after the last.
+    rules : tuple of arrays (d, k)
+        In each run, z is clip(x rule).
     gains : tuple of arrays (k,)
         Each run's, as in `Frame`.
     drift : array (r, k)
         Σ ψ'' z x over those rows, in the coordinates of the `frame`.
     """
 
-    n: int = 0
-    runs: tuple[np.ndarray, ...] = ()
+    edges: tuple[int, ...] = (0,)
+    rules: tuple[Array, ...] = ()
     gains: tuple[Array, ...] = ()
     frame: Frame | None = None
     drift: Array | None = None
+
+    @property
+    def n(self) -> int:
+        return self.edges[-1]
 
     def _memory(self, d: int) -> float:
         """The rows over which a correlation is undone. With fewer, the undoing adds noise."""
@@ -140,29 +155,67 @@ class Steering:
             stop = math.ceil(min(self.n + 0.7 * self._memory(d), _GROWTH * self.frame.n))
         return stop if blocks is None else np.append(blocks, math.inf)[blocks.searchsorted(stop)]
 
-    def _next(self, rows: Rows, stop: int, k: int) -> tuple[np.ndarray, Array]:
-        """z (·, k) for the rows from `n` up to `stop`, and their gains (k,)."""
-        if self.frame is None or self.drift is None:
-            return np.zeros((stop - self.n, k), np.float32), np.zeros(k)
-        *_, basis, axes, rule, gains = self.frame
-        across = (self.drift - axes * (axes * self.drift).sum(axis=0)) * axes.any(axis=0)
-        pull = self.n / max(self._memory(rows.d), len(self.runs[-1]))
-        z = rows.X[self.n : stop] @ (basis @ (rule - pull * across))
-        return np.nan_to_num(z.clip(-1, 1)).astype(np.float32), gains
+    def _until(self, stop: int, d: int, k: int) -> Self:
+        """With a run up to `stop`, of whose rows nothing has been learnt."""
+        rule, gains = np.zeros((d, k)), np.zeros(k)
+        if self.frame is not None and self.drift is not None:
+            *_, basis, axes, rule, gains = self.frame
+            across = (self.drift - axes * (axes * self.drift).sum(axis=0)) * axes.any(axis=0)
+            pull = self.n / max(self._memory(d), self.n - self.edges[-2])
+            rule = basis @ (rule - pull * across)
+        edges, rules = (*self.edges, stop), (*self.rules, rule)
+        return replace(self, edges=edges, rules=rules, gains=(*self.gains, gains))
+
+    def _runs(self, rows: Rows, block: slice) -> Iterator[tuple[int, slice, np.ndarray]]:
+        """For each run that meets a `block`: its number, the rows that they share, and their z."""
+        first, X = min(bisect(self.edges, block.start), len(self.rules)) - 1, rows.X
+        for j in range(first, max(bisect(self.edges, block.stop - 1), first + 1)):
+            some = slice(max(self.edges[j], block.start), min(self.edges[j + 1], block.stop))
+            z = (X[some] @ self.rules[j]).clip(-1, 1).astype(np.float32)
+            z[z != z] = 0.0
+            yield j, some, z
+
+    def _drift(self, family: Family, rows: Rows, frame: Frame, start: int) -> Array:
+        """That of the rows from `start` on."""
+        sums = sum(
+            rows.X[some].T @ (z * _curvature(family, rows, some, frame.theta)[:, None])
+            for _, some, z in self._runs(rows, slice(start, self.n))
+        )
+        return frame.basis.T @ sums
+
+    def _stepped(self, family: Family, rows: Rows, directions: Array, old: Frame) -> Self | None:
+        """With a frame that is one Newton step from the `old` one, if that is surely near enough.
+
+        It takes one pass over the rows, where a fit takes ten.
+        """
+        if family.least_squares or old.n < _LONG or not old.basis.any(axis=0).all():
+            return None
+        total = np.zeros((rows.d, rows.d + len(directions) + 1))
+        information = 0.0
+        for _, some, z in self._runs(rows, slice(0, self.n)):
+            loss = family.loss(rows, some).rebased(old.basis, old.theta)
+            _, slope, bend = loss.kernel.derivatives(loss.shift)
+            weighted = loss.X.T * (bend := bend * loss.weight)
+            total += np.column_stack([weighted @ loss.X, weighted @ z, loss.gradient(slope)])
+            information += float(bend.sum())
+        hessian, drift, slope = np.hsplit(total, [rows.d, -1])
+        if not (np.isfinite(total).all() and np.linalg.eigvalsh(hessian)[0] > 0.5):
+            return None
+        factor = invert_triangle(psd_root(hessian))
+        basis, step = old.basis @ factor, slope[:, 0] @ factor
+        if not step @ step < 10 * (rows.d + 2):
+            return None
+        parts = old.theta - basis @ step, basis, basis.T @ directions.T, information
+        return replace(self, frame=_framed(family, rows, *parts), drift=factor.T @ drift)
 
     def _after(self, family: Family, rows: Rows, directions: Array, stop: int) -> Self:
-        z, gain = self._next(rows, stop, len(directions))
-        frame, runs = self.frame, (*self.runs, z)
-        if frame is None or self.drift is None or stop >= _GROWTH * frame.n:
-            frame, curvature = _frame(family, rows.head(stop), directions)
-            start, z, drift = 0, np.concatenate(runs), np.zeros_like(frame.axes)
-        else:
-            curvature = _curvature(family, rows, slice(self.n, stop), frame.theta)
-            start, drift = self.n, self.drift
-        X = rows.X[start:stop]
-        sums = sum(X[some].T @ (z[some] * curvature[some, None]) for some in tiles(len(X)))
-        drift = drift + frame.basis.T @ sums
-        return replace(self, n=stop, runs=runs, gains=(*self.gains, gain), frame=frame, drift=drift)
+        found, frame, head = self._until(stop, rows.d, len(directions)), self.frame, rows.head(stop)
+        if frame is not None and self.drift is not None and stop < _GROWTH * frame.n:
+            return replace(found, drift=self.drift + found._drift(family, head, frame, self.n))
+        if stepped := frame and found._stepped(family, head, directions, frame):
+            return stepped
+        frame = _frame(family, head, directions)
+        return replace(found, frame=frame, drift=found._drift(family, head, frame, 0))
 
     def advanced(
         self, family: Family, rows: Rows, directions: Array, blocks: np.ndarray | None
@@ -177,7 +230,11 @@ class Steering:
                 found = found._after(family, rows, directions, int(stop))
         return found
 
-    def directions(self, rows: Rows, k: int) -> tuple[list[np.ndarray], list[Array]]:
-        """For all of the `rows` to which it was advanced, run by run: z (·, k), and gains (k,)."""
-        z, gain = self._next(rows, rows.n, k)
-        return [*self.runs, z], [*self.gains, gain]
+    def directions(
+        self, rows: Rows, k: int, block: slice | None = None
+    ) -> tuple[list[np.ndarray], list[Array]]:
+        """For the `rows` that it was advanced to, or a `block`: each run's z (·, k) and gains."""
+        whole = self if block and 0 < block.stop <= self.n else self._until(rows.n, rows.d, k)
+        with np.errstate(over="ignore", invalid="ignore"):
+            runs = [*whole._runs(rows, block or slice(0, rows.n))]
+        return [z for *_, z in runs], [whole.gains[j] for j, *_ in runs]
