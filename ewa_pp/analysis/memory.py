@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
+import pandas as pd
 from pandas.util import hash_array
 
+from ewa_pp.core import tiles
 from ewa_pp.tables.cells import Table, is_labels, size
 
 Digest = tuple[int, int]  # the sum of the cells' hashes, and of those times their row numbers
@@ -16,10 +19,10 @@ _WORD = 2**64
 def _cell_hashes(column: np.ndarray) -> np.ndarray:
     """A blank is the same among labels and numbers, since a column's kind may be settled later."""
     if is_labels(column):
-        blank = np.isin(column, ("", "NA", "NaN", "nan"))
-    else:
-        blank, column = np.isnan(column), column + 0.0  # −0 is 0
-    return np.where(blank, np.uint64(0), hash_array(column))
+        codes, distinct = pd.factorize(column)
+        blank = np.isin(distinct, ("", "NA", "NaN", "nan"))
+        return np.where(blank, np.uint64(0), hash_array(distinct, categorize=False))[codes]
+    return np.where(np.isnan(column), np.uint64(0), hash_array(column + 0.0))  # −0 is 0
 
 
 def _hashes(column: np.ndarray, start: int) -> np.ndarray:
@@ -30,8 +33,8 @@ def _hashes(column: np.ndarray, start: int) -> np.ndarray:
 def row_hashes(table: Table) -> np.ndarray:
     """One (n,) for each row, wherever it stands."""
     hashes = np.zeros(size(table), dtype=np.uint64)
-    for column in table.values():
-        hashes = hash_array(hashes + _cell_hashes(column))
+    for some, column in product(tiles(len(hashes), 2**16), table.values()):
+        hashes[some] = hash_array(hashes[some] + _cell_hashes(column[some]))
     return hashes
 
 

@@ -88,6 +88,8 @@ def _commonest_lag(hashes: np.ndarray, start: int) -> int:
     wanted = (2 * math.log(n) + 4) * len(sample) / (_entropy(sample) + 1e-9)
     while length < min(wanted, _LONGEST_RUN) and 4 * length <= n:
         hashes, length = hash_array(hashes[:-length]) + hashes[length:], 2 * length
+    if (np.diff(np.sort(hashes)) != 0).all():  # far quicker than to find twins
+        return 0
     codes = pd.factorize(hashes)[0]
     first = np.flatnonzero(np.diff(np.maximum.accumulate(codes), prepend=-1))[codes]
     lags = (np.arange(len(codes)) - first)[max(start - length + 1, 0) :]

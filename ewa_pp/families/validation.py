@@ -67,9 +67,10 @@ def validate(
     offset: ArrayLike | None = None,
     trials: ArrayLike | None = None,
     d: int | None = None,
+    copy: bool = True,
     **others: ArrayLike | None,
 ) -> Rows:
-    """Check one row or many, and copy them.
+    """Check one row or many, and `copy` them unless nothing will change them.
 
     Under a log link, a row with offset −inf (no exposure) and no events says nothing, and is left
     out. `d`, if given, is the number of columns that X must have.
@@ -87,14 +88,15 @@ def validate(
     wanted = f"{family.outcomes} for the {family.name} family"
     require(family.allows(outcomes, columns["trials"]), outcomes, "y", wanted)
     _check_psi(family, outcomes)
+    of = Rows.of if copy else Rows.over
     if not family.log_link:
         require_finite(offsets, "offset")
-        return Rows.of(design, outcomes, offsets, **columns)
+        return of(design, outcomes, offsets, **columns)
     unexposed = offsets == -np.inf
     require(~unexposed | (outcomes == 0), outcomes, "y", "0 where the exposure is zero")
     wanted = f"the log of the exposure, within ±{MAX_LOG_EXPOSURE:g}"
     require(unexposed | (np.abs(offsets) <= MAX_LOG_EXPOSURE), offsets, "offset", wanted)
-    rows = Rows.of(design, outcomes, offsets, **columns)
+    rows = of(design, outcomes, offsets, **columns)
     return rows.take(~unexposed) if unexposed.any() else rows
 
 

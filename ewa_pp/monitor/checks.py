@@ -17,7 +17,7 @@ from ewa_pp.monitor.record import Record
 from ewa_pp.priors import GaussianPrior
 from ewa_pp.sequences.arguments import ADAPTIVE
 from ewa_pp.sequences.bayes import ConfidenceSequence
-from ewa_pp.tables.cells import as_labels, is_labels, listing
+from ewa_pp.tables.cells import as_labels, listing
 from ewa_pp.tables.expressions import expression
 
 _PRIOR_WIDENING = 1.3
@@ -131,6 +131,8 @@ def _unchecked(record: Record) -> Iterator[Notice]:
 
 def blank_rows(record: Record) -> int:
     """The number of rows that were dropped for a blank."""
+    if record.complete:
+        return 0
     return int(np.any([*blanks(record.settings, record.design, record.table).values()], 0).sum())
 
 
@@ -149,8 +151,7 @@ def _table_notices(record: Record) -> Iterator[Notice]:
         yield Notice(f"blanks {dropped}", text)
     if not record.n:
         return
-    unit = record.settings.unit
-    labels = {k: set(cells) for k, cells in table.items() if is_labels(cells) and k != unit}
+    labels = {name: set(cells) for name, cells in record.labels.items()}
     for name, present in labels.items():
         undeclared = present.difference(record.settings.family.labels)
         if odd := sorted(label for label in undeclared if label.casefold() in _MISSING_WORDS):

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 
 import numpy as np
+from scipy import sparse
 from scipy.special import expit, stdtr
 
 from ewa_pp.analysis.notices import Notice
@@ -30,17 +31,24 @@ def level(at_1000: float, n: int) -> float:
     return at_1000 * (math.log(1000) / math.log(max(n, 20))) ** 2
 
 
-def round_of(X: Array) -> int:
-    """The length of the rounds in which these columns (n, k) repeat, as daily totals do; or 1."""
-    lengths = range(1, min(_LONGEST_ROUND, len(X) // 2) + 1)
+def round_of(X: Array, contrasts: Array) -> int:
+    """The length of the rounds in which X `contrasts` (n, k) repeats, as daily totals do; or 1."""
+    first, lengths = (
+        X[: 4 * _LONGEST_ROUND] @ contrasts,
+        range(1, min(_LONGEST_ROUND, len(X) // 2) + 1),
+    )
+    if not any((first[k] == first[0]).all() for k in lengths):
+        return 1
+    X = X @ contrasts
     return next((k for k in lengths if (X[k] == X[0]).all() and (X[k:] == X[:-k]).all()), 1)
 
 
 def sums_between(fit: Fit, starts: np.ndarray) -> tuple[Array, Array, Array]:
     """From each of `starts` (m,) to the next: the score (m,), curvature (m,) and design (m, k)."""
     score, curvature = (np.add.reduceat(part, starts) for part in (fit.score, fit.curvature))
-    design = [np.add.reduceat(fit.curvature * (fit.rows.X @ axis), starts) for axis in fit.basis.T]
-    return score, curvature, np.column_stack(design)
+    n = fit.rows.n
+    weights = sparse.csr_array((fit.curvature, np.arange(n), np.append(starts, n)))
+    return score, curvature, weights @ fit.rows.X @ fit.basis
 
 
 def _p_values(fit: Fit, score: Array, variance: Array) -> Array:
@@ -74,7 +82,7 @@ def faults(
     """
     X, n = fit.rows.X, fit.rows.n
     steady = {k: each for k, each in reported.items() if k in covered or _is_steady(X @ each)}
-    step = round_of(X @ np.array([*steady.values()]).T) if steady else 1
+    step = round_of(X, np.array([*steady.values()]).T) if steady else 1
     cuts = np.unique((_SHARES * n / step).round().astype(int) * step)
     cuts = cuts[(cuts > 0) & (cuts < n)]
     if fit.freedom < 2 or not len(cuts):

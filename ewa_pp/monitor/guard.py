@@ -67,7 +67,7 @@ class Guard:
         named: Mapping[str, Array],
     ) -> None:
         free = cox(seen.rows) if seen.family.grows else None
-        self.seen, self.fits, self._lines = seen, fits_of(seen, free), observations.positions + 1
+        self.seen, self.fits, self._positions = seen, fits_of(seen, free), observations.positions
         self._named = {k: v for k, v in named.items() if math.isfinite(seen.geometry.estimate(v))}
         self._open = {k: v for k, v in named.items() if math.isinf(seen.geometry.estimate(v))}
         pooled = observations.blocks
@@ -147,7 +147,7 @@ class Guard:
     def _residuals(self) -> Iterator[Fault]:
         family = self.seen.family
         for protection in self._protections:
-            fit = protection.fit
+            fit, lines = protection.fit, self._positions[protection.fit.used] + 1
             parts = {name: fit.part_of(direction) for name, direction in self._named.items()}
             own = {name: part for name, part in parts.items() if part.any()}
             covered = {name for name, part in own.items() if protection.covers(part)}
@@ -158,12 +158,12 @@ class Guard:
                     Fault(Notice("switches", _SWITCHES.format(joined(names[:4])), True), names)
                 )
             if self._ordered or not family.grows:
-                found += drift.faults(fit, own, covered, self._lines[fit.used])
+                found += drift.faults(fit, own, covered, lines)
             else:
                 found.append(Fault(Notice("sorted", _SORTED)))
             if family.free_scale and not family.least_squares:
                 errors = {k: (w := self.widening(v)).se * w.stretch for k, v in own.items()}
-                found += outliers.faults(fit, own, errors, self._lines[fit.used])
+                found += outliers.faults(fit, own, errors, lines)
             pair = " against ".join(repr(family.labels[k]) for k in fit.classes)
             for fault in found:
                 text = fault.notice.text + (f" This is about {pair}." if pair else "")

@@ -33,12 +33,12 @@ def has_few_values(x: Array) -> bool:
 
 def shape_of(x: Array) -> Shape:
     """Of a column (n,)."""
-    at, few = np.flatnonzero(steps := np.diff(x)), has_few_values(x)
-    long = bool(len(at) and np.mean(np.diff(at, prepend=-1) <= 2) < 0.1)  # the last may be cut
+    changed, few = (steps := np.diff(x)) != 0, has_few_values(x)
+    before, count = np.append([False, True], changed), np.count_nonzero(changed)
+    short = np.count_nonzero(changed & (before[1:-1] | before[:-2]))  # the last run may be cut
     smooth = not few and steps @ steps < 2 * _SMOOTH * len(x) * x.var()
-    return Shape(
-        len(at), int(np.count_nonzero(np.diff(steps[at] > 0))) >= 2, long, few, bool(smooth)
-    )
+    turns = np.count_nonzero(np.diff((steps > 0)[changed])) >= 2
+    return Shape(int(count), bool(turns), bool(short < 0.1 * count), few, bool(smooth))
 
 
 def labelled(starts: np.ndarray | list[int], n: int) -> np.ndarray:

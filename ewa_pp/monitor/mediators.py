@@ -59,10 +59,13 @@ def faults(record: Record) -> Iterator[Fault]:
     if not (factors := _factors(record)):
         return
     rows, arms = record.sequence.rows, _arms(record, factors)
-    events = np.flatnonzero(rows.y)
+    events = np.flatnonzero(rows.y != 0)
     if rows.trials[events].sum() < _FEWEST or len(events) == rows.n:
         return
     for (text, _), column in factors.items():
+        first = column[events[: len(events) // 25 + 8]]  # enough to show that most columns are none
+        if np.count_nonzero(first != np.median(first)) > _NEARLY * len(events):
+            continue
         step = 1.0 * (column == np.median(column[events]))
         expected = (rows.trials @ (1 - step)) * len(events) / max(step.sum(), 1)
         missed = (1 - step[events]).sum()

@@ -20,6 +20,7 @@ from ewa_pp.tables.cells import (
     UNITS,
     is_blank,
     is_labels,
+    joined,
     require_columns,
     strictest,
 )
@@ -90,7 +91,7 @@ def success_level(settings: Settings, design: Design, table: Table, place: Place
     if name is None or name not in table or settings.family.labels:
         return settings.success
     spelt: dict[str, str] = {}
-    for label in dict.fromkeys(table[name]):
+    for label in pd.unique(table[name]):
         spelt.setdefault(label.casefold(), label)
     spelt.pop("", None)
     if settings.success is not None:
@@ -252,6 +253,36 @@ def observe(
     exposed = exposure > 0
     require(exposed | (y == 0), outcome.name, y, f"0 where {settings.exposure!r} is zero", where)
     return observations(exposed, np.log(exposure[exposed]))
+
+
+def extends(settings: Settings, old: Table, new: Table) -> bool:
+    """Whether the rows that a `new` table adds to an `old` one can be observed on their own."""
+    linked = settings.cumulative or settings.weights or settings.family.grows or BLOCK in new
+    same = old.keys() == new.keys() and all(old[k].dtype == new[k].dtype for k in old)
+    return same and not (linked or isinstance(settings.blank, float))
+
+
+def observe_more(
+    settings: Settings,
+    design: Design,
+    table: Table,
+    place: Place,
+    labels: Table,
+    start: int,
+    old: Observations,
+) -> Observations:
+    """The same, given the table's distinct `labels`, and what the rows before `start` gave."""
+    try:
+        success_level(settings, design, labels, str)
+    except InputError:
+        success_level(settings, design, table, place)  # which names the row
+    new = observe(
+        settings, design, select(table, slice(start, None)), lambda k: place(start + k), ()
+    )
+    positions, y = np.append(old.positions, start + new.positions), np.append(old.y, new.y)
+    cells = dict(table) if len(y) == size(table) else joined(old.cells, new.cells)
+    offset = None if old.offset is None or new.offset is None else np.append(old.offset, new.offset)
+    return Observations(positions, cells, y, offset, joined(old.columns, new.columns), None)
 
 
 def totals_of(settings: Settings, design: Design, seen: Observations) -> Totals | None:

@@ -44,7 +44,9 @@ def _differs(fine: tuple[float, float], coarse: tuple[float, float], whole: floa
 
 def _pairs(values: Array) -> Array:
     """The sums of neighbours along the last axis."""
-    return np.add.reduceat(values, np.arange(0, values.shape[-1], 2), axis=-1)
+    found = values[..., ::2].copy()
+    found[..., : values.shape[-1] // 2] += values[..., 1::2]
+    return found
 
 
 def _by_rows(x: Array, sums: Array, whole: float, clump: float) -> tuple[int, bool]:
@@ -84,7 +86,8 @@ def periods_of(
     `units` and `pooled` (n,) are each row's unit and block, if there are any.
     """
     X, w, n = fit.rows.X, fit.curvature, fit.rows.n
-    changes, turns, long, few, smooth = map(np.array, zip(*map(layouts.shape_of, X.T), strict=True))
+    shapes = map(layouts.shape_of, map(np.ascontiguousarray, X.T))
+    changes, turns, long, few, smooth = map(np.array, zip(*shapes, strict=True))
 
     @lru_cache
     def shared(find: layouts.Finder, *columns: int) -> np.ndarray | None:
@@ -95,8 +98,9 @@ def periods_of(
         return np.arange(n) // size
 
     def of(j: int) -> Periods | None:
-        x = X[:, j] - w @ X[:, j] / w.sum()
-        sums = np.array([w, w * x, fit.score / math.sqrt(fit.scale)])
+        x, sums = X[:, j].copy(), np.empty((3, n))
+        x -= w @ x / w.sum()
+        sums[0], sums[1], sums[2] = w, w * x, fit.score / math.sqrt(fit.scale)
         whole, faster = float(sums[1] @ x), 2 * changes >= changes[j]
         if not whole > 0 or pooled is not None:
             return (

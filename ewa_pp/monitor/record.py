@@ -17,13 +17,15 @@ from ewa_pp.analysis.memory import EMPTY, table_digest
 from ewa_pp.analysis.notices import Notice
 from ewa_pp.analysis.totals import Totals
 from ewa_pp.core import Array, InputError, PrecisionError
-from ewa_pp.monitor import blanks
+from ewa_pp.monitor import blanks, recent
 from ewa_pp.monitor.guard import Guard
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, read_contrast, take_look
 from ewa_pp.monitor.observations import (
     Observations,
     double_counting,
+    extends,
     observe,
+    observe_more,
     success_level,
     totals_of,
 )
@@ -32,7 +34,7 @@ from ewa_pp.monitor.widening import in_hindsight
 from ewa_pp.sequences.bayes import ConfidenceSequence
 from ewa_pp.sets import Observed
 from ewa_pp.sets.base import as_direction
-from ewa_pp.tables.cells import Place, Table, select, size
+from ewa_pp.tables.cells import Place, Table, labels_in, select, size
 from ewa_pp.tables.contrasts import direction_of, targets_of
 from ewa_pp.tables.design import Design
 from ewa_pp.tables.formula import uses_all_columns
@@ -52,9 +54,8 @@ def _fed(
     rows = slice(sequence.n, stop)
     offset = None if seen.offset is None else seen.offset[rows]
     block = X[sequence.n - start : stop - start]
-    return sequence.in_blocks(seen.blocks).update(
-        block, seen.y[rows], offset, **select(seen.columns, rows)
-    )
+    sequence = sequence.in_blocks(seen.blocks)
+    return sequence._take(block, seen.y[rows], offset, select(seen.columns, rows), copy=False)
 
 
 def _readings(looks: Sequence[Look], name: str, focused: bool, delta: float) -> list[Reading]:
@@ -134,10 +135,13 @@ class Record:
         """The checks of the residuals at the last look."""
         return self.guard_of(self.sequence.snapshot.observed) if self.has_set else None
 
-    def guard_of(self, seen: Observed) -> Guard:
-        """Those of the first rows, which are the ones `seen`."""
+    def guard_of(self, seen: Observed, earlier: Guard | None = None) -> Guard:
+        """Those of the first rows, which are the ones `seen`. An `earlier` look's may serve."""
         named = {name: self.direction(name) for name in self.effects}
-        return Guard(seen, self.observations, self.settings.unit, named)
+        n = seen.rows.n if self.observations.blocks is not None else recent.checked_rows(seen)
+        if earlier and earlier.seen.rows.n == n < seen.rows.n:
+            return earlier
+        return Guard(recent.first_rows(seen, n), self.observations, self.settings.unit, named)
 
     @property
     def directions(self) -> dict[str, Array]:
@@ -151,7 +155,14 @@ class Record:
     @cached_property
     def lost(self) -> blanks.Lost | None:
         """The rows that have blanks, unless those are said not to matter."""
-        return blanks.lost_rows(self.settings, self.design, self.table, self.observations)
+        parts = self.settings, self.design, self.table, self.observations
+        return None if self.complete else blanks.lost_rows(*parts)
+
+    @property
+    def complete(self) -> bool:
+        """Whether it is plain that every row was used."""
+        single = self.settings.weights is None
+        return not self.read or (single and len(self.observations.y) == self.read)
 
     def weighed(self, look: Look, seen: Observed, directions: Mapping[str, Array]) -> Look:
         """A look at the rows `seen`, with how far its blanks could move each of some contrasts."""
@@ -164,8 +175,13 @@ class Record:
         return observe(self.settings, self.design, self.table, stored_row, self.stops)
 
     @cached_property
+    def labels(self) -> Table:
+        """Each column of labels, but for the unit's, without its repeats."""
+        return labels_in(self.table, {}, self.settings.unit)
+
+    @cached_property
     def success(self) -> str | None:
-        return success_level(self.settings, self.design, self.table, stored_row)
+        return success_level(self.settings, self.design, self.table | self.labels, stored_row)
 
     @cached_property
     def focus(self) -> tuple[str, ...]:
@@ -240,10 +256,16 @@ class Record:
             return bool(self.sequence.n and self.sequence.radii())
         return False
 
+    @property
+    def _has_particles(self) -> bool:
+        return self.settings.method.name == "smc"
+
     @cached_property
     def diverged(self) -> bool:
         """Whether the particles of loaded looks replay differently here."""
-        if self.sequence.snapshot.state is None or not self.has_set or not self.looks[-1].radius:
+        if not self._has_particles or self.sequence.snapshot.state is None:
+            return False
+        if not (self.has_set and self.looks[-1].radius):
             return False
         radius = self.sequence.confidence_set("exact").radius
         return abs(radius - self.looks[-1].radius["exact"]) > 1e-4
@@ -259,13 +281,13 @@ class Record:
     def along(self, direction: Array) -> list[Reading]:
         """The joint set's reading of a contrast (d,) at each look that has a set."""
         if (key := direction.tobytes()) not in self._contrasts:
-            found, looks = [], self.replayable
+            found, looks, guard = [], self.replayable, None
             for done, (look, cs) in enumerate(zip(looks, self.replay(), strict=True), start=1):
                 with suppress(PrecisionError):
                     own = replace(look, joint={"": read_contrast(cs, direction)}, focused={})
                     own = self.weighed(own, cs.snapshot.observed, {"": direction})
                     gone = self.rests_on(direction, look.withdrawn)
-                    guard = self.guard_of(cs.snapshot.observed)
+                    guard = self.guard_of(cs.snapshot.observed, guard)
                     found.append(guard.changed(own, {"": direction}, [""] * gone, cs.delta))
                 progress.report("looks", done, len(self.looks))
             self._contrasts[key] = _readings(found, "", False, self.settings.delta)
@@ -294,7 +316,14 @@ class Record:
         def place(position: int) -> str:
             return stored_row(position) if position < self.read else new(position - self.read)
 
-        seen = observe(self.settings, design, table, place, [*self.stops, *stops])
+        known: dict[str, Any] = {}
+        if self.design.columns and extends(self.settings, self.table, table):
+            new_rows, unit = select(table, slice(self.read, None)), self.settings.unit
+            known["labels"] = labels = labels_in(new_rows, self.labels, unit)
+            earlier = self.read, self.observations
+            seen = observe_more(self.settings, design, table, place, labels, *earlier)
+        else:
+            seen = observe(self.settings, design, table, place, [*self.stops, *stops])
         if twice := double_counting(self.settings, design, seen, self.read, place):
             raise InputError(twice)
         counts = [int(n) for n in np.searchsorted(seen.positions, stops)]
@@ -303,11 +332,14 @@ class Record:
             design = design.fitted(batch, seen.cells, lambda k: place(seen.positions[k]))
         design = design if self.design.columns else design.referenced(self.settings.reference)
         grown = replace(self, design=design, table=table, **changes)
-        vars(grown).update(observations=seen)
+        known["observations"] = seen
+        vars(grown).update(known)
         focus = {name: grown.direction(name) for name in grown.focused}
         anew = not self.design.columns or self.settings.family.grows
+        guard = None if anew else vars(self).get("guard")
+        anew = anew or bool(stops and "sequence" not in vars(self) and not self._has_particles)
         sequence = grown._start() if anew else self.sequence
-        start, looks, known = sequence.n, list(self.looks), dict[str, Any]()
+        start, looks = sequence.n, list(self.looks)
         fresh = select(seen.cells, slice(start, None))
         X = design.matrix(fresh, lambda k: place(seen.positions[start + k]))
         for done, (stop, n) in enumerate(zip(stops, counts, strict=True)):
@@ -318,12 +350,12 @@ class Record:
                 X = np.empty(0) if last else X  # its memory goes to the last look
                 with suppress(*(() if last else [PrecisionError])):  # later rows may settle it
                     look = take_look(sequence, stop, focus)
-                    known["guard"] = grown.guard_of(sequence.snapshot.observed)
+                    known["guard"] = guard = grown.guard_of(sequence.snapshot.observed, guard)
                     look = grown.weighed(look, sequence.snapshot.observed, grown.directions)
                     looks[-1] = grown.guarded(look, known["guard"])
         progress.report("looks", len(stops), len(stops))
         record = replace(grown, looks=tuple(looks))
-        vars(record).update(known, sequence=sequence, observations=seen, diverged=self.diverged)
+        vars(record).update(known, sequence=sequence, diverged=self.diverged)
         if stops:  # the last look has just been taken, or it would have raised
             vars(record).update(has_set=bool(sequence.n))
         return record

@@ -50,7 +50,7 @@ def dispersion(fit: Fit | None) -> Dispersion | None:
 
 def _only_between_rounds(fit: Fit, reported: Mapping[str, Array]) -> bool:
     """Whether days differ, with all their arms together, in a way that moves no reported effect."""
-    step, n = drift.round_of(fit.rows.X), fit.rows.n
+    step, n = drift.round_of(fit.rows.X, np.eye(fit.rows.d)), fit.rows.n
     if step == 1 or n < _LEAST_ROUNDS * step or not reported:
         return False
     score, curvature, design = drift.sums_between(fit, np.arange(0, n, step))

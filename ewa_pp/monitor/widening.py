@@ -135,10 +135,14 @@ class Protection:
         self.periods = periods_of(fit, units, pooled) if ordered else [None] * fit.rows.d
         self._sandwiches: dict[object, Sandwich] = {}
 
+    @property
+    def _moves(self) -> bool:
+        return any(each and each.moves for each in self.periods)
+
     @cached_property
     def _estimate(self) -> Estimate:
         fit = self.fit
-        if any(each and each.moves for each in self.periods):
+        if self._moves:
             return within(fit, self.periods)
         return Estimate(np.zeros(fit.basis.shape[1]), fit.design, fit.score, fit.curvature)
 
@@ -204,12 +208,13 @@ class Protection:
 
     def along(self, direction: Array) -> Widening:
         """That of a coefficient or contrast (d,)."""
-        fit, found = self.fit, self._estimate
+        fit = self.fit
         if not fit.settles(direction):
             return self._separated(direction)
         length = float(np.linalg.norm(axis := direction @ fit.basis))
-        lost = 1.0
-        if found.influence is not fit.design:
+        lost, shift = 1.0, 0.0
+        if self._moves and (found := self._estimate).influence is not fit.design:
+            shift = float(axis @ found.shift)
             lost = max(math.sqrt(found.curvature @ (found.influence @ axis) ** 2) / length, 1.0)
         plain, ratios = Widening(), self._ratios(direction, axis)
         used = [r for r, _ in ratios if r.p < _LIKELY or (self.units is not None and r.value > 1)]
@@ -218,5 +223,5 @@ class Protection:
         student = student._replace(value=max(student.value, 1e-12 * bool(few)))
         least = min((ratio.freedom for ratio, _ in ratios), default=math.inf)
         checked = _FEW <= least < math.inf and self.covers(direction)
-        se, shift = length * math.sqrt(fit.scale), float(axis @ found.shift)
+        se = length * math.sqrt(fit.scale)
         return Widening(se, shift, lost, max([plain.spread, *used]), student, checked)

@@ -213,11 +213,16 @@ class ConfidenceSequence:
             Any others that the family's rows have. `Survival` needs a `duration`, and may have a
             `unit` that names each subject: a subject's new row then replaces its earlier one.
         """
-        d, unit = (
-            len(self._columns) or None,
-            columns.pop("unit", None) if self.family.grows else None,
-        )
-        rows = validate(self.family, aligned(X, self._columns), y, offset, trials, d, **columns)
+        return self._take(X, y, offset, columns | {"trials": trials})
+
+    def _take(
+        self, X: Any, y: Any, offset: Any, columns: dict[str, Any], copy: bool = True
+    ) -> Self:
+        """`update`, which need not `copy` arrays that nothing will change."""
+        d, trials = len(self._columns) or None, columns.pop("trials", None)
+        unit = columns.pop("unit", None) if self.family.grows else None
+        given = aligned(X, self._columns), y, offset, trials
+        rows = validate(self.family, *given, d, copy, **columns)
         names, named = arguments.named_columns(X, rows.d, self._columns, self._named)
         positions_of(self._focus, coefficients := self.family.coefficient_names(names))
         if unit is None:

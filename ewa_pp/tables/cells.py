@@ -15,7 +15,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from ewa_pp.core import InputError
+from ewa_pp.core import InputError, tiles
 from ewa_pp.data import MAX_MAGNITUDE
 from ewa_pp.tables import dates
 
@@ -74,8 +74,10 @@ def is_blank(column: np.ndarray) -> np.ndarray:
 
 def _unsettled(column: np.ndarray) -> bool:
     """Whether a column has held nothing yet that tells numbers from labels."""
-    blank = np.isin(column, ("", *NO_NUMBER)) if is_labels(column) else np.isnan(column)
-    return bool(blank.all())
+    blocks = (column[some] for some in tiles(len(column)))
+    return all(
+        (np.isin(k, ("", *NO_NUMBER)) if is_labels(k) else np.isnan(k)).all() for k in blocks
+    )
 
 
 def examples(table: Table) -> Table:
@@ -92,6 +94,15 @@ def size(table: Table) -> int:
 def select(table: Table, rows: slice | np.ndarray) -> Table:
     """Some rows of a table."""
     return {name: column[rows] for name, column in table.items()}
+
+
+def labels_in(table: Table, earlier: Table, skipped: str | None) -> Table:
+    """Each column of labels that is not `skipped`, after its `earlier` ones, without repeats."""
+    return {
+        name: pd.unique(np.concatenate([earlier.get(name, column[:0]), pd.unique(column)]))
+        for name, column in table.items()
+        if is_labels(column) and name != skipped
+    }
 
 
 def joined(old: Table, new: Table) -> Table:
@@ -112,7 +123,8 @@ def differences(old: Table, new: Table) -> dict[str, np.ndarray]:
         now = new[name][: len(before)]
         if not is_labels(now) and _unsettled(before):
             before = np.full(len(before), np.nan)
-        found[name] = (before != now) & ~(is_blank(before) & is_blank(now))
+        found[name] = changed = before != now
+        changed[changed] = ~(is_blank(before[changed]) & is_blank(now[changed]))
     return found
 
 
@@ -221,8 +233,9 @@ def _from_text(name: str, labels: np.ndarray, role: Role, place: Place) -> np.nd
 def _column(name: str, series: pd.Series, role: Role, place: Place) -> np.ndarray:
     kind = series.dtype.kind
     if role == "code":
-        labels = as_labels(series)
-        return np.where(np.isin(labels, NO_NUMBER), "", labels)
+        return _each_distinct(
+            series, lambda k: "" if (own := label_of(k)) in NO_NUMBER else own, ""
+        )
     if role == "label" or (role == "either" and series.dtype == "category"):
         return as_labels(series)
     if kind == "M" and len(found := series.dropna()):

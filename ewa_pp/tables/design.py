@@ -10,8 +10,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
-from ewa_pp.core import Array, InputError
+from ewa_pp.core import Array, InputError, tiles
 from ewa_pp.data import MAX_MAGNITUDE
 from ewa_pp.tables import dates
 from ewa_pp.tables.cells import Place, Table, as_labels, is_labels, likeness, listing, size
@@ -219,13 +220,14 @@ class Design:
 
     def matrix(self, table: Table, place: Place) -> Array:
         """X (n, d) for rows without blanks. It has no columns until the design is frozen."""
-        X = np.ones((size(table), len(self.columns)))
+        X = np.empty((size(table), len(self.columns)))
         if not len(X):
             return X
         values = {factor.text: self._values(factor, table, place) for factor in self.factors}
         for text, levels in self.levels.items():
             position = {level: k for k, level in enumerate(levels)}
-            codes = np.array([position.get(label, -1) for label in values[text]])
+            at, distinct = pd.factorize(values[text])
+            codes = np.array([position.get(label, -1) for label in distinct], np.int16)[at]
             if codes.min() < 0:
                 row, factor = int(codes.argmin()), expression(text)
                 label = values[text][row]
@@ -240,11 +242,16 @@ class Design:
                     f"declares every level: {declared}"
                 )
             values[text] = codes
+        for some in tiles(len(X), 2**14):
+            block = np.ones(X[some].shape[::-1])
+            for own, column in zip(block, self.columns, strict=True):
+                for text, level in column.parts:
+                    cells = values[text][some]
+                    own *= cells if level is None else cells == self.levels[text].index(level)
+            X[some] = block.T
         for j, column in enumerate(self.columns):
-            for text, level in column.parts:
-                wanted = None if level is None else self.levels[text].index(level)
-                X[:, j] *= values[text] if wanted is None else values[text] == wanted
-            require_finite(column.name, X[:, j], place)
+            if len(column.parts) > 1:
+                require_finite(column.name, X[:, j], place)
         return X
 
     def positions(self, focus: Sequence[str]) -> tuple[int, ...]:
