@@ -108,6 +108,17 @@ def test_a_failed_check_comes_first_and_nothing_is_drawn(written):
     assert "Anytime p A p-value that" in words(page)
 
 
+def test_a_monitors_warnings_name_an_effect_as_its_plot_does(written):
+    rng, share = np.random.default_rng(0), np.linspace(0.1, 0.9, 3000)
+    arm = np.where(rng.random(3000) < share, "b", "a")
+    monitor = ep.Monitor("y ~ arm").update(
+        pd.DataFrame({"arm": arm, "y": rng.random(3000) < share})
+    )
+    assert "arm[T.b]" in monitor.warnings[0]  # as in the terminal's table
+    text = words(written(monitor))
+    assert "llocation of arm = b (against a)" in text and "[T." not in text
+
+
 def test_no_gain_is_not_given_more_units(written):
     x = experiment(ep.Metric("bought", baseline=0.2), horizon=1000).update(shop(1500, gain=0.02))
     assert x.summary()["decision"].tolist() == ["futile"]

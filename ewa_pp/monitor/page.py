@@ -11,7 +11,7 @@ import pandas as pd
 from ewa_pp import plots
 from ewa_pp.core import only_if
 from ewa_pp.monitor import arms, checks, findings, headline, wording
-from ewa_pp.monitor.page_forest import forest, label
+from ewa_pp.monitor.page_forest import forest, label, with_labels
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Findings
 from ewa_pp.report import counted, joined, level, number, ticks
@@ -112,13 +112,13 @@ def page(record: Record, found: Findings, front: Front) -> str:
     radii = {look.n: look.radius for look in record.looks if look.radius}
     table, values = pd.DataFrame.from_dict(radii, "index"), found.diagnostics
     shown = [key for key in _DIAGNOSTICS if math.isfinite(values.get(key, math.nan))]
-    notices = findings.all_notices(record)
+    notices = [k._replace(text=with_labels(record, k.text)) for k in findings.all_notices(record)]
     lesser = [notice for notice in notices if not notice.serious]
     parts = {
         "title": f"Monitoring report: {found.outcome}",
         "size": f"{wording.sized(record)}, {counted(len(found.looks), 'look')}",
         "headline": headline.headline(record, found),
-        "detail": headline.detail(record, found),
+        "detail": with_labels(record, headline.detail(record, found)),
         "serious": [notice.text for notice in notices if notice.serious],
         "lesser": [notice.text for notice in lesser if notice.kind != "evidence"],
         "numerical": [notice.text for notice in lesser if notice.kind == "evidence"],

@@ -1,6 +1,7 @@
 """A monitor's slopes and contrasts as the rows of one forest plot."""
 
 import math
+import re
 
 from ewa_pp.core import only_if
 from ewa_pp.monitor import wording
@@ -24,6 +25,15 @@ def label(record: Record, name: str) -> str:
     text = wording.comparison(record, name).removeprefix("the term ").removesuffix(",")
     by_class = record.settings.family.labels and not record.design.baselines
     return text + only_if(by_class and text != name, f", on {wording.outcome_of(record, name)}")
+
+
+def with_labels(record: Record, text: str) -> str:
+    """`text` with each name such as arm[T.b] as the forest plot has it."""
+    names = sorted((name for name in record.names if "[T." in name), key=len, reverse=True)
+    if not names:
+        return text
+    pattern = rf"('?)({'|'.join(map(re.escape, names))})\1"
+    return re.sub(pattern, lambda found: label(record, found[2]), text)
 
 
 def _ratio(effect: Effect) -> str:
