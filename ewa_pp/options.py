@@ -113,30 +113,34 @@ class MonitorOptions(FamilyColumns):
     """Of `Monitor` and `ewa-pp run`."""
 
     formula: str = option(MISSING,
-        'Such as "died ~ treated + age". Levels and transforms are frozen at the first batch.', "F")
+        'Such as "died ~ treated + age". The first rows fix its levels and any centring.', "F")
     family: "str | Family" = option("bernoulli", "As in `ConfidenceSequence`.", "NAME",
         typed=f"{', '.join(support.NAMED)}; or exponential, a gamma of shape 1.")
-    prior: "Prior | None" = option(None, "It affects the width, never the coverage.", "S", float,
-        "--prior-scale", "N(0, S^2) on each coefficient; in noise SDs if their size is unknown.")
+    prior: "Prior | None" = option(None, "It affects the width, never the guarantee.", "S", float,
+        "--prior-scale", "The coefficients' likely size: a prior N(0, S^2) on each, in noise SDs "
+        "if those are unknown. It affects the width, never the guarantee.")
     delta: float = option(0.05,
         "The chance that any interval, at any look, misses.", "D", float)
     focus: str | Sequence[str] | None = option(None,
-        "A column, coefficient or contrast that gets most of delta, and so a narrower interval.",
-        "NAME", Several)
+        "The effect that matters most, named in advance: a column, a coefficient or a contrast. It "
+        "gets a narrower interval, and the others wider ones.", "NAME", Several)
     _: KW_ONLY
-    method: "str | Estimator" = option("auto", "auto, bridge, smc or variational.", "M")
+    method: "str | Estimator" = option("auto",
+        "How the marginal likelihood is computed: auto, bridge, smc or variational. All keep the "
+        "guarantee.", "M")
     seed: int = option(0, "Seed of the random numbers.", "N", int)
     success: object = option(None, "The outcome that counts as 1, if that is not obvious.", "VALUE")
     norm_bound: float | None = option(None, "A known bound on the coefficients' norm.")
     oblivious: bool = option(False, "Declares that no covariate depends on earlier outcomes, which "
         "narrows a focused interval for Gaussian outcomes.", "", bool)
     bound: str = option("auto",
-        "auto, which is the adaptive bound; or the paper's exact, logdet or worst_case.", "B")
-    effect_size: float | None = option(None, "The size of a focus coefficient that matters, such "
-        "as a log odds ratio. It tunes the focused intervals, and assumes nothing.", "E", float)
+        "How the width is found: auto, which is adaptive and usually the narrowest; or, to "
+        "reproduce published results, exact, logdet or worst_case.", "B")
+    effect_size: float | None = option(None, "The size of effect that you plan for, such as a log "
+        "odds ratio. The focus's interval is narrowest for it. A wrong guess is safe.", "E", float)
     weights: str | None = option(*_WEIGHTS)
     unit: str | None = option(None, "The column of users or patients, if one can have many rows. "
-        "The intervals then count them.", "COL")
+        "The intervals then allow for their rows being alike.", "COL")
     cumulative: str | Sequence[str] | bool | None = option(*_CUMULATIVE)
     reference: object = option(None,
         "The level that the others are compared with, or a mapping from columns to levels.",
@@ -162,9 +166,11 @@ class ExperimentOptions(Options):
     covariates: str | None = option(None,
         'Such as "age + sex", settled before assignment. They narrow the intervals.', "TERMS")
     delta: float = option(*_DELTA)
-    horizon: int | None = option(None, "The planned number of units, near which the intervals are "
-        "narrowest. You may go past it. It needs each metric's baseline or sd.", "N", int)
-    unit: str | None = option(None, "The column of what was randomised. Its rows add up.", "COL")
+    horizon: int | None = option(None, "The planned number of units, if the effect may change over "
+        "time. The intervals are narrowest near it, and you may go past it. It needs each metric's "
+        "baseline or sd.", "N", int)
+    unit: str | None = option(None,
+        "The column of users, if one can have many rows. Each user's rows are added up.", "COL")
     _: KW_ONLY
     period: str | None = option(None,
         "A column such as the date. Rows that share it may be in any order.", "COL")
@@ -176,8 +182,9 @@ class ExperimentOptions(Options):
         'Also explore within each level of a column, or within a test such as "age >= 65".')
     weights: str | None = option(*_WEIGHTS)
     cumulative: str | Sequence[str] | bool | None = option(*_CUMULATIVE)
-    last_look: int | None = option(None, "The units, over all arms, by which you will decide. That "
-        "takes far fewer of them than a horizon, and takes the effect as steady.", "N", int)
+    last_look: int | None = option(None, "The number of units, over all arms, by which you will "
+        "decide. It needs fewer than a horizon does, and assumes that the effect is steady.",
+        "N", int)
     block: str | None = option(None, "The column that names each unit's permuted block.", "COL")
     block_size: int | str | None = option(None, "The units in a block, or a column of those. "
         "Without it, a block ends when the next of its stratum begins.", "N|COL")
@@ -186,7 +193,8 @@ class ExperimentOptions(Options):
     cluster: str | None = option(None, "The column of the groups or time slots that were "
         "randomised whole. Each is one unit, with the mean of its rows.", "COL")
     primary_subgroups: bool = option(False,
-        "The subgroups are primary comparisons, which share delta, and not exploratory.", "", bool)
+        "Give the subgroups the full guarantee, which widens every interval. Otherwise they are "
+        "exploratory.", "", bool)
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,16 +206,19 @@ class PlanOptions(Options):
     power: float = option(0.8, "The chance of finding the effect.", "P")
     delta: float = option(*_DELTA)
     _: KW_ONLY
-    n: int | None = option(None, "Units in all: gives their effect, or their power.", "UNITS", int)
+    n: int | None = option(None,
+        "The number of units that you have, to find what they can detect.", "UNITS", int)
     difference: float | None = option(None, "The effect in the outcome's units.", "D")
-    bounds: tuple[float, float] | None = option(None, "Of an outcome that is not 0/1.", "LOW..HIGH")
+    bounds: tuple[float, float] | None = option(None,
+        "The range of an outcome that is not 0/1.", "LOW..HIGH")
     sd: float | None = option(None, "Its standard deviation, in either arm.", "S", float)
     margin: float | str = option(0.0, "Plan to show: not worse by this much, or as in 5%.", "M")
-    better: str = option("higher", "higher or lower.", "WAY")
+    better: str = option("higher", "Which direction is good: higher or lower.", "WAY")
     arms: int | Iterable[float] = option(2, "How many equal arms, or their shares, the control's "
         "first, as in 0.9,0.1. The plan is for the smallest of the others.", "K")
-    metrics: int = option(1, "How many metrics and guardrails share delta.", "K", int)
-    comparisons: int | None = option(None, "All the primary intervals, with pairs.", "K", int)
+    metrics: int = option(1, "How many metrics and guardrails you will test.", "K", int)
+    comparisons: int | None = option(None,
+        "How many comparisons in all, if you add pairs or primary subgroups.", "K", int)
     looks: int = option(50, "How often you will look. More than 200 add almost nothing.", "K", int)
     periods: int | None = option(None,
         "If the data will come as totals, their number up to the last look, such as 14.", "K", int)

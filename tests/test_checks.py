@@ -47,7 +47,7 @@ def test_the_test_of_a_step_is_the_score_test_of_statsmodels(family):
 def test_a_ramp_is_named_and_its_remedies_work():
     frame = monitored.ramp(np.random.default_rng(0))[0]
     broken = found(frame)
-    assert broken.guarantee_in_doubt and "not by the theorem" in broken.conclusion
+    assert broken.guarantee_in_doubt and "is not guaranteed" in broken.conclusion
     for words in "Drift", "higher from about row 20,001", "allocation of arm", "ewa-pp experiment":
         assert words in broken.warnings[0]
     by_arm = frame.assign(age=np.arange(len(frame)) % 7).sort_values("arm", kind="stable")

@@ -216,7 +216,8 @@ def guarantee(settings: Settings) -> list[str]:
             f"{sure} for a difference holds the effect at every look, if that effect is steady "
             "over time. So do those for the relative changes, as a second statement. That needs "
             "no model, and holds under any stopping rule, and when the arms drift together. If the "
-            "effect changes, a bound is on an average of it that weights some periods more."
+            "effect changes, each end of an interval is about an average of it that weights some "
+            "periods more."
         )
     claim += only_if(
         some,
@@ -227,7 +228,7 @@ def guarantee(settings: Settings) -> list[str]:
         "Each block's arms were put in a random order, and nobody who chose its units knew it."
         if settings.block
         else "Each unit was assigned at random, with the stated probabilities given all earlier "
-        "units. Alternation, minimisation and blocks that are not named are not that.",
+        "units. That rules out alternation, minimisation, and blocks that were not declared.",
         "A unit's outcome does not depend on the arms of later units"
         + only_if(settings.block, " or of others in its block")
         + ", and no unit is missing or counted twice.",

@@ -147,7 +147,7 @@ def conclusion(
         if any(own > record.settings.delta >= other for own, other in p_values):
             text += " The rows with blanks could explain what the others show (see the warnings)."
     if in_doubt:
-        text += " The model does not fit, so this holds approximately, and not by the theorem."
+        text += " The model does not fit, so this holds approximately, and is not guaranteed."
     return after + text
 
 
@@ -179,7 +179,7 @@ def guarantee(record: Record) -> list[str]:
             "that within it no covariate depended on earlier outcomes."
         )
     if settings.focus and not record.narrows:
-        parts.append("The focus is read from the joint set.")
+        parts.append("The focus has the joint interval, with no narrower one of its own.")
     elif settings.focus and record.scheme == APART:
         parts.append(
             f"{sequence.focused_guarantee} The focused intervals and the joint set are two "
@@ -194,7 +194,7 @@ def guarantee(record: Record) -> list[str]:
             + "."
         )
     parts.append(
-        "Where the allocation moves over time, or the rows vary more than the model allows, an "
+        "Where the arms' shares move over time, or the rows vary more than the model allows, an "
         "interval is widened. That keeps the guarantee if the model is right. If it is not, the "
         "protection is asymptotic: it is approximate, and needs enough rows."
     )

@@ -57,7 +57,8 @@ class Summary:
             title = "WARNING: the guarantee fails" if self.in_doubt else "Warnings"
             lines = Text("\n\n").join(map(plain, self.warnings))
             parts.append(Panel(lines, box.HORIZONTALS, title=title, border_style=colour, padding=0))
-        parts += [_labelled(self.details)] if self.details else []
+        if self.details:
+            parts.append(Group(plain("For statisticians", "bold"), _labelled(self.details)))
         return Group(_labelled(self.facts), *(each for part in parts for each in ("", part)))
 
     def __str__(self) -> str:

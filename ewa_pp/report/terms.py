@@ -8,6 +8,8 @@ _TERMS = {
     r"margins?": ("Margin", "The largest difference that is taken not to matter."),
     r"horizon": ("Horizon", "The planned number of units."),
     r"covariates?": ("Covariate", "Something known of a unit beforehand, such as its age."),
+    r"allocation": ("Allocation", "The share of the units that each arm gets."),
+    r"leads": ("Lead", "An exploratory finding, which is still to be confirmed."),
     r"clipped": ("Clipped", "A value beyond a metric's bounds is counted as the bound."),
     r"odds ratio": (
         "Odds ratio",
