@@ -34,32 +34,23 @@ plugins:
             show_root_heading: true
             show_root_full_path: false
             show_source: false
-nav:  # docs/pages.py adds the notebooks to the tutorials, and the docstrings to the reference
+nav:  # docs/pages.py adds the notebooks, and the docstrings to the reference
   - Start: index.md
-  - Tutorials:
-      - quickstart.md
   - How to:
       - experiments.md
       - monitoring.md
-      - tables.md
       - families.md
-      - survival.md
-      - methods.md
-      - scale.md
+      - tables.md
       - models.md
-      - pymc.md
-      - evidence.md
+      - regret.md
       - bandits.md
-      - comparing.md
-  - Explanations:
+  - What to expect:
       - guarantees.md
-      - adaptive.md
-      - focused.md
-      - experiments-method.md
-      - theory.md
+      - measurements.md
       - performance.md
-      - architecture.md
+      - scale.md
+      - theory.md
+  - Notebooks: []
   - Reference:
       - cli.md
-      - state-format.md
       - api.md

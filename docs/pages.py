@@ -47,7 +47,7 @@ def _tutorial(path: Path) -> dict[str, str | bytes]:
 
 def on_config(config):
     sections = {name: pages for section in config.nav for name, pages in section.items()}
-    sections["Tutorials"] += [f"notebooks/{path.stem}.md" for path in NOTEBOOKS]
+    sections["Notebooks"] += [f"notebooks/{path.stem}.md" for path in NOTEBOOKS]
     sections["Reference"] += _reference()
 
 

@@ -1,4 +1,4 @@
-"""What an experiment's state file holds. docs/state-format.md defines it."""
+"""What an experiment's state file holds. docs/cli.md defines it."""
 
 from dataclasses import fields, replace
 from typing import Any

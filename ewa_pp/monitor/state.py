@@ -1,4 +1,4 @@
-"""What a monitor's state file holds. docs/state-format.md defines it."""
+"""What a monitor's state file holds. docs/cli.md defines it."""
 
 from dataclasses import replace
 

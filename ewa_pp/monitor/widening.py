@@ -1,7 +1,7 @@
 """How far an interval is widened where the model is a little wrong.
 
 A superset of a confidence sequence is one, so nothing here can break the theorem. What it adds is
-asymptotic. docs/monitoring.md says what it covers.
+asymptotic. docs/guarantees.md says what it covers.
 """
 
 import math

@@ -3,7 +3,7 @@
 With L the loss of the rows that it scores, E(θ) = ∫ exp(L(θ) − L(θ')) N(dθ'; θ, Q⁻¹) is a
 martingale at the truth. Each bound here includes the forecaster's log `weight`, and is a rising
 function of the excess x = L(θ) − L(m) over the fit m. So its sets are likelihood-ratio sets of
-those rows. docs/adaptive.md derives them.
+those rows. docs/theory.md derives them.
 """
 
 import math

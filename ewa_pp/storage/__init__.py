@@ -1,1 +1,1 @@
-"""State files, and the JSON form of what goes in them. docs/state-format.md defines both."""
+"""State files, and the JSON form of what goes in them. docs/cli.md defines both."""

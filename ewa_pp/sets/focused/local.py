@@ -1,7 +1,7 @@
 """The local interval: inside an ellipsoid that holds the joint set, each bet is nearly quadratic.
 
 In coordinates v where the ellipsoid is the unit ball, g_s ≥ a − ⟨l, v⟩ − ½ vᵀQv, and a, l and Q are
-polynomials in s whose coefficients are sums over the rows. docs/focused.md derives them.
+polynomials in s whose coefficients are sums over the rows. docs/theory.md derives them.
 """
 
 import math
