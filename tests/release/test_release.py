@@ -54,10 +54,10 @@ def test_errors_keep_their_ancestry():
 
 
 def changed_since(page):
-    """The examples of the other pages are today's too, and tests/test_docs.py runs them."""
-    today = HERE.parent.parent / page
-    text = today.read_text("utf-8") if today.exists() else ""
-    return re.findall(r"```python\n(.*?)```", text, re.S) != EXAMPLES[page]
+    """The examples of the other pages are in today's manual, and tests/test_docs.py runs them."""
+    today = (each.read_text("utf-8") for each in HERE.parent.parent.glob("docs/*.md"))
+    blocks = (re.findall(r"```python\n(.*?)```", text, re.S) for text in today)
+    return not any({*EXAMPLES[page]} <= {*own} for own in blocks)
 
 
 @pytest.mark.parametrize("page", [*filter(changed_since, EXAMPLES)])
