@@ -51,7 +51,7 @@ def _replicated(problem: Problem, rng: Generator, thetas: Array, scales: Array |
 def to_arviz(
     snapshot: Snapshot, log_likelihood: bool | None, posterior_predictive: bool | None
 ) -> Any:
-    """The groups that docs/models.md lists. The two that grow with the rows may be left out."""
+    """The groups that docs/api.md lists. The two that grow with the rows may be left out."""
     problem, posterior = snapshot.problem, snapshot.posterior
     if problem.rows.n == 0:
         raise InputError("to_arviz needs at least one row")
