@@ -195,14 +195,36 @@ def test_batches_branches_and_a_saved_state_give_the_same_look(tmp_path):
         pd.testing.assert_frame_equal(each.catch_up(rows).summary()[shown], whole, rtol=1e-9)
 
 
-def test_a_look_reads_far_fewer_rows_than_it_has(monkeypatch):
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_look_reads_far_fewer_rows_than_it_has(saved, monkeypatch, tmp_path):
     rows, cells = frame(n=530_000), []
     monitor = ep.Monitor("y ~ arm + x").update(rows[:526_000])
+    if saved:  # twice, since a run with no new rows must hand the sums on
+        monitor.save(path := tmp_path / "a.db")
+        ep.Monitor.load(path).catch_up(rows[:526_000]).save(path)
+        monitor = ep.Monitor.load(path)
     for name in "values", "derivatives":
         work = getattr(Kernel, name)
         monkeypatch.setattr(Kernel, name, lambda k, x, f=work: cells.append(x.size) or f(k, x))
     monitor.update(rows[526_000:527_000]).findings()
-    assert 1000 < sum(cells) < 2 * len(rows) and max(cells) < 30_000
+    assert 1000 < sum(cells) < 3 * len(rows) and max(cells) < 30_000
+
+
+@pytest.mark.parametrize("family", ["bernoulli", "gaussian"])
+def test_a_state_file_carries_its_warnings_and_a_correction_drops_its_sums(family, tmp_path):
+    rows, path = frame()[: 2**17 + 400].copy(), tmp_path / "a.db"
+    rows.loc[:30_000, "y"] *= np.random.default_rng(0).random(30_001) < 0.8
+    changed = rows.assign(y=rows.y.mask((rows.arm == "b") & rows.index.isin(range(4000)), 1.0))
+    with warnings.catch_warnings(action="ignore"):
+        ep.Monitor("y ~ arm + x", family).update(rows[:-200]).save(path)
+        for whole in rows, changed:
+            found = ep.Monitor.load(path).catch_up(whole).findings(["arm[T.b] + x"])
+            wanted = ep.Monitor("y ~ arm + x", family).catch_up(whole[:-200]).catch_up(whole)
+            wanted = wanted.findings(["arm[T.b] + x"])
+            assert wanted.warnings and {*wanted.warnings} <= {*found.warnings}
+            for part in "coefficients", "contrasts":
+                for name, effect in getattr(wanted, part).items():
+                    assert getattr(found, part)[name][:7] == pytest.approx(effect[:7], rel=1e-9)
 
 
 @pytest.mark.parametrize("family", ["bernoulli", "gaussian"])

@@ -231,7 +231,8 @@ class Analysis(ABC, Generic[Record]):
                 "guarantee needs them fixed in advance, so repeat the original options, or leave "
                 "them out"
             )
-        if settings.cumulative is False:  # whether overlaps are looked for may change
+        # Whether overlaps are looked for may change.
+        if settings.cumulative is False and record.settings.cumulative is not False:
             record = replace(record, settings=replace(record.settings, cumulative=False))
         if settings.blanks != record.settings.blanks:  # so may what a blank means, once
             record = found._with_blanks(record, settings)

@@ -118,7 +118,7 @@ def withdrawn(record: Record) -> set[str]:
 
 def _unchecked(record: Record) -> Iterator[Notice]:
     counts = "exposure" in record.settings.family.line.columns
-    if counts and record.guard and not record.guard.fits:
+    if counts and record.guard and record.guard.dispersion is None:
         p_values = (track(record.readings(name))["p_value"][-1] for name in record.effects)
         if min(p_values, default=1) <= record.settings.delta:
             text = (

@@ -14,7 +14,6 @@ from ewa_pp.monitor import arms, checks, mediators, wording
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Reading, track, withdrawn
 from ewa_pp.monitor.record import Record
 from ewa_pp.monitor.results import Effect, Findings
-from ewa_pp.monitor.spread import dispersion
 from ewa_pp.sequences.arguments import bounds_beside
 from ewa_pp.sets.adaptive import AdaptiveSet
 from ewa_pp.tables.cells import NUMBER
@@ -107,8 +106,8 @@ def _evidence(record: Record) -> tuple[Row, Row]:
         value = math.nan if record.n else 0.0
         found = {"estimate": value, "se": value, "lower": value}
         return found | {"method": sequence.method.name, "reliable": True}, {}
-    evidence, spread = sequence.snapshot.evidence, dispersion(next(iter(record.guard.fits), None))
-    ratio, widening = spread.ratio if spread else math.nan, checks.prior_widening(sequence)
+    evidence, spread = sequence.snapshot.evidence, record.guard.dispersion
+    ratio, widening = math.nan if spread is None else spread, checks.prior_widening(sequence)
     diagnostics = {"dispersion": ratio, "prior_widening": widening, **evidence.diagnostics}
     keys = ("estimate", "se", "lower", "method", "reliable")
     return {key: getattr(evidence, key) for key in keys}, diagnostics

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import cast
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from ewa_pp.core import Array
 from ewa_pp.families.gamma import SHAPE_RANGE, Gamma
 from ewa_pp.monitor import drift, outliers, spread
 from ewa_pp.monitor.cox import Cox, cox
-from ewa_pp.monitor.fit import Fault, fits_of, ranked
+from ewa_pp.monitor.fit import Fault, Fit, fits_of, ranked
 from ewa_pp.monitor.looks import Look, Reading, reading_of, withdrawn
 from ewa_pp.monitor.observations import Observations
 from ewa_pp.monitor.proportional import Proportional
@@ -53,10 +53,20 @@ def with_dependents(names: Collection[str], directions: Mapping[str, Array]) -> 
     return tuple(k for k, each in directions.items() if k in names or each[lost[: len(each)]].any())
 
 
+class Verdict(NamedTuple):
+    """What the checks of `n` rows found: the `widenings` of some contrasts (p,), and the rest."""
+
+    n: int
+    widenings: tuple[tuple[Array, Widening], ...]
+    faults: tuple[Fault, ...]
+    dispersion: float | None
+
+
 class Guard:
     """The checks of the rows that were `seen`, which are the first of the `observations`.
 
     `unit` names their column of units, and `named` has each slope's or contrast's weights (p,).
+    The rows are not read for what an `earlier` verdict on the same rows has.
     """
 
     def __init__(
@@ -65,30 +75,67 @@ class Guard:
         observations: Observations,
         unit: str | None,
         named: Mapping[str, Array],
+        earlier: Verdict | None = None,
     ) -> None:
-        free = cox(seen.rows) if seen.family.grows else None
-        self.seen, self.fits, self._positions = seen, fits_of(seen, free), observations.positions
+        self.seen, self._observations, self._unit = seen, observations, unit
         self._named = {k: v for k, v in named.items() if math.isfinite(seen.geometry.estimate(v))}
         self._open = {k: v for k, v in named.items() if math.isinf(seen.geometry.estimate(v))}
-        pooled = observations.blocks
-        ordered = pooled is not None or not is_sorted(seen.rows)
-        self._unit, self._protections, self._ordered = unit, list[Protection](), ordered
-        self._ranks: Protection | None = None
-        for fit in self.fits:
-            units = None if unit is None else _repeated(observations.cells[unit][fit.used])
-            blocks = (
-                None if pooled is None else pd.factorize(pooled.searchsorted(fit.used, "right"))[0]
-            )
-            own = Protection(fit, units, blocks, ordered) if free is None else None
-            self._protections.append(own or Stratified(fit, seen, cast(Cox, free), ordered))
-            if seen.family.baselines and units is not None and (ranks := ranked(seen)):
-                self._ranks = Protection(ranks, units, None, False)
         self._known: dict[bytes, Widening] = {}
-        self._shape: Proportional | None = None
-        if seen.family.baselines:
-            self._shape = Proportional(
-                seen, free, self._named, lambda k: self.widening(k).spread.value
-            )
+        if earlier and earlier.n == seen.rows.n:
+            self._known = {direction.tobytes(): found for direction, found in earlier.widenings}
+            vars(self).update(faults=[*earlier.faults], dispersion=earlier.dispersion)
+
+    @property
+    def verdict(self) -> Verdict:
+        widenings = tuple((np.frombuffer(key), found) for key, found in self._known.items())
+        faults = (k._replace(names=None if k.names is None else (*k.names,)) for k in self.faults)
+        return Verdict(self.seen.rows.n, widenings, tuple(faults), self.dispersion)
+
+    @cached_property
+    def _free(self) -> Cox | None:
+        return cox(self.seen.rows) if self.seen.family.grows else None
+
+    @cached_property
+    def fits(self) -> list[Fit]:
+        return fits_of(self.seen, self._free)
+
+    @cached_property
+    def dispersion(self) -> float | None:
+        """The outcomes' variance over the model's; NaN if that is fixed, None with no residuals."""
+        if not self.fits:
+            return None
+        return found.ratio if (found := spread.dispersion(self.fits[0])) else math.nan
+
+    @cached_property
+    def _ordered(self) -> bool:
+        return self._observations.blocks is not None or not is_sorted(self.seen.rows)
+
+    def _protection(self, fit: Fit) -> Protection:
+        if self._free is not None:
+            return Stratified(fit, self.seen, self._free, self._ordered)
+        cells, pooled = self._observations.cells, self._observations.blocks
+        units = None if self._unit is None else _repeated(cells[self._unit][fit.used])
+        blocks = None if pooled is None else pd.factorize(pooled.searchsorted(fit.used, "right"))[0]
+        return Protection(fit, units, blocks, self._ordered)
+
+    @cached_property
+    def _protections(self) -> list[Protection]:
+        return [*map(self._protection, self.fits)]
+
+    @cached_property
+    def _ranks(self) -> Protection | None:
+        if not (self.seen.family.baselines and self.fits and self._unit):
+            return None
+        units = _repeated(self._observations.cells[self._unit][self.fits[-1].used])
+        ranks = None if units is None else ranked(self.seen)
+        return Protection(ranks, units, None, False) if ranks else None
+
+    @cached_property
+    def _shape(self) -> Proportional | None:
+        if not self.seen.family.baselines:
+            return None
+        parts = self.seen, self._free, self._named
+        return Proportional(*parts, lambda k: self.widening(k).spread.value)
 
     def widening(self, direction: Array) -> Widening:
         """That of a contrast (p,). One of several classes is put together from pairs."""
@@ -147,7 +194,7 @@ class Guard:
     def _residuals(self) -> Iterator[Fault]:
         family = self.seen.family
         for protection in self._protections:
-            fit, lines = protection.fit, self._positions[protection.fit.used] + 1
+            fit, lines = protection.fit, self._observations.positions[protection.fit.used] + 1
             parts = {name: fit.part_of(direction) for name, direction in self._named.items()}
             own = {name: part for name, part in parts.items() if part.any()}
             covered = {name for name, part in own.items() if protection.covers(part)}

@@ -18,6 +18,7 @@ from ewa_pp.analysis.notices import Notice
 from ewa_pp.analysis.totals import Totals
 from ewa_pp.core import Array, InputError, PrecisionError
 from ewa_pp.monitor import blanks, recent
+from ewa_pp.monitor.carried import Carried
 from ewa_pp.monitor.guard import Guard
 from ewa_pp.monitor.looks import NOTHING_KNOWN, Look, Reading, read_contrast, take_look
 from ewa_pp.monitor.observations import (
@@ -131,6 +132,18 @@ class Record:
         return found
 
     @cached_property
+    def loaded(self) -> Carried | None:
+        """The sums that came with these rows from a state file. A changed record loses them."""
+        return None
+
+    @property
+    def carried(self) -> Carried | None:
+        """Those that a state file should have."""
+        if "sequence" not in vars(self):
+            return self.loaded
+        return Carried.of(self.sequence, vars(self).get("guard"))
+
+    @cached_property
     def guard(self) -> Guard | None:
         """The checks of the residuals at the last look."""
         return self.guard_of(self.sequence.snapshot.observed) if self.has_set else None
@@ -141,7 +154,9 @@ class Record:
         n = seen.rows.n if self.observations.blocks is not None else recent.checked_rows(seen)
         if earlier and earlier.seen.rows.n == n < seen.rows.n:
             return earlier
-        return Guard(recent.first_rows(seen, n), self.observations, self.settings.unit, named)
+        verdict = self.loaded.verdict if self.loaded else None
+        head = recent.first_rows(seen, n)
+        return Guard(head, self.observations, self.settings.unit, named, verdict)
 
     @property
     def directions(self) -> dict[str, Array]:
@@ -247,6 +262,8 @@ class Record:
         last = self._start()
         for sequence in self.replay():
             last = sequence
+        if self.loaded:
+            self.loaded.restore(last)
         return last
 
     @cached_property
@@ -333,7 +350,7 @@ class Record:
         design = design if self.design.columns else design.referenced(self.settings.reference)
         grown = replace(self, design=design, table=table, **changes)
         known["observations"] = seen
-        vars(grown).update(known)
+        vars(grown).update(known, loaded=self.loaded)
         focus = {name: grown.direction(name) for name in grown.focused}
         anew = not self.design.columns or self.settings.family.grows
         guard = None if anew else vars(self).get("guard")
@@ -348,6 +365,8 @@ class Record:
             if design.columns and n:
                 sequence, last = _fed(sequence, seen, X, start, n), stop == stops[-1]
                 X = np.empty(0) if last else X  # its memory goes to the last look
+                if self.loaded and anew and not done:
+                    self.loaded.restore(sequence)
                 with suppress(*(() if last else [PrecisionError])):  # later rows may settle it
                     look = take_look(sequence, stop, focus)
                     known["guard"] = guard = grown.guard_of(sequence.snapshot.observed, guard)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ewa_pp.analysis.corrections import Correction
 from ewa_pp.analysis.notices import Notice
+from ewa_pp.monitor import carried
 from ewa_pp.monitor.audit import audited, weighed
 from ewa_pp.monitor.looks import READING, Look
 from ewa_pp.monitor.observations import roles
@@ -53,6 +54,7 @@ def _encode(record: Record) -> Json:
         "scheme": record.scheme,
         "audited": True,
         "weighed": True,
+        "carried": record.carried and record.carried.encoded(),
     }
 
 
@@ -80,6 +82,7 @@ def _decode(body: Json) -> Record:
     )
     if not whole:
         raise ValueError("its looks and its table do not agree")
+    vars(record).update(loaded=carried.decoded(body.get("carried")))
     record = record if body["audited"] else audited(record)
     return record if body["weighed"] else weighed(record)
 

@@ -35,6 +35,7 @@ class Anchor:
     spread: Array
     rare: np.ndarray
     limit: float
+    n: int = 0  # the rows that it was fitted to
 
     @property
     def matrix(self) -> Array:
@@ -103,5 +104,5 @@ def anchor_of(family: Family, rows: Rows) -> Anchor | None:
             step = psd_solve(hessian, slope)
             anchor = replace(anchor, centre=anchor.centre - anchor.spread @ step)
             if anchor.limit * (step @ step) < 8:  # Newton's next step would be under about 1
-                return anchor
+                return replace(anchor, n=rows.n)
     return None

@@ -27,7 +27,7 @@ _WEAKEST = 0.02  # of the information that the anchor expects, in any direction
 
 
 @dataclass(frozen=True, eq=False)
-class _Sums:
+class Summary:
     """The tame rows' polynomial, the other rows' positions, and the `sizes` that set rounding."""
 
     taylor: Taylor
@@ -35,7 +35,9 @@ class _Sums:
     sizes: Array
 
 
-def _with(family: Family, rows: Rows, anchor: Anchor, sums: _Sums | None, block: slice) -> _Sums:
+def _with(
+    family: Family, rows: Rows, anchor: Anchor, sums: Summary | None, block: slice
+) -> Summary:
     loss = family.loss(rows, block)
     own, tame = anchor.split(loss)
     psi, slope, _ = own.kernel.derivatives(own.shift)
@@ -45,8 +47,8 @@ def _with(family: Family, rows: Rows, anchor: Anchor, sums: _Sums | None, block:
     sizes = np.array([size + np.abs(own.constant).sum(), *squares])
     taylor, wild = Taylor.of(own, anchor.reach), (np.flatnonzero(~tame) + block.start,)
     if sums is None:
-        return _Sums(taylor, wild, sizes)
-    return _Sums(sums.taylor + taylor, sums.wild + wild[: len(wild[0])], sums.sizes + sizes)
+        return Summary(taylor, wild, sizes)
+    return Summary(sums.taylor + taylor, sums.wild + wild[: len(wild[0])], sums.sizes + sizes)
 
 
 def _noise(sizes: Array, anchor: Anchor) -> tuple[float, float]:
@@ -66,7 +68,7 @@ def anchor_for(family: Family, rows: Rows) -> Anchor | None:
         return None
     head = rows.head(settled(rows.n, _BITS))
     with serial_blas():
-        return head.remembered("anchor", family, partial(anchor_of, family, head))
+        return head.remembered("anchor", repr(family), partial(anchor_of, family, head))
 
 
 def _is_centred(loss: Summarised, anchor: Anchor) -> bool:
@@ -95,7 +97,7 @@ def summarised(
         return None
     step = partial(_with, family, rows, anchor)
     with serial_blas(), np.errstate(over="ignore", invalid="ignore"):
-        sums = rows.folded("summary", anchor, step, BLOCK)
+        sums = rows.folded("summary", (repr(family), anchor.n), step, BLOCK)
         taylor, wild = sums.taylor, np.concatenate(sums.wild)
         for first, last in (0, start), (stop, rows.n):
             for block in tiles(last - first, BLOCK):

@@ -1,5 +1,6 @@
 """Closed-form bounds on the information gain γ_n, as pure functions of the design."""
 
+import hashlib
 import math
 
 import numpy as np
@@ -17,7 +18,7 @@ def logdet_gain(family: Family, prior: MultivariateNormal, rows: Rows) -> float:
     def step(R: Array | None, block: slice) -> Array:
         return triangle(rows.X[block], family.smoothness * rows.trials[block], R)
 
-    R = np.kron(family.coupling, rows.folded("design", family, step, qr_rows(rows.d)))
+    R = np.kron(family.coupling, rows.folded("design", family.smoothness, step, qr_rows(rows.d)))
     R = triangle(R.astype(float), start=prior.root)
     return float(np.log(np.abs(R.diagonal())).sum()) - prior.log_det
 
@@ -33,7 +34,9 @@ def worst_case_gain(family: Family, prior: MultivariateNormal, rows: Rows) -> fl
     def step(largest: float | None, block: slice) -> float:
         return float(((rows.X[block] @ factor) ** 2).sum(axis=1).max(initial=largest or 0.0))
 
-    total = family.smoothness * rows.folded("largest", factor.tobytes(), step, 4096)
+    total = family.smoothness * rows.folded(
+        "largest", hashlib.sha256(factor.tobytes()).hexdigest(), step, 4096
+    )
     total *= rows.trials.sum()
     return size / 2 * math.log1p(total / size)
 

@@ -232,10 +232,14 @@ class ConfidenceSequence:
         snapshot = self._snapshot.advanced(rows, coefficients)
         if self.n == 0:
             posterior_of(snapshot.problem)  # a prior that does not fit these columns fails now
-        self._steering = vars(self._statement or self).get("steering", self._steering)
+        self._steering = self._last_steering
         self._snapshot, self._columns, self._named = snapshot, names, named
         self._statement, self._places = None, places
         return self
+
+    @property
+    def _last_steering(self) -> Steering | Huber:
+        return vars(self._statement or self).get("steering", self._steering)
 
     def _sized(self, what: str) -> Snapshot:
         if not self.names:

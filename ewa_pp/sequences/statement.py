@@ -109,7 +109,7 @@ class Statement:
                 family, cast(Steering, steering).directions(rows, len(effects), block), effects
             )
 
-        tally = tally_of(family, rows, anchor, along, (self._directions.tobytes(), *effects))
+        tally = tally_of(family, rows, anchor, along, (*self._directions.flat, *effects))
         wild, z = rows.take(np.concatenate(tally.wild)), np.concatenate(tally.z)
         bets = bets_on(family, wild, z, effects, tally.largest)
         return Focused(*parts, bets, tally=tally, whole=whole)

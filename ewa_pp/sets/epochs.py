@@ -46,7 +46,7 @@ def _totals(family: Family, rows: Rows) -> Array:
         own = _events(family, rows.head(block.stop).tail(block.start)).sum(axis=1)
         return own if before is None else before + own
 
-    return rows.folded("events", family, step, _BLOCK)
+    return rows.folded("events", repr(family), step, _BLOCK)
 
 
 def sizes(family: Family, rows: Rows) -> Array:

@@ -59,7 +59,7 @@ def _with(
 def tally_of(
     family: Family, rows: Rows, anchor: Anchor, directions: Callable[[slice], np.ndarray], tag: Any
 ) -> Tally:
-    """`directions` gives z (·, k) for a block of the rows. With those, the `tag` determines it."""
+    """`directions` gives z (·, k) for a block of rows. With those, a plain `tag` fixes it."""
     step = partial(_with, family, rows, anchor, directions)
     with np.errstate(over="ignore", invalid="ignore"):
-        return rows.folded("tally", (anchor, tag), step, BLOCK)
+        return rows.folded("tally", (repr(family), anchor.n, tag), step, BLOCK)
