@@ -8,7 +8,8 @@ import pandas as pd
 import pytest
 
 import ewa_pp as ep
-from ewa_pp.readers import pooling
+from ewa_pp.cli import pooled as choosing
+from ewa_pp.readers import arrow, pooling, text
 
 pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
 
@@ -90,8 +91,72 @@ def test_a_file_of_rows_that_were_pooled_earlier_goes_on_without_the_flag(run):
     job = "--formula", "y ~ arm", "--state", "s.db", "--family"
     for _ in range(2):
         assert run("run", "p.csv", *job, "binomial", "--trials", "(units)", "--no-overlap")[0] == 0
-    assert "so give --pool" in run("run", "a.parquet", "--state", "s.db")[2]
-    assert "differ from those saved" in run("run", "a.parquet", *job, "bernoulli")[2]
+    assert "so give --pool" in run("run", "a.parquet", "--state", "s.db", "--no-pool")[2]
+    assert "differ from those saved" in run("run", "a.parquet", *job, "poisson")[2]
+
+
+MODEL = "run --family bernoulli --formula 'y ~ arm + land'"
+TRIAL = "experiment --arm arm --split A,B --metric y"
+
+
+@pytest.fixture
+def long(monkeypatch):
+    """Files are long from 10,000 rows."""
+    monkeypatch.setattr(choosing, "MOST_ROWS", 10_000)
+
+
+@pytest.mark.parametrize("job", [MODEL, TRIAL])
+def test_a_long_file_is_pooled_by_itself_and_a_state_goes_on_as_it_began(job, answer, long):
+    def pools(more=""):
+        return "rows were pooled into" in answer(f"{job} {more}", "a.parquet", text=True)
+
+    visits(9000).to_parquet("a.parquet")
+    assert not pools("--state short.db")
+    visits(15_000).to_parquet("a.parquet")
+    assert answer(job, "a.parquet") == answer(f"{job} --pool", "a.parquet")
+    assert pools("--state long.db") and not pools("--no-pool")
+    visits(20_000).to_parquet("a.parquet")
+    assert pools("--state long.db") and not pools("--state short.db")
+    assert "pooled" in answer(f"{job.split()[0]} --state long.db", "a.parquet", text=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "more", "cause"),
+    [
+        (lambda f: f, "--look-every 10000", "--look-every"),
+        (lambda f: f.assign(land=f.index**0.5 % 1), "", "few values"),
+        (lambda f: f.assign(day=30 - f.index // 1000), "", "the order of 'day'"),
+        (lambda f: f, "--formula 'y ~ arm + center(land)'", "center()"),
+    ],
+)
+def test_a_long_file_that_cannot_be_pooled_is_read_whole(
+    change, more, cause, answer, long, monkeypatch
+):
+    monkeypatch.setattr(pooling, "MAX_POOLED", 5000)
+    change(visits(20_000)).to_parquet("a.parquet")
+    shown = answer(f"{MODEL} {more}", "a.parquet", text=True)
+    assert "are not pooled" in shown and cause in shown and "20,000 rows, over" in shown
+
+
+@pytest.mark.parametrize(("mix", "rate"), [(0, 0.03), (0.2, 0), (0.2, 0.03)])
+def test_a_cycle_that_begins_after_the_first_rows_is_not_hidden_in_the_blocks(mix, rate, answer):
+    rng, row = np.random.default_rng(0), np.arange(1_500_000)
+    night = (row // 1024 % 2 - 0.5) * (row > 600_000)
+    frame = pd.DataFrame({"arm": rng.random(len(row)) < 0.5 + mix * night})
+    frame.assign(y=rng.random(len(row)) < 0.1 + rate * night).to_parquet("a.parquet")
+    assert ep.pool_table("a.parquet", ["arm", "y"]).attrs["moving"] == (
+        ["arm"] * bool(mix) + ["y"] * bool(rate)
+    )
+    found = answer("run --pool --family bernoulli --formula y~arm", "a.parquet")
+    assert ("the mix of 'arm' change" in found) == bool(mix and rate)
+
+
+def test_a_file_past_the_limit_of_memory_is_refused_before_it_is_read(answer, monkeypatch):
+    monkeypatch.setattr(arrow, "MAX_CELLS", 1000)
+    monkeypatch.setattr(text, "MAX_TEXT", 1000)
+    visits(400).to_parquet("a.parquet")
+    visits(400).to_csv("a.csv")
+    assert "1,200 cells" in answer(MODEL, "a.parquet") and "limit for text" in answer(MODEL)
 
 
 def test_a_pooled_experiment_goes_on_as_its_file_grows(run):
@@ -101,7 +166,7 @@ def test_a_pooled_experiment_goes_on_as_its_file_grows(run):
         status, out, err = run(*job, "--pool", "--state", "s.db")
     visits(49_664).to_parquet("a.parquet")
     assert status == 0 and "the last 336 rows wait" in err
-    assert "so give --pool" in run(*job, "--state", "s.db")[2]
+    assert json.loads(run(*job, "--state", "s.db")[1])["scores"] == json.loads(out)["scores"]
     resumed, once, whole = (
         json.loads(text)["scores"][0] for text in (out, run(*job, "--pool")[1], run(*job)[1])
     )
@@ -147,7 +212,7 @@ def test_what_cannot_be_pooled_is_named(run, monkeypatch, formula, more, message
                 arm=[*"AB"] * 125, clicks=np.arange(250) // 2 * 3 + 3 + f.clicks.cumsum()
             ),
             "run",
-            "check that --pool could hide|running total",
+            "check that pooling could hide|running total",
         ),
     ],
 )

@@ -45,7 +45,10 @@ class Job(Reporting):
     corrected: bool = option(
         False, "This is the state's table, however much has changed.", "", bool
     )
-    pool: bool = option(False, "Count the repeated rows of a Parquet file of any length.", "", bool)
+    pool: bool = option(
+        False, "Count a Parquet file's repeated rows, even if it is short.", "", bool
+    )
+    no_pool: bool = option(False, "Keep a long Parquet file's rows apart, in memory.", "", bool)
 
 
 def _parameters(group: type[Options]) -> Iterator[Parameter]:

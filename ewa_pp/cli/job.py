@@ -1,9 +1,10 @@
 """From the parsed options of `run` and `experiment` to what is printed and written."""
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from itertools import combinations, product
 from pathlib import Path
@@ -13,27 +14,14 @@ import ewa_pp as ep
 from ewa_pp import InputError
 from ewa_pp.cli import output, parsing, pooled
 from ewa_pp.cli.declared import Given, Job
+from ewa_pp.cli.pooled import Reader
 from ewa_pp.report import counted, level, only_if, plain
-
-Reader = Callable[[Any], Any]  # from a monitor or an experiment, to its table
-_LONG = 10**7  # rows
-
-
-def _rows_in(file: Path) -> int:
-    from pyarrow import parquet
-
-    with suppress(OSError, ValueError):  # the reader names the fault
-        return int(parquet.read_metadata(file).num_rows) if file.is_file() else 0
-    return 0
 
 
 def _reader(files: list[Path], given: Given) -> Reader:
     """What reads the wanted columns of the files, under the options of `read_table`."""
 
     def read(analysis: Any) -> Any:
-        rows = sum(_rows_in(f) for f in files if f.suffix.lower() in (".parquet", ".pq"))
-        if rows > _LONG:
-            output.aside(f"{rows:,} rows may not fit in memory. If many are alike, give --pool")
         frame = analysis.read(files, **given)
         output.aside(frame.attrs["note"])
         return frame
@@ -122,15 +110,20 @@ def _monitor_notes(options: Given, found: ep.Findings) -> list[str]:
 
 def monitor(files: list[Path], given: Given, shown: Given, job: Job, reading: Given) -> None:
     """Carry out `ewa-pp run`."""
-    given, read = _checked(files, given, job, "formula", "family"), _reader(files, reading)
-    if job.pool:
-        pooled.refuse(given, job, reading)
-        given = pooled.totals(given)
-    if levels := given.pop("reference", None):
-        given["reference"] = parsing.references(levels, _opened(ep.Monitor, given, job).columns)
-    analysis = _opened(ep.Monitor, given, job)
-    if job.pool:
-        read = pooled.reader(files, job, reading, *pooled.for_first_rows(analysis, job))
+    given = _checked(files, given, job, "formula", "family")
+
+    def start(pool: bool) -> tuple[ep.Monitor, Reader]:
+        if pool:
+            pooled.refuse(given, job, reading)
+        own = dict(pooled.totals(given) if pool else given)
+        if levels := own.pop("reference", None):
+            own["reference"] = parsing.references(levels, _opened(ep.Monitor, own, job).columns)
+        found = _opened(ep.Monitor, own, job)
+        if pool:
+            return found, pooled.reader(files, job, reading, *pooled.for_first_rows(found, job))
+        return found, _reader(files, reading)
+
+    analysis, read = pooled.chosen(start, files, job, reading)
     notes = partial(_monitor_notes, analysis.options)
     shown |= {"margin": parsing.margin(shown["margin"])} if "margin" in shown else {}
     _carry_out(analysis, read, job, notes, **shown)
@@ -140,18 +133,22 @@ def experiment(
     files: list[Path], given: Given, blank: str | None, job: Job, reading: Given
 ) -> None:
     """Carry out `ewa-pp experiment`. Late outcomes can move it on with no new row."""
-    given, read = _checked(files, given, job, "arm", "split", "metrics"), _reader(files, reading)
+    given = _checked(files, given, job, "arm", "split", "metrics")
     if blank is not None:
         saved = () if "metrics" in given else ep.Experiment.load(str(job.state)).options["metrics"]
         metrics = given.get("metrics") or [{"name": metric.name} for metric in saved]
         given["metrics"] = [{"blank": blank} | metric for metric in metrics]
-    if job.pool:
+
+    def start(pool: bool) -> tuple[ep.Experiment, Reader]:
+        if not pool:
+            return _opened(ep.Experiment, given, job), _reader(files, reading)
         pooled.refuse(given, job, reading)
-        given = given | {"period": pooled.BLOCK, "weights": pooled.UNITS}
-    analysis = _opened(ep.Experiment, given, job)
-    if job.pool:
-        single = ep.Experiment(**analysis.options | {"period": None, "weights": None})
-        read = pooled.reader(files, job, reading, single)
+        own = given | {"period": pooled.BLOCK, "weights": pooled.UNITS}
+        found = _opened(ep.Experiment, own, job)
+        single = ep.Experiment(**found.options | {"period": None, "weights": None})
+        return found, pooled.reader(files, job, reading, single)
+
+    analysis, read = pooled.chosen(start, files, job, reading)
     note = (
         "The intervals hold over all looks and any stopping rule, if units were randomised as "
         "stated and the options were fixed before the outcomes were seen."

@@ -1,7 +1,9 @@
-"""What --pool changes in `run` and `experiment`."""
+"""When `run` and `experiment` pool the rows of a file, and what that changes."""
+
+from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,6 +15,8 @@ from ewa_pp.cli.declared import Given, Job
 from ewa_pp.support import TABLE
 
 BLOCK, UNITS = "(block)", "(units)"
+MOST_ROWS = 10**7  # of a Parquet file that is read into memory, if it could be pooled
+Reader = Callable[[Any], Any]  # from a monitor or an experiment, to its table
 _LONG, _WIDENED = 4096, 1.05  # rows from which a cycle is sought, and the widening that shows it
 _TOTALS = {line.name: line.pools_as for line in TABLE if line.pools_as}
 _EXCLUDED = (
@@ -21,11 +25,59 @@ _EXCLUDED = (
 )
 
 
+def _rows_in(files: list[Path], reading: Given) -> int:
+    """Those of one Parquet file or folder of single rows; 0 for anything else."""
+    from pyarrow import dataset
+
+    usual = "parquet" if files[0].is_dir() or files[0].suffix.lower() in (".parquet", ".pq") else ""
+    if len(files) == 1 and reading.get("format", usual) == "parquet":
+        with suppress(OSError, ValueError):  # the reader names the fault
+            source = dataset.dataset(files[0].absolute(), format="parquet")
+            return 0 if UNITS in source.schema.names else int(source.count_rows())
+    return 0
+
+
+def chosen(
+    start: Callable[[bool], tuple[Any, Reader]], files: list[Path], job: Job, reading: Given
+) -> tuple[Any, Reader]:
+    """An analysis and its reader, from what can `start` them with pooled rows or without.
+
+    A state goes on as it began. Otherwise a long file is pooled, unless that is refused.
+    """
+    if job.pool and job.no_pool:
+        raise ep.InputError("--pool and --no-pool contradict each other")
+    if job.pool or job.no_pool or not (rows := _rows_in(files, reading)):
+        return start(job.pool)
+    if job.state is not None and job.state.is_file():
+        try:
+            found = start(False)
+        except ep.InputError:  # the settings of pooled rows differ from those that were typed
+            with suppress(ep.InputError):
+                return start(True)
+            raise
+        return start(True) if UNITS in (found[0].columns or ()) else found
+    if rows <= MOST_ROWS:
+        return start(False)
+    try:
+        analysis, read = start(True)
+        with output.working():
+            frame = read(analysis)
+    except ep.InputError as cause:
+        output.aside(f"The {rows:,} rows are not pooled, so they are read into memory: {cause}")
+        return start(False)
+    if job.state is None:
+        output.aside(
+            f"Runs on up to {MOST_ROWS:,} rows are not pooled, and are a separate analysis with "
+            "an error rate of its own. A --state keeps one analysis as a file grows"
+        )
+    return analysis, lambda _: frame
+
+
 def refuse(given: Given, job: Job, reading: Given) -> None:
     """Refuse the options that pooled rows cannot serve."""
     typed = {**next(iter(given.get("metrics", ())), {}), **given, **vars(job), **reading}
     if names := [name for name in _EXCLUDED.split() if typed.get(name)]:
-        raise ep.InputError(f"--pool cannot be used with --{names[0].replace('_', '-')}")
+        raise ep.InputError(f"pooling cannot be used with --{names[0].replace('_', '-')}")
 
 
 def totals(given: Given) -> Given:
@@ -33,7 +85,7 @@ def totals(given: Given) -> Given:
     if "family" not in given:
         return given
     if given["family"]["name"] not in _TOTALS:
-        raise ep.InputError(f"--pool is for --family {' or '.join(_TOTALS)}")
+        raise ep.InputError(f"pooling is for --family {' or '.join(_TOTALS)}")
     name, size = _TOTALS[given["family"]["name"]]
     return given | {"family": given["family"] | {"name": name}, size: UNITS, "cumulative": False}
 
@@ -48,7 +100,7 @@ def for_first_rows(monitor: ep.Monitor, job: Job) -> tuple[ep.Monitor, Given]:
     binary = given["trials"] == UNITS
     if UNITS not in columns or columns[0] != outcome:
         raise ep.InputError(
-            "--pool needs an outcome that is a plain column, no . in the formula, and no --state "
+            "pooling needs an outcome that is a plain column, no . in the formula, and no --state "
             "that was made without it"
         )
     if given["method"].name == "smc" and not given["oblivious"]:
@@ -56,12 +108,16 @@ def for_first_rows(monitor: ep.Monitor, job: Job) -> tuple[ep.Monitor, Given]:
             "pooling loses the order within a block, which --method smc relies on. If no covariate "
             "depends on earlier outcomes, declare it with --oblivious"
         )
+    if not (job.pool or (job.state and job.state.is_file())) and re.search(
+        r"\b(scale|center)\(", given["formula"]
+    ):
+        raise ep.InputError("center() and scale() would refer to the pooled rows")
     formula = re.sub(r"\bscale\(", "center(", given["formula"])
     focus = [name for name in given["focus"] if name in columns]
     family, total = ("bernoulli", "events") if binary else ("poisson", "counts")
     quick: Given = {"method": "variational", "cumulative": False if job.no_overlap else None}
     if isinstance(given["blank"], float) and given["blank"]:
-        raise ep.InputError("with --pool, --blank can be only 0 or skip")
+        raise ep.InputError("with pooling, --blank can be only 0 or skip")
     return ep.Monitor(formula, family, focus=focus, **quick), {total: outcome}
 
 
@@ -78,14 +134,26 @@ def _cycles(single: ep.Monitor, head: Any) -> list[str]:
 def _check(single: ep.Monitor | ep.Experiment, head: Any) -> None:
     found, where = single.catch_up(head).findings(), f"the first {len(head):,} rows"
     if found.guarantee_in_doubt:
-        raise ep.InputError(f"{where} fail a check that --pool could hide. {found.warnings[0]}")
+        raise ep.InputError(f"{where} fail a check that pooling could hide. {found.warnings[0]}")
     if isinstance(single, ep.Monitor) and len(head) >= _LONG and (arms := _cycles(single, head)):
         raise ep.InputError(
-            f"the allocation keeps moving for {arms[0]!r} within {where}, and --pool could hide a "
-            "baseline that moves with it. Leave --pool out"
+            f"the allocation keeps moving for {arms[0]!r} within {where}, and pooling could hide a "
+            "baseline that moves with it"
         )
     for text in found.warnings if isinstance(single, ep.Experiment) else ():
         output.aside(f"in {where}: {text}")
+
+
+def _require_steady(moving: list[str], focus: Sequence[str], outcome: list[str]) -> None:
+    """Refuse a model whose outcome moves within the blocks, as does a column that it reports on."""
+    if outcome and outcome[0] in moving:
+        reported = " ".join(focus or moving)
+        if names := [name for name in moving if name in reported and name not in outcome]:
+            raise ep.InputError(
+                f"both the outcome and the mix of {names[0]!r} change over time within blocks of "
+                "rows, so pooling could make one look like an effect of the other. If that column "
+                "is only a covariate, name the arm's column with --focus"
+            )
 
 
 def reader(
@@ -94,7 +162,7 @@ def reader(
     reading: Given,
     single: ep.Monitor | ep.Experiment,
     total: Given | None = None,
-) -> Callable[[Any], Any]:
+) -> Reader:
     """What pools the columns that an analysis reads. `single` checks the first rows, unpooled."""
     if len(files) > 1:
         raise ep.InputError("--pool takes one Parquet file, or one folder of them")
@@ -102,8 +170,10 @@ def reader(
     def read(analysis: Any) -> Any:
         wanted = [name for name in analysis.columns if name not in (BLOCK, UNITS)]
         options: Any = {"growing": job.state is not None, "missing": reading.get("missing", ())}
-        frame = ep.pool_table(
-            files[0], wanted, check=partial(_check, single), **options, **total or {}
+        options |= {"check": partial(_check, single), "timed": not job.pool, **(total or {})}
+        frame = ep.pool_table(files[0], wanted, **options)
+        _require_steady(
+            frame.attrs.pop("moving"), analysis.options.get("focus", ()), [*(total or {}).values()]
         )
         blank = frame[UNITS][(frame.isna() | frame.isin([""])).any(axis=1)].sum()
         notes = [f"{frame[UNITS].sum():,} rows were pooled into {len(frame):,}, the rows below"]

@@ -15,6 +15,7 @@ from ewa_pp.likelihood.pooling import repeats
 
 RESIDUAL = 1e-6  # rows fitted more closely than this may be separated
 IN_CACHE = 16384  # rows × points that are worked on at once
+_FEW = 2**15  # rows
 
 
 @dataclass(eq=False)
@@ -69,9 +70,13 @@ class GLM(Likelihood):
         """L' (..., d), from ψ'(η), (..., m)."""
         return (slope * self.weight - self.target) @ self.X
 
+    def _psi(self, eta: Array) -> Array:
+        """A few rows are not worth the time that it takes to compile a graph for ψ alone."""
+        return self.kernel.derivatives(eta)[0] if self.terms <= _FEW else self.kernel.values(eta)
+
     def value(self, theta: Array) -> float:
         eta = self.predictor(theta)
-        return float(self.total(self.kernel.values(eta), eta))
+        return float(self.total(self._psi(eta), eta))
 
     def derivatives(self, theta: Array) -> tuple[float, Array, Array]:
         psi, slope, curvature = self.kernel.derivatives(eta := self.predictor(theta))
@@ -163,7 +168,7 @@ class GLM(Likelihood):
 
     def rounding(self, theta: Array) -> float:
         eta = self.predictor(theta)
-        size = self.weight @ np.abs(self.kernel.values(eta)) + np.abs(self.target) @ np.abs(eta)
+        size = self.weight @ np.abs(self._psi(eta)) + np.abs(self.target) @ np.abs(eta)
         size += abs(self._constant)
         return 1e-8 + 1e-13 * float(size) + self.cancellation(theta, 0 * theta)
 

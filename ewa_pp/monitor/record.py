@@ -349,8 +349,8 @@ class Record:
             design = design.fitted(batch, seen.cells, lambda k: place(seen.positions[k]))
         design = design if self.design.columns else design.referenced(self.settings.reference)
         grown = replace(self, design=design, table=table, **changes)
-        known["observations"] = seen
-        vars(grown).update(known, loaded=self.loaded)
+        known |= {"observations": seen, "loaded": self.loaded}
+        vars(grown).update(known)
         focus = {name: grown.direction(name) for name in grown.focused}
         anew = not self.design.columns or self.settings.family.grows
         guard = None if anew else vars(self).get("guard")

@@ -12,6 +12,7 @@ from ewa_pp.readers import grid
 from ewa_pp.readers.part import Part
 from ewa_pp.readers.request import HEAD, Reading, Request
 
+MAX_CELLS = 5 * 10**8
 _BYTES = "binary", "large_binary", "binary_view", "string_view"
 
 
@@ -75,6 +76,12 @@ def read_parquet(path: Path, request: Request, reading: Reading) -> Part:
         head = [[*map(str, row.values())] for row in source.head(HEAD, columns=written).to_pylist()]
         kept = range(len(header)) if reading.options.skip_marked else None
         at = kept or grid.positions(header, head, request)
+        if (cells := source.count_rows() * len(at)) > MAX_CELLS:
+            raise InputError(
+                f"{str(path)!r} has {cells:,} cells in the columns that are needed, and the limit "
+                f"in memory is {MAX_CELLS:,}. Round or drop columns until its rows can be pooled, "
+                "or use a DaskSequence, or give an Experiment one batch at a time"
+            )
         table = source.to_table([written[k] for k in at]).rename_columns([header[k] for k in at])
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{str(path)!r} cannot be read as Parquet: {error}") from None

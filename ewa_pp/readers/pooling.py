@@ -14,7 +14,10 @@ import pandas as pd
 from ewa_pp import progress
 from ewa_pp.core import InputError
 from ewa_pp.data import COUNT, is_count
+from ewa_pp.readers import counting
 from ewa_pp.readers.arrow import as_frame, files_in, plain_type
+from ewa_pp.readers.order import may_tell_time, order_of
+from ewa_pp.readers.request import Request
 from ewa_pp.readers.spelling import without_missing
 from ewa_pp.tables.cells import (
     BLOCK,
@@ -41,13 +44,6 @@ def block_edges(rows: int) -> np.ndarray:
     return np.array(edges)
 
 
-def _grouped(table: Any, keys: list[str], counted: bool) -> Any:
-    sums = [(_ROW, "min"), (UNITS, "sum") if counted else ([], "count_all")]
-    found = table.group_by(keys, use_threads=False).aggregate(sums)
-    names = {f"{_ROW}_min": _ROW, f"{UNITS}_sum": UNITS, "count_all": UNITS}
-    return found.rename_columns([names.get(name, name) for name in found.column_names])
-
-
 def _batches(files: list[Path], columns: list[str]) -> Iterator[Any]:
     from pyarrow import parquet
 
@@ -66,8 +62,8 @@ def _batches(files: list[Path], columns: list[str]) -> Iterator[Any]:
 
 def _counts(
     files: list[Path], columns: list[str], growing: bool
-) -> tuple[pd.DataFrame, int, list[Any]]:
-    """The pooled rows, the number of rows that wait, and some rows as they stand, for the checks.
+) -> tuple[pd.DataFrame, int, list[str], list[Any]]:
+    """The pooled rows, how many rows wait, the columns that move, and some rows for the checks.
 
     Those are the first ones. If the same come again at a half of the file, or a third and so on,
     they are followed by that copy.
@@ -87,17 +83,23 @@ def _counts(
         rows // k for k in range(2, _MOST_COPIES + 1) if not rows % k and 2 * rows > k * _CHECKED
     ]
     samples, seen = {start: list[Any]() for start in (0, *starts)}, 0
+    uneven = np.array([counting.unevenness(np.empty(0))] * len(columns))
     for batch in filter(len, batches):
         for start, sample in samples.items():
-            first, last = max(start - seen, 0), min(start + _CHECKED - seen, len(batch))
-            sample += [pa.table(batch[first:last]).cast(pa.schema(plain))] if first < last else []
+            low, high = max(start - seen, 0), min(start + _CHECKED - seen, len(batch))
+            sample += [pa.table(batch[low:high]).cast(pa.schema(plain))] if low < high else []
         seen += len(batch)
-        end = min(done + len(batch), stop)
-        lengths = np.diff(edges.clip(done, end))
-        blocks = np.repeat(np.arange(1, len(edges), dtype=np.int32), lengths)
-        table = pa.table(batch.slice(0, end - done)).append_column(BLOCK, pa.array(blocks))
-        table = table.append_column(_ROW, pa.array(np.arange(done + 1, end + 1)))
-        parts.append(_grouped(table, keys, False).select(schema.names).cast(schema))
+        if (end := min(done + len(batch), stop)) == done:
+            continue
+        cuts = (np.unique(edges.clip(done, end)) - done).tolist()
+        codes = [*map(counting.codes_of, batch.columns)]
+        first, units = counting.distinct_rows(codes, cuts)
+        for piece in map(slice, cuts, cuts[1:]):
+            uneven += [counting.unevenness(own[piece]) for own, _ in codes]
+        table = pa.table(batch.take(first)).append_column(UNITS, pa.array(units))
+        table = table.append_column(BLOCK, pa.array(edges.searchsorted(done + first, "right")))
+        table = table.append_column(_ROW, pa.array(done + first + 1))
+        parts.append(table.select(schema.names).cast(schema))
         pooled, done = sum(map(len, parts)), end
         if pooled > MAX_POOLED:
             counts = {name: len(parts[-1][name].unique()) for name in columns}
@@ -108,8 +110,11 @@ def _counts(
                 "more: round it or leave it out"
             )
         progress.report("reading rows", done, stop)
-    table = _grouped(pa.concat_tables([schema.empty_table(), *parts]), keys, True)
+    groups = pa.concat_tables([schema.empty_table(), *parts]).group_by(keys, use_threads=False)
+    table = groups.aggregate([(_ROW, "min"), (UNITS, "sum")])
+    table = table.rename_columns({f"{_ROW}_min": _ROW, f"{UNITS}_sum": UNITS})
     frame = as_frame(table.sort_by(_ROW)).set_index(_ROW).rename_axis(None)
+    moving = [name for name, sums in zip(columns, uneven, strict=True) if counting.moves(sums)]
     heads = [
         as_frame(whole := pa.concat_tables(sample)).set_axis(
             pd.RangeIndex(1, len(whole) + 1) + start
@@ -123,7 +128,7 @@ def _counts(
         for k in heads[1:]
         if k[:half].set_axis(heads[0].index[:half]).equals(heads[0][:half])
     ]
-    return frame, rows - stop, [heads[0][:half], copies[0]] if copies else heads[:1]
+    return frame, rows - stop, moving, [heads[0][:half], copies[0]] if copies else heads[:1]
 
 
 def _merged(frame: pd.DataFrame, total: str | None, binary: bool) -> pd.DataFrame:
@@ -158,6 +163,21 @@ def _with_first_column(head: pd.DataFrame, file: Path) -> pd.DataFrame:
         return as_frame(batch).set_axis(head.index).join(head)
 
 
+def _out_of_order(files: list[Path], columns: list[str]) -> str | None:
+    """The column of times by which the rows would be sorted, judged from rows spread among them."""
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    with parquet.ParquetFile(files[0]) as source:
+        first = next(source.iter_batches(9), source.schema_arrow.empty_table()).to_pydict()
+    if not (times := [k for k, cells in first.items() if may_tell_time(k, [*map(str, cells)])]):
+        return None
+    batches = filter(len, _batches(files, [*dict.fromkeys([*columns, *times])]))
+    some = pd.concat(as_frame(pa.table(k.take(np.arange(0, len(k), 2048)))) for k in batches)
+    order = order_of(some, Request(columns))
+    return None if order.rows is None else order.time
+
+
 def pool_table(
     path: str | os.PathLike[str],
     columns: Collection[str],
@@ -167,6 +187,7 @@ def pool_table(
     growing: bool = False,
     missing: Collection[str] = (),
     check: Callable[[pd.DataFrame], object] | None = None,
+    timed: bool = False,
 ) -> pd.DataFrame:
     """Read a Parquet file or folder in batches, and count its repeated rows within blocks.
 
@@ -185,12 +206,15 @@ def pool_table(
         Cells that stand for a blank.
     check : function, optional
         It is given the first 65,536 rows as they stand, to look for faults that pooling would hide.
+    timed : bool
+        Refuse a file whose dates show that it is sorted newest first, or by arm.
 
     Returns
     -------
     DataFrame
         The `columns`, the number of the "(block)", and the "(units)" that a row stands for. The
-        index is the first of those rows in the file, counting from 1.
+        index is the first of those rows in the file, counting from 1. ``attrs["moving"]`` names the
+        columns whose mix changes over time within the blocks, where the pooled rows hide that.
     """
     import pyarrow
 
@@ -200,7 +224,10 @@ def pool_table(
     if taken := {BLOCK, UNITS, _ROW}.intersection(wanted):
         raise InputError(f"the name {taken.pop()!r} is kept for the pooled table's own column")
     try:
-        frame, waiting, heads = _counts(files := files_in(Path(path)), wanted, growing)
+        files = files_in(Path(path))
+        if timed and (name := _out_of_order(files, wanted)):
+            raise InputError(f"the rows are not in the order of {name!r}, which pooling needs")
+        frame, waiting, moving, heads = _counts(files, wanted, growing)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{os.fspath(path)!r} cannot be pooled as Parquet: {error}") from None
 
@@ -210,6 +237,7 @@ def pool_table(
     frame = _merged(blanked(frame), events or counts, bool(events))
     if check and heads:
         check(blanked(_with_first_column(pd.concat(heads), files[0])))
+    frame.attrs["moving"] = moving
     if waiting:
         frame.attrs["note"] = f"the last {waiting:,} rows wait until their block is full"
     return frame

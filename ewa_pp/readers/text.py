@@ -3,6 +3,7 @@
 import bz2
 import codecs
 import gzip
+import io
 import lzma
 import zlib
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from charset_normalizer import from_bytes
 
 from ewa_pp.core import InputError
 
-MAX_LINE, MAX_UNPACKED = 2_000_000, 10**9  # bytes
+MAX_LINE, MAX_UNPACKED, MAX_TEXT = 2_000_000, 10**9, 4 * 10**9  # bytes
 UNREADABLE = EOFError, OSError, zlib.error, lzma.LZMAError, BadZipFile, NotImplementedError
 
 
@@ -33,17 +34,22 @@ OPENERS: Any = dict(csv=open, gzip=gzip.open, bz2=bz2.open, xz=lzma.open, zip=_o
 
 
 def _bytes(path: Path, format: str) -> bytes:
-    chunks: list[bytes] = []
+    if (size := path.stat().st_size) > MAX_TEXT:
+        raise InputError(
+            f"{str(path)!r} has {size:,} bytes, and the limit for text is {MAX_TEXT:,}. Save it as "
+            "Parquet, which is read in batches if its rows repeat"
+        )
+    held = io.BytesIO()
     with OPENERS[format](path, "rb") as file:
         while chunk := file.read(MAX_LINE):
             if len(chunk) == MAX_LINE and b"\n" not in chunk and b"\r" not in chunk:
                 raise InputError(f"{str(path)!r} has a line above the limit of {MAX_LINE:,} bytes")
-            if format != "csv" and len(chunks) * MAX_LINE >= MAX_UNPACKED:
+            if format != "csv" and held.tell() >= MAX_UNPACKED:
                 raise InputError(
                     f"{str(path)!r} unpacks to over {MAX_UNPACKED:,} bytes, which is the limit"
                 )
-            chunks.append(chunk)
-    return b"".join(chunks)
+            held.write(chunk)
+    return held.getvalue()
 
 
 def read(path: Path, format: str, encoding: str | None) -> tuple[bytes, str]:

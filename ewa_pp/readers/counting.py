@@ -1,0 +1,74 @@
+"""The distinct rows of a batch, piece by piece, and which columns move over time within a piece."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ewa_pp.core import Array
+
+_DIRECT = 2**16  # kinds of rows, up to which each has a counter of its own
+_STRETCH, _BITS, _PLAIN = 256, 3, 4.5  # rows; of a code; standard errors
+
+
+def codes_of(column: Any) -> tuple[np.ndarray, int]:
+    """A code (n,) for each cell of an Arrow column, and the number of codes."""
+    coded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    size, codes = len(coded.dictionary), coded.indices
+    return (
+        (np.asarray(codes.fill_null(size)), size + 1)
+        if codes.null_count
+        else (np.asarray(codes), size)
+    )
+
+
+def _kinds(columns: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
+    """A small number (n,) that is equal just where all the `columns`' codes are."""
+    key, count = np.zeros(len(columns[0][0]), np.int32), 1
+    for codes, size in columns:
+        key = key.astype(np.int64) if count * size > _DIRECT else key
+        key *= size
+        key += codes
+        if (count := count * size) > _DIRECT:
+            key, distinct = pd.factorize(key)
+            count = len(distinct)
+    return key
+
+
+def distinct_rows(
+    columns: Sequence[tuple[np.ndarray, int]], edges: Sequence[int]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Between each two `edges`, the first row (k,) of each kind, and how many there are of it."""
+    key, firsts, counts = _kinds(columns), [], []
+    for start, stop in pairwise(edges):
+        each, length = np.bincount(own := key[start:stop]), 1024
+        while len(first := np.unique(own[:length], return_index=True)[1]) < np.count_nonzero(each):
+            length *= 8
+        firsts.append(start + first)
+        counts.append(each[each > 0])
+    return np.concatenate(firsts), np.concatenate(counts)
+
+
+def unevenness(codes: np.ndarray) -> Array:
+    """How much more the stretches of some `codes` (n,) differ than chance has them, shape (3, 2).
+
+    For each of the codes' last three bits: the sums of each stretch's excess, and of its square.
+    """
+    found, count = np.zeros((_BITS, 2)), len(codes) // _STRETCH
+    words = codes[: count * _STRETCH].astype(np.uint8).view(np.uint64).reshape(count, _STRETCH // 8)
+    for bit, own in enumerate(found if count > 3 else ()):
+        if (ones := words & np.uint64(0x0101010101010101 << bit)).any():
+            shares = np.bitwise_count(ones).sum(axis=1, dtype=np.int16) / _STRETCH
+            if variance := (mean := shares.mean()) * (1 - mean) / _STRETCH * (1 - 1 / count):
+                excess = (shares - mean) ** 2 / variance - 1
+                own += excess.sum(), excess @ excess
+    return found
+
+
+def moves(sums: Array) -> bool:
+    """Whether the total `unevenness` of a column's pieces is beyond chance."""
+    return any(total > _PLAIN * math.sqrt(squares) for total, squares in sums.tolist())
