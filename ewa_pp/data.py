@@ -74,6 +74,7 @@ class Rows:
     def over(cls, X: Array, y: Array, offset: Array, trials: Array, **others: Array) -> "Rows":
         """The same without a copy, of arrays that nothing will change."""
         columns = {"X": X, "y": y, "offset": offset, "trials": trials, **others}
+        columns["offset"] = offset if offset.any() else np.zeros(len(X))  # which takes no memory
         return cls(_Store({k: np.ascontiguousarray(v) for k, v in columns.items()}, len(X)), len(X))
 
     def __getitem__(self, name: str) -> Array:

@@ -21,6 +21,7 @@ from ewa_pp.readers.table import from_files, from_frame
 from ewa_pp.report import joined
 from ewa_pp.report.front import Front
 from ewa_pp.storage.states import Format
+from ewa_pp.tables.cells import UNSHARED
 
 Source = Any  # a data frame, a file, or a list of files
 _FILES = "files"  # in a frame's attrs: their names, without folders
@@ -138,6 +139,7 @@ class Analysis(ABC, Generic[Record]):
         old = self._record
         if is_files(source):
             frame = self.read(source)
+            frame.attrs[UNSHARED] = True
         else:
             frame = from_frame(as_frame(source), self._intake.request(old), old.reading)
             if frame.attrs[NOTE]:

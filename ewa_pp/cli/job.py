@@ -24,6 +24,7 @@ def _reader(files: list[Path], given: Given) -> Reader:
     def read(analysis: Any) -> Any:
         frame = analysis.read(files, **given)
         output.aside(frame.attrs["note"])
+        frame.attrs["unshared"] = True
         return frame
 
     return read

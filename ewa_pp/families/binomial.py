@@ -36,8 +36,9 @@ class Binomial(Family):
         return is_count(y) & (y <= trials)
 
     def variance(self, eta: Array, trials: Array) -> Variance | None:
-        found = Variance(trials * expit(eta), 0.0, 1.0, -1 / np.maximum(trials, 1))
-        return found if trials.max() > 1 else None
+        if not trials.max() > 1:
+            return None
+        return Variance(trials * expit(eta), 0.0, 1.0, -1 / np.maximum(trials, 1))
 
     def sample(self, eta: Array, trials: int, rng: np.random.Generator) -> np.ndarray:
         return rng.binomial(trials, expit(eta))

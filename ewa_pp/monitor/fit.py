@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ewa_pp.analysis.notices import Notice
-from ewa_pp.core import Array, PrecisionError, gram
+from ewa_pp.core import Array, PrecisionError, gram, tiles
 from ewa_pp.data import Rows
 from ewa_pp.families import Bernoulli, Family, Gaussian
 from ewa_pp.families.gamma import best_shape
@@ -126,12 +126,15 @@ class Fit:
 
 def slopes_at(family: Family, rows: Rows, theta: Array) -> tuple[Array, Array]:
     """At θ (d,), each row's `score` and `curvature` (n,), as in `Fit`."""
-    loss, eta = family.loss(rows), rows.X @ theta + rows.offset
-    _, slope, bend = loss.kernel.derivatives(loss.predictor(theta))
-    score, curvature = loss.target - loss.weight * slope, loss.weight * bend
-    if not family.canonical and (expected := family.variance(eta, rows.trials)):
-        terms = family.terms(expected.mean, rows.trials)
-        curvature = terms.weight * loss.kernel.derivatives(eta + terms.shift)[2]
+    score, curvature = np.empty((2, rows.n))
+    for some in tiles(rows.n, 2**16):
+        loss, trials = family.loss(rows, some), rows.trials[some]
+        _, slope, bend = loss.kernel.derivatives(loss.predictor(theta))
+        score[some], curvature[some] = loss.target - loss.weight * slope, loss.weight * bend
+        eta = None if family.canonical else loss.X @ theta + rows.offset[some]
+        if eta is not None and (expected := family.variance(eta, trials)):
+            terms = family.terms(expected.mean, trials)
+            curvature[some] = terms.weight * loss.kernel.derivatives(eta + terms.shift)[2]
     return score, curvature
 
 

@@ -1,6 +1,7 @@
 """Short periods of time, within which a column can be compared with itself."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -28,7 +29,7 @@ class Periods(NamedTuple):
     runs: np.ndarray | None = None
 
 
-def _between(sums: Array) -> tuple[float, float]:
+def _between(sums: Sequence[Array]) -> tuple[float, float]:
     """From each period's Σ w, Σ w x and Σ e (3, m): the information and the score between them."""
     means = sums[1] / np.maximum(sums[0], 1e-300)
     return float(means @ sums[1]), float(means @ sums[2])
@@ -43,13 +44,13 @@ def _differs(fine: tuple[float, float], coarse: tuple[float, float], whole: floa
 
 
 def _pairs(values: Array) -> Array:
-    """The sums of neighbours along the last axis."""
-    found = values[..., ::2].copy()
-    found[..., : values.shape[-1] // 2] += values[..., 1::2]
+    """The sums of neighbours among some `values` (n,)."""
+    found = values[::2].copy()
+    found[: len(values) // 2] += values[1::2]
     return found
 
 
-def _by_rows(x: Array, sums: Array, whole: float, clump: float) -> tuple[int, bool]:
+def _by_rows(x: Array, sums: Sequence[Array], whole: float, clump: float) -> tuple[int, bool]:
     """The longest period within which neither the column x (n,) nor its slope is seen to move.
 
     Also whether either moves between such periods. A `clump` of rows counts as one.
@@ -57,12 +58,12 @@ def _by_rows(x: Array, sums: Array, whole: float, clump: float) -> tuple[int, bo
     n, size = len(x), 2
     gaps = (x[1::2] - x[: n - n % 2 : 2]) ** 2
     noise, scatter = gaps.mean(), gaps.std()
-    squares, x, sums = _pairs(sums[1] ** 2), _pairs(x), _pairs(sums)
+    squares, x, sums = _pairs(sums[1] ** 2), _pairs(x), [*map(_pairs, sums)]
     between = _between(sums)
     while 2 * size <= min(layouts.LONGEST * clump, n // 8):
         gaps = (x[1 : n // size : 2] - x[: n // size - 1 : 2]) ** 2 / size
         error = math.hypot(max(gaps.std(), scatter) / len(gaps) ** 0.5, scatter * (2 / n) ** 0.5)
-        wider = _between(above := _pairs(sums))
+        wider = _between(above := [*map(_pairs, sums)])
         uneven = clump == 1 and gaps.mean() - noise > _PLAIN * error
         if uneven or _differs(between, wider, whole) > _PLAIN:
             return size, True
@@ -72,8 +73,8 @@ def _by_rows(x: Array, sums: Array, whole: float, clump: float) -> tuple[int, bo
     return size, bool(uneven or _differs(between, (0, 0), whole) > _SEEN)
 
 
-def _given(labels: np.ndarray, kind: str, sums: Array, whole: float) -> Periods | None:
-    part, score = _between(np.array([np.bincount(labels, each) for each in sums]))
+def _given(labels: np.ndarray, kind: str, sums: Sequence[Array], whole: float) -> Periods | None:
+    part, score = _between([np.bincount(labels, each) for each in sums])
     moves = part > _SHARE * whole or abs(score) > _SHIFT * math.sqrt(whole)
     return Periods(labels, kind, moves) if labels.any() and part < 0.9999 * whole else None
 
@@ -86,6 +87,7 @@ def periods_of(
     `units` and `pooled` (n,) are each row's unit and block, if there are any.
     """
     X, w, n = fit.rows.X, fit.curvature, fit.rows.n
+    score = fit.score if fit.scale == 1 else fit.score / math.sqrt(fit.scale)
     shapes = map(layouts.shape_of, map(np.ascontiguousarray, X.T))
     changes, turns, long, few, smooth = map(np.array, zip(*shapes, strict=True))
 
@@ -95,12 +97,12 @@ def periods_of(
 
     @lru_cache
     def every(size: int) -> np.ndarray:
-        return np.arange(n) // size
+        return np.arange(n, dtype=np.int32) // size
 
     def of(j: int) -> Periods | None:
-        x, sums = X[:, j].copy(), np.empty((3, n))
+        x = X[:, j].copy()
         x -= w @ x / w.sum()
-        sums[0], sums[1], sums[2] = w, w * x, fit.score / math.sqrt(fit.scale)
+        sums = [w, w * x, score]
         whole, faster = float(sums[1] @ x), 2 * changes >= changes[j]
         if not whole > 0 or pooled is not None:
             return (
@@ -118,8 +120,9 @@ def periods_of(
                 return found and found._replace(runs=runs if np.any(runs) else None)
         if smooth[j] or not turns[j]:
             return None
-        pulls = x * sums[2] if units is None else np.bincount(units, x * sums[2])
-        sums[2] /= math.sqrt(max(pulls @ pulls / whole, 1.0))  # as the rows do vary
+        pull = np.linalg.norm(x * score if units is None else np.bincount(units, x * score))
+        if pull**2 > whole:  # as the rows do vary
+            sums[2] = score * (math.sqrt(whole) / pull)
         size, moves = _by_rows(x, sums, whole, layouts.clump(x, units is not None))
         return Periods(every(size), "rows", moves)
 

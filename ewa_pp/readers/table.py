@@ -21,7 +21,7 @@ from ewa_pp.readers.part import Part
 from ewa_pp.readers.request import NOTE, OPEN_ENDS, ORDER, READING, Reading, Request
 from ewa_pp.readers.spelling import Speller, one_spelling
 from ewa_pp.readers.totals import without_totals
-from ewa_pp.tables.cells import as_labels, listing, require_columns
+from ewa_pp.tables.cells import UNSHARED, as_labels, listing, require_columns
 
 _SUFFIXES = dict(parquet="parquet", pq="parquet", gz="gzip", bz2="bz2", xz="xz", zip="zip")
 _SUFFIXES |= dict.fromkeys(["xlsx", "xlsm", "xlsb", "xls", "ods"], "workbook")
@@ -218,6 +218,7 @@ def from_files(
     )
     frame = _marked(frame[[*wanted]], whole, listing(path.name for path in paths), order)
     frame.attrs[READING]["separators"] = sorted(sep or "" for sep in seps)
+    del parts, part  # the text, which is larger than its numbers
     pa.default_memory_pool().release_unused()
     return frame
 
@@ -237,6 +238,7 @@ def from_frame(frame: pd.DataFrame, request: Request, earlier: Mapping[str, Any]
     if READING in known:
         kept = known[ORDER]["rows"] == len(frame) and not order["moved"]
         frame.attrs |= {k: known[k] for k in (READING, OPEN_ENDS, *[ORDER] * kept)}
+        frame.attrs[UNSHARED] = known.get(UNSHARED, False)
     else:
         frame.attrs[READING] = {**earlier, "settled": reading.settled, "left_out": reading.left_out}
     return frame

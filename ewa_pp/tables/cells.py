@@ -30,6 +30,7 @@ OBVIOUS = dict.fromkeys(_YES.split(), 1.0) | dict.fromkeys(_NO.split(), 0.0)
 # How programs write a blank among numbers.
 NO_NUMBER = ("NA", "NaN", "nan", "N/A", "n/a", "#N/A", "NULL", "null", "<NA>", "\\N", "#DIV/0!")
 BLOCK, UNITS = "(block)", "(units)"  # the columns that pooling adds
+UNSHARED = "unshared"  # in a frame's attrs: nothing will change it, so its cells need no copy
 _WORDS = {"true": 1.0, "false": 0.0, "": np.nan}
 
 
@@ -230,7 +231,7 @@ def _from_text(name: str, labels: np.ndarray, role: Role, place: Place) -> np.nd
     )
 
 
-def _column(name: str, series: pd.Series, role: Role, place: Place) -> np.ndarray:
+def _column(name: str, series: pd.Series, role: Role, place: Place, copy: bool) -> np.ndarray:
     kind = series.dtype.kind
     if role == "code":
         return _each_distinct(
@@ -243,7 +244,7 @@ def _column(name: str, series: pd.Series, role: Role, place: Place) -> np.ndarra
     if kind in "mc":
         raise InputError(f"column {name!r} has the type {series.dtype}: turn it into real numbers")
     if kind in "biuf":
-        column = series.to_numpy(dtype=float, na_value=np.nan, copy=True)
+        column = series.to_numpy(dtype=float, na_value=np.nan, copy=copy)
     else:
         column = _from_text(name, as_labels(series), role, place)
     if not is_labels(column) and (huge := np.abs(column) > MAX_MAGNITUDE).any():
@@ -267,8 +268,9 @@ def read_cells(
     for name, role in roles.items():
         if role == "either" and name in earlier and not _unsettled(earlier[name]):
             role = "label" if is_labels(earlier[name]) else "number"
+        series = frame.iloc[:, names.index(name)]
         try:
-            table[name] = _column(name, series := frame.iloc[:, names.index(name)], role, place)
+            table[name] = _column(name, series, role, place, not frame.attrs.get(UNSHARED))
         except TypeError as error:
             raise InputError(f"column {name!r} must hold numbers or labels: {error}") from None
         kind = getattr(series.dtype, "numpy_dtype", series.dtype)
