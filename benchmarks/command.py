@@ -14,9 +14,10 @@ def run(frame):
         job = COMMAND, "run", data, "--family", "bernoulli", "--formula"
         job += ("type ~ " + " + ".join(PIMA_COLUMNS),)
         cache = {"PYTENSOR_FLAGS": f"base_compiledir={folder}/cache"}
+        process(*job)  # so that Python's own cache is as after an install
         cold = once(process, *job, **cache)[0]
         seconds = warm(lambda _: process(*job, **cache))[0]
-    yield Row("`ewa-pp run` on Pima, warm cache", "`import pymc`", seconds, base, at_most=1.7)
-    yield Row("the same, cold cache", "`import pymc`", cold, base)
+    yield Row("`ewa-pp run` on Pima, warm cache", "`import pymc`", seconds, base, at_most=1.3)
+    yield Row("the same, cold cache", "`import pymc`", cold, base, at_most=4)
     seconds = warm(lambda _: process(COMMAND, "--help"))[0]
     yield Row("`ewa-pp --help`", "`import pymc`", seconds, base, at_most=0.3)

@@ -66,7 +66,7 @@ def _compare(label, X, y, repeats, target):
     yield Row(f"bridge and certified bound, {label}", beside, bridge, chain, target, note=note)
     smc, note = ours("smc")
     work = f"SMC, all {len(X):,} log losses"
-    yield Row(work, beside, smc, chain, 60 * (len(X) == 10_000), note=note)
+    yield Row(work, beside, smc, chain, 60, note=note)
     if len(X) == 10_000:
         fewer, error = ours(ep.SMC(particles=512))
         yield Row("the same with 512 particles", beside, fewer, chain, note=error)
@@ -84,5 +84,5 @@ def _compare(label, X, y, repeats, target):
 
 
 def run(frame):
-    yield from _compare("Pima", *harness.pima_arrays(frame), repeats=5, target=50)
-    yield from _compare("n = 10,000, d = 10", *harness.logistic(10_000, 10), repeats=2, target=150)
+    yield from _compare("Pima", *harness.pima_arrays(frame), repeats=5, target=500)
+    yield from _compare("n = 10,000, d = 10", *harness.logistic(10_000, 10), repeats=2, target=500)

@@ -27,8 +27,8 @@ link.execute("SELECT arm, avg(y) FROM read_parquet(?) GROUP BY arm", sys.argv[1:
 _LEVELS = {"arm": "AB", "country": ["de", "fr", "uk", "us"], "device": ["phone", "tablet", "desk"]}
 MODEL = "--family", "bernoulli", "--formula"
 POOLED = {
-    "`experiment --pool`": ("experiment", "--arm", "arm", "--split", "A,B", "--metric", "y"),
-    "`run --pool` with three factors": ("run", *MODEL, "y ~ arm + country + device"),
+    "`experiment`": ("experiment", "--arm", "arm", "--split", "A,B", "--metric", "y"),
+    "`run` with three factors": ("run", *MODEL, "y ~ arm + country + device"),
 }
 
 
@@ -66,6 +66,7 @@ def visits(folder: Path, millions: int) -> Path:
 def reading(folder: Path) -> Row:
     """Both are timed in this process, after a first read."""
     path, seconds = next(growing_csv(folder, 10**6)), []
+    pa.set_cpu_count(1)
     for read in partial(ep.read_table, labels=[]), pd.read_csv:
         seconds.append(min(timeit.repeat(partial(read, path), number=1, repeat=3)))
     return Row("`read_table` on 1,000,000 rows by 10", "pandas' `read_csv`", *seconds)
@@ -76,9 +77,10 @@ def run(_):
         yield reading(folder := Path(name))
         monitoring(next(growing_csv(folder, 300_000)))  # fills the compile cache
         (folder / "rows.db").unlink()
+        cost(sys.executable, "-c", _FIT, folder / "rows.csv")
         works = {
-            "`run --focus --state` on 1,000,000 rows by 10": 4,
-            "1,000 more rows on its state": 2,
+            "`run --focus --state` on 1,000,000 rows by 10": 1.5,
+            "1,000 more rows on its state": 0.5,
         }
         for (work, most), path in zip(works.items(), growing_csv(folder, 10**6), strict=True):
             (seconds, peak, written), fit = monitoring(path), cost(sys.executable, "-c", _FIT, path)
@@ -87,6 +89,6 @@ def run(_):
         path = visits(folder, 100)
         mean = min(cost(sys.executable, "-c", _MEAN, path)[0] for _ in range(2))
         for work, job in POOLED.items():
-            seconds, peak = cost(COMMAND, *job, path, "--pool")
+            seconds, peak = min(cost(COMMAND, *job, path) for _ in range(2))
             work, note = f"{work} on 100,000,000 rows of Parquet", f"peak {peak:.0f} MB"
-            yield Row(work, "DuckDB's mean by arm", seconds, mean, at_most=20, note=note)
+            yield Row(work, "DuckDB's mean by arm", seconds, mean, at_most=5, note=note)

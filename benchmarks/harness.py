@@ -59,10 +59,16 @@ def warm(work: Callable[[int], object], repeats: int = 5) -> tuple[float, list]:
     return float(np.median(times)), list(results)
 
 
+def _on_one_core() -> None:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
 def process(*command, **environment: str) -> str:
-    """The standard output of a command, which runs on one thread."""
-    environment = os.environ | {"OMP_NUM_THREADS": "1"} | environment
-    return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+    """The standard output of a command. All its threads share one core, where the system allows."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""} | environment
+    options = {"cwd": ROOT, "env": environment, "preexec_fn": _on_one_core}
+    return subprocess.check_output(command, text=True, **options)
 
 
 # A direct child would inherit this process's own peak, so a small process stands between.

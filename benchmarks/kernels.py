@@ -12,6 +12,14 @@ from ewa_pp.graphs import kernel_of
 from ewa_pp.graphs.log_partition import EXP, SOFTPLUS
 
 
+def _products(X, thetas):
+    """The linear predictors, in the kernel's own tiles."""
+    for block in np.split(thetas, 4):
+        block = block.T.copy()
+        for start in range(0, len(X), 256):
+            X[start : start + 256] @ block
+
+
 def run(_):
     (X, _), rng = logistic(10_000, 10), np.random.default_rng(0)
     thetas, zeros = rng.normal(scale=0.3, size=(1024, 10)), np.zeros(len(X))
@@ -35,6 +43,8 @@ def run(_):
         work, target = f"{name} kernel, 10,000 rows × 1,024 particles", 8 * (name == "Bernoulli")
         yield Row(work, "the plain graph", ours, theirs, target, note=note)
         if name == "Bernoulli":
+            product = warm(lambda _: _products(X, thetas), 99)[0]
+            yield Row(work, "its matrix products alone", ours, product)
             with threadpool_limits(2):
                 both, again = warm(tuned, 99)
             same = "identical" if np.array_equal(results[0], again[0]) else "DIFFERENT"

@@ -1,4 +1,4 @@
-"""Time and memory at ten times the size of the other benchmarks. It needs 10 GB of memory."""
+"""Time and memory at ten times the size of the other benchmarks. It needs 8 GB of memory."""
 
 import resource
 import sys
@@ -46,4 +46,4 @@ if __name__ == "__main__":
         show("`run --focus --state` on 10,000,000 rows by 10", *files.monitoring(path))
         path = files.visits(Path(name), 1000)
         for work, job in files.POOLED.items():
-            show(f"{work} on 1,000,000,000 rows", *cost(COMMAND, *job, path, "--pool"))
+            show(f"{work} on 1,000,000,000 rows", *cost(COMMAND, *job, path))

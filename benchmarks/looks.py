@@ -16,16 +16,36 @@ def _after_each_row(work, family, n, d, bound="exact"):
     return warm(lambda k: work(cs.update(X[n + k], y[n + k])))[0]
 
 
-def _replay():
-    X, y = logistic(2000, 10)
-    frame = pd.DataFrame(X[:, 1:]).add_prefix("x").assign(y=y)
+def _frame(n):
+    X, y = logistic(n, 10)
+    return pd.DataFrame(X[:, 1:]).add_prefix("x").assign(y=y)
+
+
+def _replay(n):
+    frame = _frame(n)
 
     def replay(every):
         with warnings.catch_warnings(action="ignore"):
             return ep.Monitor("y ~ .").catch_up(frame, every).findings()
 
-    one = warm(lambda _: replay(None))[0]
-    return Row("1,000 looks at 2,000 rows by 10", "one look", once(replay, 2)[0], one, at_most=300)
+    one, many = warm(lambda _: replay(None), 3)[0], once(replay, n // 1000)[0]
+    return Row(f"1,000 looks at {n:,} rows by 10", "one look", many, one, at_most=60)
+
+
+def _updates():
+    """The mean counts too, since now and then an update reads all the rows again."""
+    frame, times = _frame(1_070_000), []
+    for n, count in (1_000_000, 70), (10_000, 5):
+        monitor = ep.Monitor("y ~ .").update(frame[:n])
+
+        def look(rows, monitor=monitor):
+            return monitor.update(rows).summary()
+
+        times.append([once(look, frame[k : k + 1000])[0] for k in range(n, n + 1000 * count, 1000)])
+    late, early = times
+    note = f"a mean of 70, with median {np.median(late):.2g} s and longest {max(late):.2g} s"
+    work = "1,000 more rows of a monitor, at n = 1,000,000"
+    return Row(work, "at n = 10,000", np.mean(late), np.mean(early), at_most=3, note=note)
 
 
 def _every_slope(n, d):
@@ -42,7 +62,8 @@ def _every_slope(n, d):
 
 
 def run(_):
-    yield _replay()
+    yield from map(_replay, (2000, 1_000_000))
+    yield _updates()
     yield from (_every_slope(*size) for size in ((20_000, 12), (100_000, 12), (20_000, 40)))
     for family, n, d in (
         ("bernoulli", 2000, 5),

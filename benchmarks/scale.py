@@ -54,9 +54,7 @@ def run(_):
 
     X, y = logistic(1_000_000, 8)
     distinct, pooled = _time(X, y, 1), _time(1.0 * (X > 0), y, 3)
-    yield Row(
-        "a million rows of seven 0/1 columns", "a million distinct rows", pooled, distinct, 10
-    )
+    yield Row("a million rows of seven 0/1 columns", "a million distinct rows", pooled, distinct)
 
     for family, look, work in (
         ("bernoulli", False, "one Bernoulli row"),

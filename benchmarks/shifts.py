@@ -1,6 +1,6 @@
 """False wins where clipping, a subgroup or a covariate could make them, and the cost elsewhere.
 
-`python -m benchmarks.shifts` prints the table of docs/experiments-method.md.
+`python -m benchmarks.shifts` prints the table of docs/measurements.md.
 """
 
 import sys
