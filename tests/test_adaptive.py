@@ -184,7 +184,7 @@ def test_a_monitor_names_its_forecaster_and_resumes_only_under_the_same_bound(tm
     assert found["set_by"] == {"forecaster": "a forecaster centred on the truth", "first_row": row}
     assert found["radius"]["adaptive"] < 0.7 * found["radius"]["exact"]
     resumed.report(tmp_path / "page.html")
-    assert f"centred on the truth, from row {row}" in (tmp_path / "page.html").read_text("utf-8")
+    assert f"the rows from {row} on" in (tmp_path / "page.html").read_text("utf-8")
     with pytest.raises(ep.InputError, match=r"bound was 'adaptive'.*effect_size was 0.3"):
         ep.Monitor.load(path, bound="exact", effect_size=0.5)
 

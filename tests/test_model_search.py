@@ -143,7 +143,7 @@ def test_each_label_of_a_mixture_can_be_any_component():
 def test_rows_that_contradict_the_support_withdraw_the_interval(convex):
     y = np.random.default_rng(0).normal(size=200)
     ms = after(positive, y, y - 1, convex)
-    with pytest.warns(ep.SearchWarning, match="outside the prior's support.*'level'"):
+    with pytest.warns(ep.SearchWarning, match="outside the range that the prior.*'level'"):
         assert ms.confidence_set().interval("level") == (-math.inf, math.inf)
     assert ms.focused_interval("level") == (-math.inf, math.inf) and ms.log_e_value("level") == 0
     found = after(positive, y, y - y.mean() - 0.1, convex).confidence_set()

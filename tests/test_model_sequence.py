@@ -159,7 +159,7 @@ def test_a_search_says_so_finds_both_modes_and_keeps_to_the_priors_support():
         pm.Normal("second", pm.HalfNormal("shift"), 1, observed=pm.Data("z", y - y.mean()))
     found = ep.ModelSequence(model, convex=True).confidence_set()
     half = math.sqrt(2 * found.radius / 50)
-    with pytest.warns(ep.SearchWarning, match="local search.*several minima"):
+    with pytest.warns(ep.SearchWarning, match="numerical search.*several minima"):
         ends = found.interval("root")
     assert 0 < ends[1] - math.sqrt(y.mean() + half) < 1e-4 and ends[0] == pytest.approx(
         -ends[1], 1e-4

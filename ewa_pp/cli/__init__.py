@@ -17,7 +17,7 @@ from ewa_pp.cli.declared import Given, Job, Printing, Reporting, command
 from ewa_pp.options import Several, option
 
 _FILES = "CSV, a workbook or Parquet. Several are one table."
-Files = Annotated[list[Path], typer.Argument(metavar="FILE...", help=_FILES)]
+Files = Annotated[list[Path], typer.Argument(metavar="FILE", help=_FILES)]
 app = typer.Typer(
     add_completion=False,
     no_args_is_help=True,
@@ -55,7 +55,7 @@ class _Shown(o.Options):
 class _Metrics(o.Options):
     guardrail: Any = option((), "A metric that need only be not worse.", "SPEC", Several)
     exploratory: Any = option(
-        (), "A metric to search for leads. It never decides.", "SPEC", Several
+        (), "A metric to explore. It plays no part in the decision.", "SPEC", Several
     )
     trials: Any = option(None, "The column of each row's units, for totals.", "COL")
     blank: Any = option(None, "What a blank outcome means. By default it is unknown.", "0|skip")
@@ -73,7 +73,7 @@ def demo(given: Given, wanted: Given) -> None:
 def run(
     files: Files, given: Given, family: Given, shown: Given, wanted: Given, reading: Given
 ) -> None:
-    """Fit a generalised linear model to a file, with anytime-valid intervals.
+    """Fit a regression to a file, and look as often as you like.
 
     It needs --formula and --family. With a --state, an option that you leave out is the file's.
     """
@@ -84,7 +84,7 @@ def run(
 
 @command(app, o.ExperimentOptions, _Metrics, Job, o.ReadOptions)
 def experiment(files: Files, given: Given, metrics: Given, wanted: Given, reading: Given) -> None:
-    """Compare the arms of a randomised experiment, with no model to get wrong.
+    """Compare the arms of a randomised experiment, with no model.
 
     It needs --arm, --split and --metric. With a --state, an option that you leave out is the
     file's.
@@ -97,7 +97,10 @@ def experiment(files: Files, given: Given, metrics: Given, wanted: Given, readin
 
 @command(app, o.PlanOptions, Printing)
 def plan(given: Given, wanted: Given) -> None:
-    """Find the size of an experiment, or the effect that it can detect. It needs --baseline."""
+    """Find the size of an experiment, or what it can detect.
+
+    It needs --baseline.
+    """
     from ewa_pp.cli import output
     from ewa_pp.report import plain
 

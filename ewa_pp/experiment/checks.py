@@ -131,7 +131,7 @@ def undecided(record: Record) -> Iterator[str]:
             if max(at.below, at.above) > 2 * abs(at.imbalance):
                 whole = number(at.mean - at.control_mean + at.excess)
                 yield (
-                    f"{seems} only once it is clipped: with that put back, its difference from "
+                    f"{seems} only once it is clipped: without clipping, its difference from "
                     f"{arms[each.control]} is {whole}, and less sure. Wider bounds would settle it."
                 )
             else:
@@ -159,7 +159,7 @@ def _metrics(record: Record) -> Iterator[Notice]:
             )
         if ledger.regression is not None and ledger.regression.failures:
             text = (
-                f"The forecaster of {metric.name!r} could not learn from "
+                f"The adjustment of {metric.name!r} for covariates could not learn from "
                 f"{counted(ledger.regression.failures, 'block')} of rows. That costs only width."
             )
             yield Notice(f"forecaster {metric.name}", text)

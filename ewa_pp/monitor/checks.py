@@ -75,7 +75,7 @@ def _contradictions(record: Record) -> Iterator[Fault]:
     ]
     if empty:
         text = (
-            f"The running intersection is empty for {listing(empty)}: no single value agrees with "
+            f"The looks contradict each other for {listing(empty)}: no single value agrees with "
             f"every look. Under the model that has probability at most {record.settings.delta:g}, "
             "so the likely cause is drift over time or misfit, and that result is withdrawn."
         )

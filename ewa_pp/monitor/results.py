@@ -108,7 +108,12 @@ class Findings:
         """The same as text."""
         facts, grids = self._facts(), [*self.counts(), *self.estimates()]
         verdict = self.conclusion, self.warnings, self.guarantee_in_doubt and bool(self.withdrawn)
-        return Summary(facts[:_LEADING], grids, *verdict, facts[_LEADING:])
+        rest = [each for each in facts[_LEADING:] if each not in self._corrections]
+        return Summary(facts[:_LEADING] + self._corrections, grids, *verdict, rest)
+
+    @property
+    def _corrections(self) -> list[tuple[str, str]]:
+        return [(f"Correction {k}", each) for k, each in enumerate(self.corrections, 1)][-3:]
 
     def counts(self) -> list[list[list[str]]]:
         """For each factor of `arms`, its raw outcomes as text, header first."""
@@ -171,8 +176,10 @@ class Findings:
             ("Radius", ", ".join(radii)),
         ]
         if self.set_by:
-            facts.append(("Set by", "{forecaster}, from row {first_row:,}".format(**self.set_by)))
-        facts += [(f"Correction {k}", each) for k, each in enumerate(self.corrections, 1)][-3:]
+            first = self.set_by["first_row"]
+            source = f"the rows from {first:,} on" if first > 1 else self.set_by["forecaster"]
+            facts.append(("Radius set by", source))
+        facts += self._corrections
         if self.effect_size:
             facts.append(("Focus", f"tuned to an effect of {self.effect_size:g}"))
         return facts

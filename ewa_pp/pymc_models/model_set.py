@@ -33,16 +33,17 @@ _SPIKES = (
     "and the search leaves them out: give that scale a lower limit."
 )
 _OUTSIDE = (
-    "The rows are fitted far better outside the prior's support than in it (see {}), so they "
-    "contradict the model, and every interval is withdrawn. Give that variable a wider support."
+    "The rows are fitted far better outside the range that the prior allows (see {}), so they "
+    "contradict the model, and every interval is withdrawn. Give that variable a wider range."
 )
 
 
 def searched(cause: str) -> str:
     """The words for ends that are not certified, for some `cause`."""
     return (
-        f"Intervals and their e-values come from a local search, because {cause}. It starts from "
-        "every valley that it finds, but may miss one, and so give too narrow an interval."
+        f"Intervals and their e-values come from a numerical search, because {cause}. It starts "
+        "from every peak of the likelihood that it finds, but may miss one, and so give too narrow "
+        "an interval."
     )
 
 

@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _LOOKS = 8
-_BETS = "the bets behind a focused interval are not convex"
+_BETS = "a focused interval has no exact solver"
 
 
 def _in_pymc(model: Any) -> tuple[Any, BambiRows | None]:
