@@ -87,7 +87,7 @@ def test_a_table_passes_through_each_stage_once(start, how):
     frame, calls = users(600), Counter()
     take = getattr(start(users).update(frame[:300]), how)
     stages = {
-        monitor: "read_cells take observe matrix _take take_look notices",
+        monitor: "read_cells take observe matrix _added take_look notices",
         experiment: "read_cells take summed extended take_look notices",
     }[start].split()
     homes = {"cells", "intake", "observations", "design", "bayes", "looks", "checks"}

@@ -1,9 +1,11 @@
 """A long stream's summary, against sums over its rows from SciPy's densities."""
 
+import io
 import warnings
 from dataclasses import replace
 from functools import cache
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -17,6 +19,7 @@ from ewa_pp.graphs import Kernel
 from ewa_pp.likelihood.expectation import hermite_rule
 from ewa_pp.likelihood.summarised import Summarised
 from ewa_pp.likelihood.taylor import Taylor
+from ewa_pp.monitor import recent
 from ewa_pp.optimize import summary
 from ewa_pp.sets.focused.enclosure import Ellipsoid
 from ewa_pp.sets.focused.local import local_bounds, sums_of
@@ -238,6 +241,36 @@ def test_the_newest_rows_are_checked_at_once_if_they_matter(family):
     with pytest.warns(ep.MonitorWarning, match="Drift"):
         jumped = ep.Monitor("y ~ arm + x", family).update(rows[: 2**17]).update(rows[new])
     assert jumped.sequence.focused_interval(1)[0] > 0 > jumped.summary()["lower"].iloc[1]
+
+
+def test_overdispersed_totals_do_not_hide_an_arm_whose_last_rows_are_missing():
+    """The arms are alike, and the rate follows the time of day."""
+    rng, minutes = np.random.default_rng(2), np.arange(2**15 + 64).repeat(2)
+    rate = special.expit(-2 + 0.5 * np.sin(2 * np.pi * (minutes - 2**15 + 330) / 1440))
+    rows = pd.DataFrame({"arm": np.tile(["a", "b"], len(minutes) // 2), "n": 20_000})
+    rows = rows.assign(y=rng.binomial(20_000, rate))[(minutes < 2**15) | (rows.arm == "b")]
+    with warnings.catch_warnings(action="ignore"):
+        monitor = ep.Monitor("y ~ arm", "binomial", trials="n", cumulative=False).update(rows)
+    assert monitor.sequence.focused_interval(1)[0] > 0 > monitor.summary()["lower"].iloc[1]
+
+
+def test_the_newest_rows_may_not_pull_one_estimate_as_far_as_all_together():
+    rng, n = np.random.default_rng(0), 2**16
+    X = np.column_stack([np.ones(n + 100), rng.integers(2, size=(n + 100, 29))])
+    y = rng.normal(size=n + 100)
+    X[n:, 1], y[n:] = 1.0, y[n:] + 1
+    seen = ep.ConfidenceSequence("gaussian").update(X, y).snapshot.observed
+    assert recent.checked_rows(seen, np.eye(30)[2:3]) == n
+    assert recent.checked_rows(seen, np.eye(30)[1:3]) == n + 100
+
+
+def test_a_summarised_sequence_can_go_to_a_worker():
+    cs = sequence("skewed")
+    wanted = cs.focused_interval(1), cs.confidence_set().interval(2)
+    buffer = io.BytesIO()
+    joblib.dump(cs, buffer)
+    found = joblib.load(buffer)
+    assert (found.focused_interval(1), found.confidence_set().interval(2)) == wanted
 
 
 def test_a_fit_that_runs_away_from_the_anchor_reads_the_rows_again():

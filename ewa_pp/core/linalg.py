@@ -64,6 +64,14 @@ def gram(X: Array, weight: Array, basis: Array | None = None) -> Array:
     return total
 
 
+def lengths(X: Array, spread: Array) -> Array:
+    """The norm (m,) of each row of X `spread`, without a second copy of X (m, d)."""
+    found = np.empty(len(X))
+    for rows in tiles(len(X)):
+        found[rows] = np.einsum("ij,ij->i", moved := X[rows] @ spread, moved)
+    return np.sqrt(found, out=found)
+
+
 def psd_root(H: Array) -> Array:
     """Upper Cholesky factor of a semi-definite H (d, d), after the least ridge that allows one.
 

@@ -55,7 +55,7 @@ class GaussianPosterior(Posterior):
         """About `log_density`, for the many draws around the fit; never above it, if `below`."""
         if self._expansion is None:
             return self.log_density(thetas)
-        return self._prior.log_density(thetas) - self._expansion.batch(thetas, below)
+        return self._prior.log_density(thetas) - self._expansion.batch(thetas, above=below)
 
     @cached_property
     def _laplace(self) -> MultivariateNormal:

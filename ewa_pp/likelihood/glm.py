@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core import Array, gram, tiles, triangle
+from ewa_pp.core import Array, gram, lengths, tiles, triangle
 from ewa_pp.graphs import Kernel
 from ewa_pp.likelihood.base import Likelihood, Slopes
 from ewa_pp.likelihood.expectation import expected
@@ -88,8 +88,7 @@ class GLM(Likelihood):
         return lambda share: gram(self.X, each * share)
 
     def moves(self, spread: Array) -> Array:
-        moved = self.X @ spread
-        return self.kernel.psi.self_concordance * np.sqrt(np.einsum("ij,ij->i", moved, moved))
+        return self.kernel.psi.self_concordance * lengths(self.X, spread)
 
     @cached_property
     def _columns(self) -> Array:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,22 @@ from ewa_pp.likelihood.glm import GLM
 from ewa_pp.likelihood.taylor import Taylor
 
 _SPARE = 0.99  # of a floor, for the error in the slope at the minimum
+_FAIR, _VAST = 0.5, 1000.0  # of the parabola's rise, or nats, which a floor must reach
+
+
+@dataclass(frozen=True, eq=False)
+class Deferred:
+    """The loss that some `work` gives, when it is first asked for; or that loss, rebased."""
+
+    work: Callable[[], Likelihood]
+    rebasing: tuple[Array, Array | None] | None = None
+
+    @cached_property
+    def _loss(self) -> Likelihood:
+        return self.work() if self.rebasing is None else self.work().rebased(*self.rebasing)
+
+    def __call__(self) -> Likelihood:
+        return self._loss
 
 
 @dataclass(eq=False)
@@ -38,7 +54,7 @@ class Summarised(Likelihood):
     offset: Array
     radius: float
     kept: GLM
-    rows: Callable[[], Likelihood]
+    rows: Deferred
     terms: int
     noise: tuple[float, float]
     can_probe = True
@@ -58,8 +74,8 @@ class Summarised(Likelihood):
 
     def rebased(self, basis: Array, origin: Array | None = None) -> "Summarised":
         offset = self.offset if origin is None else self._at(origin)[0]
-        kept, rows = self.kept.rebased(basis, origin), lambda: self.rows().rebased(basis, origin)
-        return replace(self, matrix=self.matrix @ basis, offset=offset, kept=kept, rows=cache(rows))
+        kept, rows = self.kept.rebased(basis, origin), Deferred(self.rows, (basis, origin))
+        return replace(self, matrix=self.matrix @ basis, offset=offset, kept=kept, rows=rows)
 
     def pointwise(self, thetas: Array) -> Array:
         return self.rows().pointwise(thetas)
@@ -149,7 +165,9 @@ class Summarised(Likelihood):
         gap = (value - direction @ minimum) / (axis @ step)
         if np.linalg.norm(v + gap * step) < 0.9 * self.radius:
             return 0.0
-        return _SPARE * self.taylor.rise(v, float(abs(gap)) * math.sqrt(axis @ step))
+        length = float(abs(gap)) * math.sqrt(axis @ step)
+        found = _SPARE * self.taylor.rise(v, length)
+        return found if found > min(_FAIR * length**2 / 2, _VAST) else 0.0
 
     @property
     def roughness(self) -> float:  # type: ignore[override]

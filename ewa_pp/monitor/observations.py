@@ -271,7 +271,7 @@ def observe_more(
     start: int,
     old: Observations,
 ) -> Observations:
-    """The same, given the table's distinct `labels`, and what the rows before `start` gave."""
+    """`observe`, given the table's distinct `labels`, and what the rows before `start` gave."""
     try:
         success_level(settings, design, labels, str)
     except InputError:

@@ -56,7 +56,7 @@ def _fed(
     offset = None if seen.offset is None else seen.offset[rows]
     block = X[sequence.n - start : stop - start]
     sequence = sequence.in_blocks(seen.blocks)
-    return sequence._take(block, seen.y[rows], offset, select(seen.columns, rows), copy=False)
+    return sequence._added(block, seen.y[rows], offset, select(seen.columns, rows), copy=False)
 
 
 def _readings(looks: Sequence[Look], name: str, focused: bool, delta: float) -> list[Reading]:
@@ -151,7 +151,9 @@ class Record:
     def guard_of(self, seen: Observed, earlier: Guard | None = None) -> Guard:
         """Those of the first rows, which are the ones `seen`. An `earlier` look's may serve."""
         named = {name: self.direction(name) for name in self.effects}
-        n = seen.rows.n if self.observations.blocks is not None else recent.checked_rows(seen)
+        n = seen.rows.n
+        if self.observations.blocks is None and seen.family == self.settings.family:
+            n = recent.checked_rows(seen, np.array([*self.directions.values()]))
         if earlier and earlier.seen.rows.n == n < seen.rows.n:
             return earlier
         verdict = self.loaded.verdict if self.loaded else None

@@ -58,7 +58,7 @@ class Anchor:
 
 
 def _fitted(sample: GLM, share: float) -> tuple[Array, Array]:
-    """The fit (d,), and the standard errors' axes (d, rank) of all rows. It is a `share`."""
+    """From a `sample` that is a `share` of the rows: the fit (d,), and its errors (d, rank)."""
     geometry = Geometry(sample)
     fit = shrunk_fit(geometry.whitened, sample.weight.sum())
     axes = geometry.moving_basis @ invert_triangle(psd_root(fit.hessian))

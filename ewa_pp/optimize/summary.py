@@ -6,7 +6,7 @@ depends on how the rows were batched.
 
 import math
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ewa_pp.data import Rows, settled
 from ewa_pp.families import Family
 from ewa_pp.likelihood import Likelihood
 from ewa_pp.likelihood.expectation import cut_radius
-from ewa_pp.likelihood.summarised import Summarised
+from ewa_pp.likelihood.summarised import Deferred, Summarised
 from ewa_pp.likelihood.taylor import MOST_COLUMNS, Taylor
 from ewa_pp.optimize.anchor import Anchor, anchor_of
 from ewa_pp.optimize.newton import minimise
@@ -52,7 +52,7 @@ def _with(
 
 
 def _noise(sizes: Array, anchor: Anchor) -> tuple[float, float]:
-    """As a `GLM` has its `rounding` and `cancellation`."""
+    """The tame rows' allowance for rounding, and the part of it from terms that cancel."""
     slopes, shifts, *columns = np.sqrt(sizes[1:])
     farthest = np.abs(anchor.centre) + anchor.reach * np.linalg.norm(anchor.spread, axis=1)
     cancelled = float(1e-15 * slopes * (farthest @ columns + shifts))
@@ -88,9 +88,10 @@ def _is_centred(loss: Summarised, anchor: Anchor) -> bool:
 def summarised(
     family: Family, rows: Rows, start: int = 0, stop: int | None = None
 ) -> Likelihood | None:
-    """The loss of the rows from `start` up to `stop`, most of them; None if it cannot pay.
+    """The loss of the rows from `start` up to `stop`; None if a summary cannot pay.
 
-    Reading the rows that are left out is all the work, besides the new ones.
+    They must be at least half of all. Reading the rows that are left out is all the work, besides
+    the new ones.
     """
     stop = rows.n if stop is None else stop
     if 2 * (stop - start) < rows.n or (anchor := anchor_for(family, rows)) is None:
@@ -111,7 +112,7 @@ def summarised(
             anchor.matrix,
             family.compact(rows.take(wild[(start <= wild) & (wild < stop)])),
         )
-        whole = cache(lambda: family.likelihood(rows.head(stop).tail(start)))
+        whole = Deferred(partial(family.likelihood, rows.head(stop).tail(start)))
         parts = matrix, -matrix @ anchor.centre, radius, kept, whole, stop - start
         found = Summarised(taylor, *parts, _noise(sums.sizes, anchor))
         return found if math.isfinite(found.error) and _is_centred(found, anchor) else None

@@ -213,9 +213,9 @@ class ConfidenceSequence:
             Any others that the family's rows have. `Survival` needs a `duration`, and may have a
             `unit` that names each subject: a subject's new row then replaces its earlier one.
         """
-        return self._take(X, y, offset, columns | {"trials": trials})
+        return self._added(X, y, offset, columns | {"trials": trials})
 
-    def _take(
+    def _added(
         self, X: Any, y: Any, offset: Any, columns: dict[str, Any], copy: bool = True
     ) -> Self:
         """`update`, which need not `copy` arrays that nothing will change."""

@@ -2,8 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from typing import cast
+from functools import cached_property
 
 import numpy as np
 
@@ -91,28 +90,24 @@ class Statement:
         parts = seen, self._raised_by, self._directions, certificate.loss, levels
         if closed or outcomes_are_sorted(rows.y):
             return Focused(*parts, None, closed)
-        steering = self.steering
-
-        @cache
-        def whole() -> Bets:
-            z = sized(family, steering.directions(rows, len(effects)), effects)
-            return bets_on(family, rows, z, effects)
-
-        plain = isinstance(steering, Steering) and self.snapshot.blocks is None
-        if not (
-            plain and isinstance(seen.loss, Summarised) and (anchor := anchor_for(family, rows))
-        ):
-            return Focused(*parts, whole())
-
-        def along(block: slice) -> np.ndarray:
-            return sized(
-                family, cast(Steering, steering).directions(rows, len(effects), block), effects
-            )
-
-        tally = tally_of(family, rows, anchor, along, (*self._directions.flat, *effects))
+        plain = isinstance(self.steering, Steering) and self.snapshot.blocks is None
+        anchor = anchor_for(family, rows) if plain and isinstance(seen.loss, Summarised) else None
+        if anchor is None:
+            return Focused(*parts, self._all_bets())
+        tally = tally_of(family, rows, anchor, self._along, (*self._directions.flat, *effects))
         wild, z = rows.take(np.concatenate(tally.wild)), np.concatenate(tally.z)
         bets = bets_on(family, wild, z, effects, tally.largest)
-        return Focused(*parts, bets, tally=tally, whole=whole)
+        return Focused(*parts, bets, tally=tally, whole=self._all_bets)
+
+    def _along(self, *block: slice) -> np.ndarray:
+        """z (·, k) for all the rows, or for a `block` of them."""
+        problem, effects = self.snapshot.problem, [focus.effect for focus in self.foci]
+        steered = self.steering.directions(problem.rows, len(effects), *block)
+        return sized(problem.family, steered, effects)
+
+    def _all_bets(self) -> Bets:
+        problem, effects = self.snapshot.problem, [focus.effect for focus in self.foci]
+        return bets_on(problem.family, problem.rows, self._along(), effects)
 
     @cached_property
     def _whole(self) -> tuple[Array, Array]:

@@ -10,11 +10,10 @@ from functools import cached_property
 
 import numpy as np
 
-from ewa_pp.core import Array, gram, tiles
+from ewa_pp.core import Array, gram, lengths, tiles
 from ewa_pp.likelihood.glm import GLM, IN_CACHE
 from ewa_pp.optimize import Geometry
 from ewa_pp.sets.focused.bets import JOINT_WEIGHT, Bets
-from ewa_pp.sets.focused.enclosure import lengths
 from ewa_pp.sets.truth_centred import distance
 
 _TERMS = 4  # of a mixture's bets. To leave out the others only lowers G

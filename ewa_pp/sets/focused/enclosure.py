@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core import Array, tiles
+from ewa_pp.core import Array
 from ewa_pp.likelihood import Likelihood
 from ewa_pp.optimize import Region
 from ewa_pp.sets.truth_centred import distance, omega
@@ -22,14 +22,6 @@ class Ellipsoid(NamedTuple):
     centre: Array
     spread: Array
     core: float
-
-
-def lengths(X: Array, spread: Array) -> Array:
-    """The norm (m,) of each row of X spread."""
-    found = np.empty(len(X))
-    for some in tiles(len(X)):
-        found[some] = np.einsum("ij,ij->i", moved := X[some] @ spread, moved)
-    return np.sqrt(found, out=found)
 
 
 def _room(region: Region) -> float:

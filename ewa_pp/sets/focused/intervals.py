@@ -4,18 +4,18 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
-from ewa_pp.core import Array, psd_solve, serial_blas
+from ewa_pp.core import Array, lengths, psd_solve, serial_blas
 from ewa_pp.families import Family
 from ewa_pp.likelihood.summarised import Summarised
 from ewa_pp.sets.adaptive import AdaptiveSet
 from ewa_pp.sets.base import ConfidenceSet, Observed
 from ewa_pp.sets.focused.bets import Bets
 from ewa_pp.sets.focused.convex import Convex, convex_bounds
-from ewa_pp.sets.focused.enclosure import Ellipsoid, enclose, lengths
+from ewa_pp.sets.focused.enclosure import Ellipsoid, enclose
 from ewa_pp.sets.focused.hazards import OneSlope
 from ewa_pp.sets.focused.local import Local, local_bounds
 from ewa_pp.sets.focused.sequential_t import SequentialT
@@ -123,7 +123,7 @@ class Focused:
                 return None
             noise = NoiseRange(seen, self.directions[which], radii)
         others = self.tally.within(ball) if self.tally else None
-        bets = self.whole() if self.whole and not others else self.bets
+        bets = self.bets if others else self._all_bets
         bets = bets.of(which) if len(which) < len(self.levels) else bets
         geometry = self._outer(0.0).region.geometry
         slack = 3 * (geometry.slack - geometry.loss.error)
@@ -134,6 +134,10 @@ class Focused:
     def _local(self) -> tuple[Local, np.ndarray] | None:
         which = np.flatnonzero(np.isfinite(self._estimates))
         return (found, which) if (found := self._local_for(which, _HEADROOMS[0])) else None
+
+    @cached_property
+    def _all_bets(self) -> Bets:
+        return self.whole() if self.whole else cast(Bets, self.bets)
 
     def _is_tame(self, tally: Tally, wild: Bets, which: np.ndarray) -> bool:
         """Whether the rows that a tally leaves out matter so little that the local bound wins."""
@@ -147,11 +151,8 @@ class Focused:
             return None
         if self.tally and self._local and self._is_tame(self.tally, self.bets, self._local[1]):
             return None
-        bets, limits = (
-            self.whole() if self.whole else self.bets,
-            (self.certified, self._outer(0.0).threshold),
-        )
-        return convex_bounds(bets, self.seen.geometry, self.directions, *limits)
+        limits = self.certified, self._outer(0.0).threshold
+        return convex_bounds(self._all_bets, self.seen.geometry, self.directions, *limits)
 
     @cached_property
     def _apart(self) -> dict[int, SequentialT | OneSlope | UnknownScale]:

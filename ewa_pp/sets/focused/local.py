@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ewa_pp.core import Array, tiles
+from ewa_pp.core import Array, lengths, tiles
 from ewa_pp.likelihood import GLM
 from ewa_pp.likelihood.taylor import products
 from ewa_pp.sets.focused.bets import Bets
-from ewa_pp.sets.focused.enclosure import Ellipsoid, lengths
+from ewa_pp.sets.focused.enclosure import Ellipsoid
 from ewa_pp.sets.focused.unknown_scale import NoiseRange
 
 _CELLS, _ZOOMS = 24, 4
