@@ -33,6 +33,7 @@ def steps(cs):
 @example(5, "bernoulli", False)
 @example(42, "bernoulli", False)
 @example(93, "poisson", False)
+@example(170, "bernoulli", False)
 @example(140, "poisson", False)
 @given(st.integers(0, 199), st.sampled_from(["bernoulli", "poisson", "gaussian"]), st.booleans())
 def test_a_step_never_sees_its_own_outcome_or_later_rows(t, family, stored):
@@ -41,7 +42,9 @@ def test_a_step_never_sees_its_own_outcome_or_later_rows(t, family, stored):
 
     def taken():
         cs = ep.ConfidenceSequence(family, focus=[1, [0, 1, -1]]).for_table(None if stored else ())
-        return steps(cs.update(X, y))
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("ewa_pp.sets.focused.steering._LONG", 80)
+            return steps(cs.update(X, y))
 
     before = taken()
     y[t:], X[t + 1 :] = y[t:] == 0, -X[t + 1 :]

@@ -91,7 +91,7 @@ def test_a_file_of_rows_that_were_pooled_earlier_goes_on_without_the_flag(run):
     job = "--formula", "y ~ arm", "--state", "s.db", "--family"
     for _ in range(2):
         assert run("run", "p.csv", *job, "binomial", "--trials", "(units)", "--no-overlap")[0] == 0
-    assert "so give --pool" in run("run", "a.parquet", "--state", "s.db", "--no-pool")[2]
+    assert "began with pooled" in run("run", "a.parquet", "--state", "s.db", "--no-pool")[2]
     assert "differ from those saved" in run("run", "a.parquet", *job, "poisson")[2]
 
 
@@ -139,16 +139,59 @@ def test_a_long_file_that_cannot_be_pooled_is_read_whole(
 
 
 @pytest.mark.parametrize(("mix", "rate"), [(0, 0.03), (0.2, 0), (0.2, 0.03)])
-def test_a_cycle_that_begins_after_the_first_rows_is_not_hidden_in_the_blocks(mix, rate, answer):
+def test_a_cycle_that_begins_after_the_first_rows_is_not_hidden_in_the_blocks(
+    mix, rate, answer, monkeypatch
+):
     rng, row = np.random.default_rng(0), np.arange(1_500_000)
     night = (row // 1024 % 2 - 0.5) * (row > 600_000)
-    frame = pd.DataFrame({"arm": rng.random(len(row)) < 0.5 + mix * night})
+    frame = pd.DataFrame({"arm": np.where(rng.random(len(row)) < 0.5 + mix * night, "A", "B")})
     frame.assign(y=rng.random(len(row)) < 0.1 + rate * night).to_parquet("a.parquet")
-    assert ep.pool_table("a.parquet", ["arm", "y"]).attrs["moving"] == (
+    assert ep.pool_table("a.parquet", ["arm", "y"]).attrs["hidden"]["moving"] == (
         ["arm"] * bool(mix) + ["y"] * bool(rate)
     )
     found = answer("run --pool --family bernoulli --formula y~arm", "a.parquet")
     assert ("the mix of 'arm' change" in found) == bool(mix and rate)
+    monkeypatch.setattr(choosing, "MOST_ROWS", 10_000)
+    monkeypatch.setattr(arrow, "MAX_CELLS", 10_000)
+    for job in "run --family bernoulli --formula y~arm", TRIAL:
+        assert ("the mix of 'arm' change" in answer(job, "a.parquet")) == bool(mix)
+
+
+@pytest.mark.parametrize("job", [MODEL, TRIAL])
+def test_a_batch_that_was_loaded_twice_is_found_anywhere(job, answer):
+    frame = visits(300_000)
+    pd.concat([frame, frame[130_001:145_000]]).to_parquet("a.parquet", row_group_size=70_000)
+    assert "comes twice" in answer(f"{job} --pool", "a.parquet")
+    assert "comes twice" not in answer(f"{job} --pool --no-overlap", "a.parquet")
+    frame.assign(arm=frame.index % 2, y=frame.index % 997 == 0).to_parquet("a.parquet")
+    assert not ep.pool_table("a.parquet", ["arm", "y"]).attrs["hidden"]["copied"]
+
+
+def test_a_blank_arm_has_the_worst_case_of_its_single_rows(answer):
+    frame = visits(30_000)
+    lost = (frame.index % 12 == 0) & (frame.y == (frame.arm == "A"))
+    frame.assign(arm=frame.arm.mask(lost), clicks=frame.clicks.mask(lost)).to_parquet("a.parquet")
+    single, pooled = (
+        answer(f"run --family bernoulli --formula y~arm {more}", "a.parquet")["coefficients"]
+        for more in ("", "--pool")
+    )
+    for end in "lower", "upper":
+        assert pooled["arm[T.B]"][end] == pytest.approx(single["arm[T.B]"][end], abs=0.02)
+    assert "blank count" in answer("run --family poisson --formula clicks~land --pool", "a.parquet")
+
+
+@pytest.mark.parametrize("more", ["", "--pool"])
+def test_a_category_keeps_its_order_and_an_unused_list_is_passed_over(more, answer):
+    frame = visits(3000).assign(arm=lambda f: pd.Categorical(f.arm, ["B", "A"]))
+    frame.insert(0, "tags", [[1, 2]] * 3000)
+    frame.to_parquet("a.parquet")
+    assert "arm[T.A]" in answer(f"{MODEL} {more}", "a.parquet")["coefficients"]
+
+
+def test_a_ratio_metric_is_read_whole(answer, long):
+    visits(12_000).to_parquet("a.parquet")
+    job = "experiment --arm arm --split A,B --metric y:per=clicks,per_bounds=0..9,baseline=1"
+    assert answer(job, "a.parquet") == answer(f"{job} --no-pool", "a.parquet") != ""
 
 
 def test_a_file_past_the_limit_of_memory_is_refused_before_it_is_read(answer, monkeypatch):

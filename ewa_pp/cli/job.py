@@ -109,25 +109,32 @@ def _monitor_notes(options: Given, found: ep.Findings) -> list[str]:
     return notes
 
 
+def _experiment_notes(options: Given, found: Any) -> list[str]:
+    note = (
+        "The intervals hold over all looks and any stopping rule, if units were randomised as "
+        "stated and the options were fixed before the outcomes were seen."
+    ) + only_if(options["last_look"], " A last look takes the effect as steady over time.")
+    return [] if found.guarantee_in_doubt else [note]
+
+
 def monitor(files: list[Path], given: Given, shown: Given, job: Job, reading: Given) -> None:
     """Carry out `ewa-pp run`."""
     given = _checked(files, given, job, "formula", "family")
 
-    def start(pool: bool) -> tuple[ep.Monitor, Reader]:
+    shown |= {"margin": parsing.margin(shown["margin"])} if "margin" in shown else {}
+
+    def work(pool: bool) -> None:
         if pool:
             pooled.refuse(given, job, reading)
-        own = dict(pooled.totals(given) if pool else given)
+        own, read = dict(pooled.totals(given) if pool else given), _reader(files, reading)
         if levels := own.pop("reference", None):
             own["reference"] = parsing.references(levels, _opened(ep.Monitor, own, job).columns)
-        found = _opened(ep.Monitor, own, job)
+        analysis = _opened(ep.Monitor, own, job)
         if pool:
-            return found, pooled.reader(files, job, reading, *pooled.for_first_rows(found, job))
-        return found, _reader(files, reading)
+            read = pooled.reader(files, job, reading, *pooled.for_first_rows(analysis, job))
+        _carry_out(analysis, read, job, partial(_monitor_notes, analysis.options), **shown)
 
-    analysis, read = pooled.chosen(start, files, job, reading)
-    notes = partial(_monitor_notes, analysis.options)
-    shown |= {"margin": parsing.margin(shown["margin"])} if "margin" in shown else {}
-    _carry_out(analysis, read, job, notes, **shown)
+    pooled.carry_out(work, ep.Monitor, files, job, reading)
 
 
 def experiment(
@@ -140,18 +147,14 @@ def experiment(
         metrics = given.get("metrics") or [{"name": metric.name} for metric in saved]
         given["metrics"] = [{"blank": blank} | metric for metric in metrics]
 
-    def start(pool: bool) -> tuple[ep.Experiment, Reader]:
-        if not pool:
-            return _opened(ep.Experiment, given, job), _reader(files, reading)
-        pooled.refuse(given, job, reading)
-        own = given | {"period": pooled.BLOCK, "weights": pooled.UNITS}
-        found = _opened(ep.Experiment, own, job)
-        single = ep.Experiment(**found.options | {"period": None, "weights": None})
-        return found, pooled.reader(files, job, reading, single)
+    def work(pool: bool) -> None:
+        if pool:
+            pooled.refuse(given, job, reading)
+        own = given | {"period": pooled.BLOCK, "weights": pooled.UNITS} if pool else given
+        analysis, read = _opened(ep.Experiment, own, job), _reader(files, reading)
+        if pool:
+            single = ep.Experiment(**analysis.options | {"period": None, "weights": None})
+            read = pooled.reader(files, job, reading, single)
+        _carry_out(analysis, read, job, partial(_experiment_notes, analysis.options))
 
-    analysis, read = pooled.chosen(start, files, job, reading)
-    note = (
-        "The intervals hold over all looks and any stopping rule, if units were randomised as "
-        "stated and the options were fixed before the outcomes were seen."
-    ) + only_if(analysis.options["last_look"], " A last look takes the effect as steady over time.")
-    _carry_out(analysis, read, job, lambda found: [] if found.guarantee_in_doubt else [note])
+    pooled.carry_out(work, ep.Experiment, files, job, reading)

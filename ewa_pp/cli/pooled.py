@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Any
 import ewa_pp as ep
 from ewa_pp.cli import output
 from ewa_pp.cli.declared import Given, Job
+from ewa_pp.report import only_if
 from ewa_pp.support import TABLE
 
 BLOCK, UNITS = "(block)", "(units)"
@@ -37,45 +38,41 @@ def _rows_in(files: list[Path], reading: Given) -> int:
     return 0
 
 
-def chosen(
-    start: Callable[[bool], tuple[Any, Reader]], files: list[Path], job: Job, reading: Given
-) -> tuple[Any, Reader]:
-    """An analysis and its reader, from what can `start` them with pooled rows or without.
+def carry_out(
+    work: Callable[[bool], None], kind: Any, files: list[Path], job: Job, reading: Given
+) -> None:
+    """Do the `work` of a `kind` of analysis, with pooled rows or without.
 
     A state goes on as it began. Otherwise a long file is pooled, unless that is refused.
     """
     if job.pool and job.no_pool:
         raise ep.InputError("--pool and --no-pool contradict each other")
-    if job.pool or job.no_pool or not (rows := _rows_in(files, reading)):
-        return start(job.pool)
+    if job.pool or not (rows := _rows_in(files, reading)):
+        return work(job.pool)
     if job.state is not None and job.state.is_file():
-        try:
-            found = start(False)
-        except ep.InputError:  # the settings of pooled rows differ from those that were typed
-            with suppress(ep.InputError):
-                return start(True)
-            raise
-        return start(True) if UNITS in (found[0].columns or ()) else found
-    if rows <= MOST_ROWS:
-        return start(False)
+        if (pooled := UNITS in (kind.load(job.state).columns or ())) and job.no_pool:
+            raise ep.InputError("the state began with pooled rows, so leave --no-pool out")
+        return work(pooled)
+    if job.no_pool or rows <= MOST_ROWS:
+        return work(False)
     try:
-        analysis, read = start(True)
-        with output.working():
-            frame = read(analysis)
+        work(True)
     except ep.InputError as cause:
         output.aside(f"The {rows:,} rows are not pooled, so they are read into memory: {cause}")
-        return start(False)
+        return work(False)
     if job.state is None:
         output.aside(
             f"Runs on up to {MOST_ROWS:,} rows are not pooled, and are a separate analysis with "
             "an error rate of its own. A --state keeps one analysis as a file grows"
         )
-    return analysis, lambda _: frame
 
 
 def refuse(given: Given, job: Job, reading: Given) -> None:
     """Refuse the options that pooled rows cannot serve."""
-    typed = {**next(iter(given.get("metrics", ())), {}), **given, **vars(job), **reading}
+    metrics = {key: value for each in given.get("metrics", ()) for key, value in each.items()}
+    if metrics.get("per"):
+        raise ep.InputError("pooling cannot be used with a ratio metric")
+    typed = {**metrics, **given, **vars(job), **reading}
     if names := [name for name in _EXCLUDED.split() if typed.get(name)]:
         raise ep.InputError(f"pooling cannot be used with --{names[0].replace('_', '-')}")
 
@@ -144,16 +141,28 @@ def _check(single: ep.Monitor | ep.Experiment, head: Any) -> None:
         output.aside(f"in {where}: {text}")
 
 
-def _require_steady(moving: list[str], focus: Sequence[str], outcome: list[str]) -> None:
-    """Refuse a model whose outcome moves within the blocks, as does a column that it reports on."""
-    if outcome and outcome[0] in moving:
-        reported = " ".join(focus or moving)
-        if names := [name for name in moving if name in reported and name not in outcome]:
-            raise ep.InputError(
-                f"both the outcome and the mix of {names[0]!r} change over time within blocks of "
-                "rows, so pooling could make one look like an effect of the other. If that column "
-                "is only a covariate, name the arm's column with --focus"
-            )
+def _require_nothing_hidden(frame: Any, options: Given, job: Job, total: Given) -> None:
+    """Refuse what the pooled rows cannot show. `total` names a model's outcome."""
+    hidden, outcome = frame.attrs.pop("hidden"), [*total.values()]
+    if hidden["copied"] and not job.no_overlap:
+        raise ep.InputError(
+            "a long run of rows comes twice, and pooling would hide that. Remove the copy, or if "
+            "the rows really are new, give --no-overlap"
+        )
+    if "counts" in total and options["blank"] is None and frame[outcome[0]].isna().any():
+        raise ep.InputError(
+            "pooling hides how large a blank count could be. Say what one means, with --blank"
+        )
+    reported = " ".join(options["focus"] or hidden["moving"]) if total else options["arm"]
+    names = [name for name in hidden["moving"] if name in reported and name not in outcome]
+    if names and (not job.pool or {*outcome} & {*hidden["moving"]}):
+        advice = ". If that column is only a covariate, name the arm's column with --focus"
+        advice = only_if(total and not options["focus"], advice)
+        advice += only_if(not job.pool, ". If the baseline is steady, give --pool")
+        raise ep.InputError(
+            f"the mix of {names[0]!r} changes over time within blocks of rows, and pooling could "
+            f"hide a baseline that moves with it{advice}"
+        )
 
 
 def reader(
@@ -172,9 +181,7 @@ def reader(
         options: Any = {"growing": job.state is not None, "missing": reading.get("missing", ())}
         options |= {"check": partial(_check, single), "timed": not job.pool, **(total or {})}
         frame = ep.pool_table(files[0], wanted, **options)
-        _require_steady(
-            frame.attrs.pop("moving"), analysis.options.get("focus", ()), [*(total or {}).values()]
-        )
+        _require_nothing_hidden(frame, analysis.options, job, total or {})
         blank = frame[UNITS][(frame.isna() | frame.isin([""])).any(axis=1)].sum()
         notes = [f"{frame[UNITS].sum():,} rows were pooled into {len(frame):,}, the rows below"]
         notes += [f"{blank:,} of the former have a blank"] if blank else []

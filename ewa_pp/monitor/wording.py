@@ -12,7 +12,7 @@ from ewa_pp.monitor.record import APART, Record
 from ewa_pp.monitor.results import NOTABLE, Effect
 from ewa_pp.report import counted, level, number
 from ewa_pp.sets.likelihood import anytime_guarantee
-from ewa_pp.tables.cells import listing
+from ewa_pp.tables.cells import UNITS, listing
 from ewa_pp.tables.expressions import expression
 
 
@@ -36,6 +36,9 @@ def sized(record: Record, look: int = -1) -> str:
         return counted(rows, "subject") + only_if(
             look in (-1, len(record.looks) - 1), f" and {events}"
         )
+    if record.settings.exposure == UNITS and rows:
+        units = int(record.observations.cells[UNITS][:rows].sum())
+        return f"{counted(units, 'unit')} in {counted(rows, 'row')}"
     if record.settings.trials is None or not rows:
         return counted(rows, "row" if record.settings.weights is None else "unit")
     return f"{counted(units_by_look(record)[look], 'unit')} in {counted(rows, 'row')}"

@@ -76,6 +76,8 @@ def read_parquet(path: Path, request: Request, reading: Reading) -> Part:
         head = [[*map(str, row.values())] for row in source.head(HEAD, columns=written).to_pylist()]
         kept = range(len(header)) if reading.options.skip_marked else None
         at = kept or grid.positions(header, head, request)
+        nested = {field.name for field in source.schema if pa.types.is_nested(field.type)}
+        at = [k for k in at if written[k] not in nested or request.wants(header[k])]
         if (cells := source.count_rows() * len(at)) > MAX_CELLS:
             raise InputError(
                 f"{str(path)!r} has {cells:,} cells in the columns that are needed, and the limit "

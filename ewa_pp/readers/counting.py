@@ -1,6 +1,7 @@
-"""The distinct rows of a batch, piece by piece, and which columns move over time within a piece."""
+"""The distinct rows of a batch, piece by piece, and what counting them would hide."""
 
 import math
+import zlib
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -9,10 +10,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ewa_pp.core import Array
+from ewa_pp.core import Array, tiles
 
 _DIRECT = 2**16  # kinds of rows, up to which each has a counter of its own
 _STRETCH, _BITS, _PLAIN = 256, 3, 4.5  # rows; of a code; standard errors
+_SPAN, _RUN, _RANDOM = 2048, 512, 60  # rows for each landmark; rows in it; its bytes when packed
+_MIX = np.random.default_rng(0).integers(2**63, size=_RUN // 8, dtype=np.uint64) | np.uint64(1)
 
 
 def codes_of(column: Any) -> tuple[np.ndarray, int]:
@@ -26,7 +29,7 @@ def codes_of(column: Any) -> tuple[np.ndarray, int]:
     )
 
 
-def _kinds(columns: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
+def kinds_of(columns: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
     """A small number (n,) that is equal just where all the `columns`' codes are."""
     key, count = np.zeros(len(columns[0][0]), np.int32), 1
     for codes, size in columns:
@@ -39,11 +42,9 @@ def _kinds(columns: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
     return key
 
 
-def distinct_rows(
-    columns: Sequence[tuple[np.ndarray, int]], edges: Sequence[int]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Between each two `edges`, the first row (k,) of each kind, and how many there are of it."""
-    key, firsts, counts = _kinds(columns), [], []
+def distinct_rows(key: np.ndarray, edges: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Between each two `edges`, the first row (k,) with each `key` (n,), and how many have it."""
+    firsts, counts = [], []
     for start, stop in pairwise(edges):
         each, length = np.bincount(own := key[start:stop]), 1024
         while len(first := np.unique(own[:length], return_index=True)[1]) < np.count_nonzero(each):
@@ -72,3 +73,26 @@ def unevenness(codes: np.ndarray) -> Array:
 def moves(sums: Array) -> bool:
     """Whether the total `unevenness` of a column's pieces is beyond chance."""
     return any(total > _PLAIN * math.sqrt(squares) for total, squares in sums.tolist())
+
+
+def copied(marks: np.ndarray, seen: set[int]) -> bool:
+    """Whether rows, as one byte (n,) each, repeat a run that was `seen`. Theirs are added to those.
+
+    Each span's landmark begins where a hash of 16 rows is largest, so a copy mostly has the same
+    ones wherever it lies. A run that packs well is a pattern, and no copy.
+    """
+    if (count := (len(marks) - _RUN) // _SPAN) < 1:
+        return False
+    words = np.ndarray(len(marks) - 7, np.uint64, marks, strides=1)
+    starts = np.empty(count, dtype=np.intp)
+    for some in tiles(count, 16):
+        own = words[some.start * _SPAN : some.stop * _SPAN + 8] * _MIX[0]
+        own = (own[:-8] >> np.uint64(7)) ^ own[8:]
+        starts[some] = own.reshape(-1, _SPAN).argmax(axis=1)
+    runs = words[(starts + _SPAN * np.arange(count))[:, None] + np.arange(0, _RUN, 8)]
+    hashes = pd.util.hash_array(runs.ravel()).reshape(runs.shape) @ _MIX
+    for run, own_hash in zip(runs, hashes.tolist(), strict=True):
+        if own_hash in seen and len(zlib.compress(run.tobytes())) > _RANDOM:
+            return True
+        seen.add(own_hash)
+    return False

@@ -60,10 +60,21 @@ def _batches(files: list[Path], columns: list[str]) -> Iterator[Any]:
                 yield batch.select(own).rename_columns(columns)
 
 
+def _is_category(kind: Any) -> bool:
+    """Whether a column was saved with its labels in an order of their own."""
+    return "string" in str(getattr(kind, "value_type", "")) and hasattr(kind, "index_type")
+
+
+def _marks(table: Any, known: dict[Any, int]) -> list[int]:
+    """A byte for each row, which is the same for an equal row that is `known`."""
+    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
+    return [known.setdefault(row, len(known) % 256) for row in rows]
+
+
 def _counts(
     files: list[Path], columns: list[str], growing: bool
-) -> tuple[pd.DataFrame, int, list[str], list[Any]]:
-    """The pooled rows, how many rows wait, the columns that move, and some rows for the checks.
+) -> tuple[pd.DataFrame, int, dict[str, Any], list[Any]]:
+    """The pooled rows, how many rows wait, what they hide, and some rows for the checks.
 
     Those are the first ones. If the same come again at a half of the file, or a third and so on,
     they are followed by that copy.
@@ -84,6 +95,14 @@ def _counts(
     ]
     samples, seen = {start: list[Any]() for start in (0, *starts)}, 0
     uneven = np.array([counting.unevenness(np.empty(0))] * len(columns))
+    written = parquet.read_schema(files[0].absolute())
+    at, known, landmarks, copy = (
+        matched(columns, written.names),
+        dict[Any, int](),
+        set[int](),
+        False,
+    )
+    levels = {k: dict[Any, None]() for k in columns if _is_category(written.types[at[k]])}
     for batch in filter(len, batches):
         for start, sample in samples.items():
             low, high = max(start - seen, 0), min(start + _CHECKED - seen, len(batch))
@@ -93,13 +112,18 @@ def _counts(
             continue
         cuts = (np.unique(edges.clip(done, end)) - done).tolist()
         codes = [*map(counting.codes_of, batch.columns)]
-        first, units = counting.distinct_rows(codes, cuts)
+        first, units = counting.distinct_rows(key := counting.kinds_of(codes), cuts)
         for piece in map(slice, cuts, cuts[1:]):
             uneven += [counting.unevenness(own[piece]) for own, _ in codes]
         table = pa.table(batch.take(first)).append_column(UNITS, pa.array(units))
         table = table.append_column(BLOCK, pa.array(edges.searchsorted(done + first, "right")))
         table = table.append_column(_ROW, pa.array(done + first + 1))
         parts.append(table.select(schema.names).cast(schema))
+        marks = np.zeros(key.max() + 1, np.uint8)  # of each kind of row, the same in every batch
+        marks[key[first]] = _marks(parts[-1].select(columns), known)
+        copy = copy or counting.copied(marks.take(key[: end - done]), landmarks)
+        for name in levels:
+            levels[name] |= dict.fromkeys(batch[name].dictionary.to_pylist())
         pooled, done = sum(map(len, parts)), end
         if pooled > MAX_POOLED:
             counts = {name: len(parts[-1][name].unique()) for name in columns}
@@ -114,6 +138,7 @@ def _counts(
     table = groups.aggregate([(_ROW, "min"), (UNITS, "sum")])
     table = table.rename_columns({f"{_ROW}_min": _ROW, f"{UNITS}_sum": UNITS})
     frame = as_frame(table.sort_by(_ROW)).set_index(_ROW).rename_axis(None)
+    frame = frame.astype({name: pd.CategoricalDtype([*own]) for name, own in levels.items()})
     moving = [name for name, sums in zip(columns, uneven, strict=True) if counting.moves(sums)]
     heads = [
         as_frame(whole := pa.concat_tables(sample)).set_axis(
@@ -122,19 +147,23 @@ def _counts(
         for start, sample in samples.items()
         if sample
     ]
-    half = _CHECKED // 2
+    half, hidden = _CHECKED // 2, {"moving": moving, "copied": copy}
     copies = [
         k[:half]
         for k in heads[1:]
         if k[:half].set_axis(heads[0].index[:half]).equals(heads[0][:half])
     ]
-    return frame, rows - stop, moving, [heads[0][:half], copies[0]] if copies else heads[:1]
+    return frame, rows - stop, hidden, [heads[0][:half], copies[0]] if copies else heads[:1]
 
 
 def _merged(frame: pd.DataFrame, total: str | None, binary: bool) -> pd.DataFrame:
-    """Rows that read alike but for the outcome `total`, as one. Its blanks stay apart."""
+    """Rows that read alike but for the outcome `total`, as one.
+
+    Its blanks stay apart. So do its values beside any other blank, whose worst case splits them.
+    """
     others = (column for name, column in frame.items() if name not in (total, UNITS))
     keys = [as_labels(column) if column.dtype.kind == "O" else column for column in others]
+    lost = np.any([pd.isna(column) | (column == "") for column in keys], axis=0)
     sums = {UNITS: frame[UNITS].to_numpy()}
     if total:
         try:
@@ -143,7 +172,7 @@ def _merged(frame: pd.DataFrame, total: str | None, binary: bool) -> pd.DataFram
             raise InputError(f"pooling needs an outcome of numbers or booleans: {error}") from None
         allowed = np.isnan(y) | (is_count(y) & ((y <= 1) | (not binary)))
         require(allowed, total, y, "0 or 1" if binary else COUNT, places_in(frame))
-        sums[total], keys = y * sums[UNITS], [*keys, np.isnan(y)]
+        sums[total], keys = y * sums[UNITS], [*keys, np.isnan(y), np.where(lost, y, 0)]
     group = frame.groupby(keys, dropna=False, sort=False).ngroup().to_numpy()
     found = frame.iloc[np.unique(group, return_index=True)[1]].copy()
     for name, column in sums.items():
@@ -154,11 +183,16 @@ def _merged(frame: pd.DataFrame, total: str | None, binary: bool) -> pd.DataFram
 def _with_first_column(head: pd.DataFrame, file: Path) -> pd.DataFrame:
     """The first rows, beside what may be an identifier by which copies show."""
     from pyarrow import parquet
+    from pyarrow.types import is_nested
 
     with parquet.ParquetFile(file) as source:
         name = source.schema_arrow.names[0]
         batch = next(source.iter_batches(len(head), columns=[name]), ())
-        if name in head or not len(batch) == len(head) == head.index[-1]:
+        if (
+            name in head
+            or is_nested(source.schema_arrow.types[0])
+            or not len(batch) == len(head) == head.index[-1]
+        ):
             return head
         return as_frame(batch).set_axis(head.index).join(head)
 
@@ -213,8 +247,9 @@ def pool_table(
     -------
     DataFrame
         The `columns`, the number of the "(block)", and the "(units)" that a row stands for. The
-        index is the first of those rows in the file, counting from 1. ``attrs["moving"]`` names the
-        columns whose mix changes over time within the blocks, where the pooled rows hide that.
+        index is the first of those rows in the file, counting from 1. ``attrs["hidden"]`` has what
+        the pooled rows cannot show: the columns whose mix is "moving" over time within the blocks,
+        and whether a long run of rows is "copied".
     """
     import pyarrow
 
@@ -227,7 +262,7 @@ def pool_table(
         files = files_in(Path(path))
         if timed and (name := _out_of_order(files, wanted)):
             raise InputError(f"the rows are not in the order of {name!r}, which pooling needs")
-        frame, waiting, moving, heads = _counts(files, wanted, growing)
+        frame, waiting, hidden, heads = _counts(files, wanted, growing)
     except (pyarrow.ArrowException, OSError) as error:
         raise InputError(f"{os.fspath(path)!r} cannot be pooled as Parquet: {error}") from None
 
@@ -237,7 +272,7 @@ def pool_table(
     frame = _merged(blanked(frame), events or counts, bool(events))
     if check and heads:
         check(blanked(_with_first_column(pd.concat(heads), files[0])))
-    frame.attrs["moving"] = moving
+    frame.attrs["hidden"] = hidden
     if waiting:
         frame.attrs["note"] = f"the last {waiting:,} rows wait until their block is full"
     return frame
