@@ -41,13 +41,17 @@ def growing_csv(folder: Path, n: int):
         yield path
 
 
-def monitoring(path: Path) -> tuple[float, float, float]:
-    """The seconds and peak megabytes of a run, and the megabytes of its state that change."""
-    state = path.with_suffix(".db")
+def monitoring(path: Path, repeats: int = 1) -> tuple[float, float, float]:
+    """The seconds and peak megabytes of the best run, and the megabytes of state that change."""
+    state, costs = path.with_suffix(".db"), []
     before = np.fromfile(state, "V4096") if state.exists() else np.empty(0, "V4096")
-    found = cost(COMMAND, "run", path, *MODEL, "y ~ .", "--focus", "x1", "--state", state)
+    for _ in range(repeats):
+        state.unlink(missing_ok=True)
+        if len(before):
+            before.tofile(state)
+        costs.append(cost(COMMAND, "run", path, *MODEL, "y ~ .", "--focus", "x1", "--state", state))
     after = np.fromfile(state, "V4096")
-    return *found, (len(after) - (after[: len(before)] == before).sum()) * 4096 / 1e6
+    return *min(costs), (len(after) - (after[: len(before)] == before).sum()) * 4096 / 1e6
 
 
 def visits(folder: Path, millions: int) -> Path:
@@ -77,13 +81,13 @@ def run(_):
         yield reading(folder := Path(name))
         monitoring(next(growing_csv(folder, 300_000)))  # fills the compile cache
         (folder / "rows.db").unlink()
-        cost(sys.executable, "-c", _FIT, folder / "rows.csv")
         works = {
             "`run --focus --state` on 1,000,000 rows by 10": 1.5,
             "1,000 more rows on its state": 0.5,
         }
         for (work, most), path in zip(works.items(), growing_csv(folder, 10**6), strict=True):
-            (seconds, peak, written), fit = monitoring(path), cost(sys.executable, "-c", _FIT, path)
+            seconds, peak, written = monitoring(path, 3)
+            fit = min(cost(sys.executable, "-c", _FIT, path) for _ in range(3))
             note = f"peak {peak:.0f} MB, beside {fit[1]:.0f}; {written:.3g} MB of state written"
             yield Row(work, "`read_csv` and a statsmodels fit", seconds, fit[0], None, most, note)
         path = visits(folder, 100)
