@@ -48,7 +48,6 @@ nav:  # docs/pages.py adds the notebooks, and the docstrings to the reference
       - guarantees.md
       - measurements.md
       - performance.md
-      - scale.md
       - theory.md
   - Notebooks: []
   - Reference:

@@ -123,7 +123,7 @@ def test_the_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text("utf-8")
-    pages = {page.name for page in (ROOT / "docs").glob("*.md")} - {"scale.md"}
+    pages = {page.name for page in (ROOT / "docs").glob("*.md")}
     assert [name for name in pages if f"(docs/{name})" not in readme] == []
 
 
