@@ -106,8 +106,8 @@ def regret(
     gains = {"exact": "gain", "logdet": "gain_logdet", "worst_case": "gain_worst_case"}
     bounds = pd.DataFrame({bound: path[gain] + path["penalty"] for bound, gain in gains.items()})
     _bound_lines(ax, bounds, "penalty + {} gain")
-    if not np.isfinite(bounds[["logdet", "worst_case"]]).any(axis=None):
-        ax.set_title("No closed-form bound is known for this model", fontsize="medium")
+    if not np.isfinite(bounds).any(axis=None):
+        ax.set_title("No bound is drawn: regret().note says why", fontsize="medium")
     error = 2 * path["se"].fillna(0.0)
     ax.errorbar(path.index, path["regret"], error, fmt=".-", lw=0.8, color="black", label="regret")
     return _finish(ax, "rows", "nats")
