@@ -50,6 +50,11 @@ class Job(Reporting):
     )
     no_pool: bool = option(False, "Keep a long Parquet file's rows apart, in memory.", "", bool)
 
+    @property
+    def resumes(self) -> bool:
+        """Whether there is a state to go on from."""
+        return self.state is not None and self.state.is_file()
+
 
 def _parameters(group: type[Options]) -> Iterator[Parameter]:
     for name, own in group.declared().items():

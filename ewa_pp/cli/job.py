@@ -45,14 +45,10 @@ def check_outputs(files: list[Path], state: Path | None, report: Path | None) ->
             raise InputError(f"{str(path)!r} must be a file in a folder that can be written to")
 
 
-def _resumes(job: Job) -> bool:
-    return job.state is not None and job.state.is_file()
-
-
 def _checked(files: list[Path], given: Given, job: Job, *needed: str) -> Given:
     """The options, with what --no-overlap says. Without a state, some are `needed`."""
     check_outputs(files, job.state, job.report)
-    if not _resumes(job) and (missing := [name for name in needed if name not in given]):
+    if not job.resumes and (missing := [name for name in needed if name not in given]):
         raise InputError(f"give --{missing[0].removesuffix('s')}, or a --state to resume")
     if job.no_overlap and "cumulative" in given:
         raise InputError("--cumulative and --no-overlap contradict each other")
@@ -60,7 +56,7 @@ def _checked(files: list[Path], given: Given, job: Job, *needed: str) -> Given:
 
 
 def _opened(kind: Any, given: Given, job: Job) -> Any:
-    return kind.load(job.state, **given) if _resumes(job) else kind(**given)
+    return kind.load(job.state, **given) if job.resumes else kind(**given)
 
 
 def _carry_out(
@@ -120,7 +116,6 @@ def _experiment_notes(options: Given, found: Any) -> list[str]:
 def monitor(files: list[Path], given: Given, shown: Given, job: Job, reading: Given) -> None:
     """Carry out `ewa-pp run`."""
     given = _checked(files, given, job, "formula", "family")
-
     shown |= {"margin": parsing.margin(shown["margin"])} if "margin" in shown else {}
 
     def work(pool: bool) -> None:

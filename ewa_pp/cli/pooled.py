@@ -28,10 +28,10 @@ _EXCLUDED = (
 
 def _rows_in(files: list[Path], reading: Given) -> int:
     """Those of one Parquet file or folder of single rows; 0 for anything else."""
-    from pyarrow import dataset
-
     usual = "parquet" if files[0].is_dir() or files[0].suffix.lower() in (".parquet", ".pq") else ""
     if len(files) == 1 and reading.get("format", usual) == "parquet":
+        from pyarrow import dataset
+
         with suppress(OSError, ValueError):  # the reader names the fault
             source = dataset.dataset(files[0].absolute(), format="parquet")
             return 0 if UNITS in source.schema.names else int(source.count_rows())
@@ -49,7 +49,7 @@ def carry_out(
         raise ep.InputError("--pool and --no-pool contradict each other")
     if job.pool or not (rows := _rows_in(files, reading)):
         return work(job.pool)
-    if job.state is not None and job.state.is_file():
+    if job.resumes:
         if (pooled := UNITS in (kind.load(job.state).columns or ())) and job.no_pool:
             raise ep.InputError("the state began with pooled rows, so leave --no-pool out")
         return work(pooled)
@@ -105,9 +105,7 @@ def for_first_rows(monitor: ep.Monitor, job: Job) -> tuple[ep.Monitor, Given]:
             "pooling loses the order within a block, which --method smc relies on. If no covariate "
             "depends on earlier outcomes, declare it with --oblivious"
         )
-    if not (job.pool or (job.state and job.state.is_file())) and re.search(
-        r"\b(scale|center)\(", given["formula"]
-    ):
+    if not (job.pool or job.resumes) and re.search(r"\b(scale|center)\(", given["formula"]):
         raise ep.InputError("center() and scale() would refer to the pooled rows")
     formula = re.sub(r"\bscale\(", "center(", given["formula"])
     focus = [name for name in given["focus"] if name in columns]

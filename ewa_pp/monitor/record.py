@@ -373,7 +373,7 @@ class Record:
                     look = take_look(sequence, stop, focus)
                     known["guard"] = guard = grown.guard_of(sequence.snapshot.observed, guard)
                     look = grown.weighed(look, sequence.snapshot.observed, grown.directions)
-                    looks[-1] = grown.guarded(look, known["guard"])
+                    looks[-1] = grown.guarded(look, guard)
         progress.report("looks", len(stops), len(stops))
         record = replace(grown, looks=tuple(looks))
         vars(record).update(known, sequence=sequence, diverged=self.diverged)

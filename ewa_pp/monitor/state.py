@@ -54,7 +54,7 @@ def _encode(record: Record) -> Json:
         "scheme": record.scheme,
         "audited": True,
         "weighed": True,
-        "carried": record.carried and record.carried.encoded(),
+        "carried": (sums := record.carried) and sums.encoded(),
     }
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ewa_pp.core import Array, invert_triangle, psd_root, psd_solve, tiles
+from ewa_pp.core import Array, invert_triangle, lengths, psd_root, psd_solve, tiles
 from ewa_pp.data import Rows
 from ewa_pp.families import Family
 from ewa_pp.likelihood import GLM
@@ -67,11 +67,11 @@ def _fitted(sample: GLM, share: float) -> tuple[Array, Array]:
 
 def _of_sample(sample: GLM, share: float) -> Anchor | None:
     centre, axes = _fitted(sample, share)
-    lengths = np.linalg.norm(sample.X @ axes, axis=1)
-    if not 0 < (usual := math.sqrt(np.mean(np.minimum(lengths, 2 * _TOO_LONG) ** 2))) < _TOO_LONG:
+    moves = lengths(sample.X, axes)
+    if not 0 < (usual := math.sqrt(np.mean(np.minimum(moves, 2 * _TOO_LONG) ** 2))) < _TOO_LONG:
         return None
     limit = max(_SHORT, _LONGER * usual)
-    tame = lengths <= limit
+    tame = moves <= limit
     rare = np.count_nonzero(sample.X[tame], axis=0) < np.maximum(
         _FEWEST, np.count_nonzero(sample.X, axis=0) / 2
     )

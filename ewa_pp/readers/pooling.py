@@ -62,7 +62,9 @@ def _batches(files: list[Path], columns: list[str]) -> Iterator[Any]:
 
 def _is_category(kind: Any) -> bool:
     """Whether a column was saved with its labels in an order of their own."""
-    return "string" in str(getattr(kind, "value_type", "")) and hasattr(kind, "index_type")
+    from pyarrow.types import is_dictionary
+
+    return is_dictionary(kind) and "string" in str(kind.value_type)
 
 
 def _marks(table: Any, known: dict[Any, int]) -> list[int]:
@@ -96,12 +98,8 @@ def _counts(
     samples, seen = {start: list[Any]() for start in (0, *starts)}, 0
     uneven = np.array([counting.unevenness(np.empty(0))] * len(columns))
     written = parquet.read_schema(files[0].absolute())
-    at, known, landmarks, copy = (
-        matched(columns, written.names),
-        dict[Any, int](),
-        set[int](),
-        False,
-    )
+    at = matched(columns, written.names)
+    known, landmarks, copy = dict[Any, int](), set[int](), False
     levels = {k: dict[Any, None]() for k in columns if _is_category(written.types[at[k]])}
     for batch in filter(len, batches):
         for start, sample in samples.items():
