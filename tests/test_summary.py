@@ -111,6 +111,16 @@ def test_the_loss_is_within_its_allowance_near_and_far(kind, start):
     assert min(own.rounding(own.start), own.cancellation(own.start, 0 * own.start)) > own.error
 
 
+@pytest.mark.parametrize("width", [1.0, 100.0])
+def test_the_mean_loss_is_that_of_the_lognormal_within_the_ball_and_beyond(width):
+    (_, X, y), own = table("poisson"), sequence("poisson").snapshot.problem.loss
+    factor = width * np.linalg.inv(own.matrix)
+    variance = ((X @ factor) ** 2).sum(axis=1)
+    wanted = loss("poisson", own.start) + np.exp(X @ own.start) @ np.expm1(variance / 2)
+    found = own.expectation(own.start, factor, len(y))[0]
+    assert found == pytest.approx(wanted, abs=own.error / 2)
+
+
 @pytest.mark.parametrize("kind", ["skewed", "poisson"])
 def test_a_far_profile_is_a_lower_bound_and_a_useful_one(kind):
     found = sequence(kind).confidence_set("exact")
