@@ -304,6 +304,8 @@ BREAKS = {
         "norm(spread, 2) <= self.radius", "norm(spread, 2) <= 1e9", "summary lognormal"),
     "the summary serves a fit far from its anchor": ("optimize/summary.py",
         " and _is_centred(found, anchor)", "", "summary runs_away"),
+    "a summary changes a stream's particles": ("evidence/estimators.py",
+        "summarises = False", "summarises = True", "summary the_particles"),
     "a far profile keeps all its curvature": ("likelihood/taylor.py",
         "(lengths**2 / 2 - lost)", "(lengths**2 / 2)", "summary far_profile"),
     "an epoch's summary has the rows before it": ("optimize/summary.py",

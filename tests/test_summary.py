@@ -283,6 +283,16 @@ def test_a_summarised_sequence_can_go_to_a_worker():
     assert (found.focused_interval(1), found.confidence_set().interval(2)) == wanted
 
 
+def test_the_particles_do_not_depend_on_whether_a_summary_would_serve(monkeypatch):
+    def paid():
+        cs = ep.ConfidenceSequence("bernoulli", method=ep.SMC(64)).update(*table("skewed")[1:])
+        return cs.snapshot.certificate().loss
+
+    first = paid()
+    monkeypatch.setattr(summary, "LEAST_ROWS", np.inf)
+    assert paid() == first
+
+
 def test_a_fit_that_runs_away_from_the_anchor_reads_the_rows_again():
     _, X, y = table("skewed")
     y = np.where(np.arange(N) < 2**17, y, 1.0)

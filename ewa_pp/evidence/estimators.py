@@ -22,6 +22,7 @@ class Estimator:
     name: ClassVar[str]
     label: ClassVar[str] = "bridge"  # as `Evidence.method`
     closed_form: ClassVar[bool] = False  # whether it gives way to one
+    summarises: ClassVar[bool] = True  # whether a long stream's summary may stand for its rows
 
     @property
     def effort(self) -> Effort:
@@ -100,6 +101,7 @@ class SMC(Estimator):
 
     particles: int = PARTICLES
     name = label = "smc"
+    summarises = False  # the least change in a fit gives other particles, and another martingale
 
     def __post_init__(self) -> None:
         check_integer("particles", self.particles, 2)

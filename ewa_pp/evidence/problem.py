@@ -42,6 +42,7 @@ class Method(Protocol):
     """What a posterior needs to know of the estimator that will ask it."""
 
     closed_form: ClassVar[bool]
+    summarises: ClassVar[bool]
 
     @property
     def effort(self) -> Effort: ...
@@ -62,7 +63,9 @@ class Problem:
 
     @cached_property
     def loss(self) -> Likelihood:
-        return likelihood_of(self.family, self.rows)
+        if self.method.summarises:
+            return likelihood_of(self.family, self.rows)
+        return self.family.likelihood(self.rows)
 
     @property
     def size(self) -> int:
