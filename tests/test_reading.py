@@ -291,6 +291,23 @@ def test_parquet_folders_bytes_and_checksums(answer, tmp_path, pool):
     assert "checksum" in answer(command, "a.parquet")
 
 
+@pytest.mark.parametrize(
+    ("kind", "end"),
+    [(pa.date32(), 2_932_896), (pa.date32(), 2**31 - 1), (pa.timestamp("us", "UTC"), 2**63 - 1)],
+)
+def test_an_unused_column_that_ends_at_9999_or_infinity_changes_nothing(answer, kind, end):
+    command, frame = f"{RUN} bernoulli --formula bought~page", buyers()[["page", "bought"]]
+    frame.to_csv("a.csv", index=False)
+    frame.assign(until=["2025-03-01", *["9999-12-31"] * 199]).to_csv("b.csv", index=False)
+    until = pa.array([20_000, *[end] * 199], f"int{kind.bit_width}").cast(kind)
+    parquet.write_table(table := pa.table({"until": until, **frame}), "a.parquet")
+    assert same(clean := answer(command), answer(command, "a.parquet"))
+    assert same(clean, answer(command, "b.csv"))
+    wanted = ep.Experiment("page", [*"AB"], "bought").update(frame).summary()
+    assert ep.Experiment("page", [*"AB"], "bought").update(table).summary().equals(wanted)
+    assert ep.pool_table("a.parquet", ["page"], timed=True)["(units)"].sum() == 200
+
+
 def test_polars_factors():
     frame = buyers()[["page", "bought"]]
     wanted = ep.Experiment("page", [*"AB"], "bought").update(frame).summary()

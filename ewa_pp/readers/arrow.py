@@ -1,6 +1,7 @@
 """Parquet files and folders, and other libraries' tables."""
 
 import re
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from ewa_pp.readers.request import HEAD, Reading, Request
 
 MAX_CELLS = 5 * 10**8
 _BYTES = "binary", "large_binary", "binary_view", "string_view"
+_CALENDAR = datetime(1, 1, 2), datetime(9999, 12, 31)
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -25,11 +27,29 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     return pa.string() if str(kind) in _BYTES else kind
 
 
+def _within_calendar(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Times such as a database's "infinity", moved to the ends of Python's calendar."""
+    import pyarrow.compute as pc
+
+    ends, whole = pa.array(_CALENDAR).cast(column.type), f"int{column.type.bit_width}"
+    low, high = ends.cast(whole)
+    late = pc.max_element_wise(column.cast(whole), low, skip_nulls=False)
+    return pc.min_element_wise(late, high, skip_nulls=False).cast(column.type)
+
+
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    kind = column.type
+    if pa.types.is_date(kind) or (pa.types.is_timestamp(kind) and kind.unit != "ns"):
+        return _within_calendar(column)
     try:
-        return column.cast(plain_type(column.type))
+        return column.cast(plain_type(kind))
     except pa.ArrowInvalid:  # bytes that are no text, such as identifiers, stay as they are
         return column
+
+
+def as_text(table: Any) -> list[list[str]]:
+    """The cells of each column of a short Arrow table."""
+    return [[*map(str, _plain(column).to_pylist())] for column in table.columns]
 
 
 def as_frame(rows: Any) -> pd.DataFrame:
@@ -73,7 +93,7 @@ def read_parquet(path: Path, request: Request, reading: Reading) -> Part:
         source = dataset.dataset(files, format=checked, **layout if path.is_dir() else {})
         written = [name for name in source.schema.names if not name.startswith("__index_level_")]
         header = grid.unique(request.renamed(written), request)
-        head = [[*map(str, row.values())] for row in source.head(HEAD, columns=written).to_pylist()]
+        head = [*zip(*as_text(source.head(HEAD, columns=written)), strict=True)]
         kept = range(len(header)) if reading.options.skip_marked else None
         at = kept or grid.positions(header, head, request)
         nested = {field.name for field in source.schema if pa.types.is_nested(field.type)}

@@ -39,9 +39,9 @@ def may_tell_time(name: str, cells: Sequence[str]) -> bool:
 def _times(column: pd.Series) -> Array | None:
     """Numbers (n,) that rise with time, if every cell has one and their order is not in doubt."""
     if column.dtype.kind in "Miuf":
-        if column.dtype.kind == "M":
-            column = (pd.to_datetime(column, utc=True) - dates.EPOCH) / pd.Timedelta(days=1)
-        return None if column.isna().any() else column.to_numpy(float)
+        if column.isna().any():
+            return None
+        return dates.since_1970(column) if column.dtype.kind == "M" else column.to_numpy(float)
     codes, distinct = pd.factorize(column)
     labels = as_labels(distinct).tolist()
     if all(map(NUMBER.fullmatch, labels)):

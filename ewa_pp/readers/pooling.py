@@ -15,7 +15,7 @@ from ewa_pp import progress
 from ewa_pp.core import InputError
 from ewa_pp.data import COUNT, is_count
 from ewa_pp.readers import counting
-from ewa_pp.readers.arrow import as_frame, files_in, plain_type
+from ewa_pp.readers.arrow import as_frame, as_text, files_in, plain_type
 from ewa_pp.readers.order import may_tell_time, order_of
 from ewa_pp.readers.request import Request
 from ewa_pp.readers.spelling import without_missing
@@ -201,8 +201,9 @@ def _out_of_order(files: list[Path], columns: list[str]) -> str | None:
     from pyarrow import parquet
 
     with parquet.ParquetFile(files[0]) as source:
-        first = next(source.iter_batches(9), source.schema_arrow.empty_table()).to_pydict()
-    if not (times := [k for k, cells in first.items() if may_tell_time(k, [*map(str, cells)])]):
+        first = next(source.iter_batches(9), source.schema_arrow.empty_table())
+    columns_at_first = zip(first.column_names, as_text(first), strict=True)
+    if not (times := [name for name, cells in columns_at_first if may_tell_time(name, cells)]):
         return None
     batches = filter(len, _batches(files, [*dict.fromkeys([*columns, *times])]))
     some = pd.concat(as_frame(pa.table(k.take(np.arange(0, len(k), 2048)))) for k in batches)

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ewa_pp.core import Array, InputError
 
-EPOCH = pd.Timestamp(0, tz="UTC")
+_EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")  # nanoseconds would not reach 9999-12-31
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\\.?"
 _CLOCK = r"(?:,?[ T]\d\d?:\d\d[\d:.]{0,13}(?: ?[ap]m)?)?"
@@ -104,15 +104,18 @@ def refusal(name: str, label: str, where: str) -> InputError:
     )
 
 
+def since_1970(times: pd.Series | pd.Index) -> Array:
+    """Times (n,) in days. Those with no zone are taken as UTC."""
+    return np.array((pd.to_datetime(times, utc=True) - _EPOCH) / np.timedelta64(1, "D"), float)
+
+
 def _days(labels: Sequence[str], zoned: bool) -> Array:
     found = [_ISO.fullmatch(label) for label in labels]
     texts = [
         each[1] + each[2].strip().replace("UTC", "Z") * zoned if each else "" for each in found
     ]
-    times = pd.to_datetime(
-        pd.Index(texts, dtype=object), format="ISO8601", errors="coerce", utc=True
-    )
-    return ((times - EPOCH) / pd.Timedelta(days=1)).to_numpy(float, copy=True)
+    cells = pd.Index(texts, dtype=object)
+    return since_1970(pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True))
 
 
 def instants(labels: Sequence[str]) -> Array:
