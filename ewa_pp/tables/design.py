@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from ewa_pp.core import Array, InputError, tiles
+from ewa_pp.core import Array, InputError, only_if, tiles
 from ewa_pp.data import MAX_MAGNITUDE
 from ewa_pp.tables import dates
 from ewa_pp.tables.cells import Place, Table, as_labels, is_labels, likeness, listing, size
@@ -273,9 +273,12 @@ class Design:
             matches = matches or [j for j, c in enumerate(columns) if wanted & aliases(c)]
             matches += [self.names.index(name)] if name in self.baselines else []
             if not matches:
+                have = "coefficients" if self.columns else "terms"
+                hint = ". One level of a factor is written as in 'arm[T.b]'"
                 raise InputError(
-                    f"the focus {name!r} is not in the model, whose coefficients are "
+                    f"the focus {name!r} is not in the model, whose {have} are "
                     + listing(self.names, 25)
+                    + only_if(not self.columns, hint)
                 )
             found += matches
         return tuple(dict.fromkeys(found))
