@@ -14,7 +14,7 @@ import pandas as pd
 from ewa_pp import progress
 from ewa_pp.core import InputError
 from ewa_pp.data import COUNT, is_count
-from ewa_pp.readers import counting
+from ewa_pp.readers import counting, hidden as hidden_
 from ewa_pp.readers.arrow import as_frame, as_text, files_in, plain_type
 from ewa_pp.readers.order import may_tell_time, order_of
 from ewa_pp.readers.request import Request
@@ -67,12 +67,6 @@ def _is_category(kind: Any) -> bool:
     return is_dictionary(kind) and "string" in str(kind.value_type)
 
 
-def _marks(table: Any, known: dict[Any, int]) -> list[int]:
-    """A byte for each row, which is the same for an equal row that is `known`."""
-    rows = zip(*(column.to_pylist() for column in table.columns), strict=True)
-    return [known.setdefault(row, len(known) % 256) for row in rows]
-
-
 def _counts(
     files: list[Path], columns: list[str], growing: bool
 ) -> tuple[pd.DataFrame, int, dict[str, Any], list[Any]]:
@@ -96,7 +90,7 @@ def _counts(
         rows // k for k in range(2, _MOST_COPIES + 1) if not rows % k and 2 * rows > k * _CHECKED
     ]
     samples, seen = {start: list[Any]() for start in (0, *starts)}, 0
-    uneven = np.array([counting.unevenness(np.empty(0))] * len(columns))
+    uneven = np.array([hidden_.unevenness(np.empty(0))] * len(columns))
     written = parquet.read_schema(files[0].absolute())
     at = matched(columns, written.names)
     known, landmarks, copy = dict[Any, int](), set[int](), False
@@ -112,14 +106,14 @@ def _counts(
         codes = [*map(counting.codes_of, batch.columns)]
         first, units = counting.distinct_rows(key := counting.kinds_of(codes), cuts)
         for piece in map(slice, cuts, cuts[1:]):
-            uneven += [counting.unevenness(own[piece]) for own, _ in codes]
+            uneven += [hidden_.unevenness(own[piece]) for own, _ in codes]
         table = pa.table(batch.take(first)).append_column(UNITS, pa.array(units))
         table = table.append_column(BLOCK, pa.array(edges.searchsorted(done + first, "right")))
         table = table.append_column(_ROW, pa.array(done + first + 1))
         parts.append(table.select(schema.names).cast(schema))
         marks = np.zeros(key.max() + 1, np.uint8)  # of each kind of row, the same in every batch
-        marks[key[first]] = _marks(parts[-1].select(columns), known)
-        copy = copy or counting.copied(marks.take(key[: end - done]), landmarks)
+        marks[key[first]] = hidden_._marks(parts[-1].select(columns), known)
+        copy = copy or hidden_.copied(marks.take(key[: end - done]), landmarks)
         for name in levels:
             levels[name] |= dict.fromkeys(batch[name].dictionary.to_pylist())
         pooled, done = sum(map(len, parts)), end
@@ -137,7 +131,7 @@ def _counts(
     table = table.rename_columns({f"{_ROW}_min": _ROW, f"{UNITS}_sum": UNITS})
     frame = as_frame(table.sort_by(_ROW)).set_index(_ROW).rename_axis(None)
     frame = frame.astype({name: pd.CategoricalDtype([*own]) for name, own in levels.items()})
-    moving = [name for name, sums in zip(columns, uneven, strict=True) if counting.moves(sums)]
+    moving = [name for name, sums in zip(columns, uneven, strict=True) if hidden_.moves(sums)]
     heads = [
         as_frame(whole := pa.concat_tables(sample)).set_axis(
             pd.RangeIndex(1, len(whole) + 1) + start
