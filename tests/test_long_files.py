@@ -9,7 +9,7 @@ import pytest
 
 import ewa_pp as ep
 from ewa_pp.cli import pooled as choosing
-from ewa_pp.readers import arrow, pooling, text
+from ewa_pp.readers import arrow, hidden, pooling, text
 
 pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
 
@@ -279,7 +279,7 @@ def test_copied_rows_and_blanks_are_counted_before_pooling(run):
 
 
 def test_a_column_need_not_vary_in_the_rows_that_are_checked(run, monkeypatch):
-    monkeypatch.setattr(pooling, "_CHECKED", 1000)
+    monkeypatch.setattr(hidden, "_CHECKED", 1000)
     visits(3000).assign(late=np.arange(3000) // 2000).to_parquet("a.parquet")
     job = "run", "a.parquet", "--family", "bernoulli", "--formula", "y ~ arm + scale(late)"
     assert run(*job, "--pool")[0] == 0

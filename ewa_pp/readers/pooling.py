@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ewa_pp import progress
 from ewa_pp.core import InputError
 from ewa_pp.data import COUNT, is_count
-from ewa_pp.readers import counting, hidden as hidden_
+from ewa_pp.readers import counting
 from ewa_pp.readers.arrow import as_frame, as_text, files_in, plain_type
+from ewa_pp.readers.hidden import FirstRows, Watch
 from ewa_pp.readers.order import may_tell_time, order_of
 from ewa_pp.readers.request import Request
 from ewa_pp.readers.spelling import without_missing
@@ -33,7 +35,6 @@ from ewa_pp.tables.design import require
 _ROW = "(row)"
 MAX_POOLED = 2_000_000  # rows
 _LEAST_BLOCK, _PER_DOUBLING, _BATCH = 256, 64, 2**18
-_CHECKED, _MOST_COPIES = 2**16, 10  # rows; times that a table may have been pasted
 
 
 def block_edges(rows: int) -> np.ndarray:
@@ -67,85 +68,64 @@ def _is_category(kind: Any) -> bool:
     return is_dictionary(kind) and "string" in str(kind.value_type)
 
 
+def _require_few(parts: list[Any], columns: list[str], rows: int) -> None:
+    if (pooled := sum(map(len, parts))) > MAX_POOLED:
+        counts = {name: len(parts[-1][name].unique()) for name in columns}
+        worst = max(counts, key=counts.__getitem__)
+        raise InputError(
+            f"the first {rows:,} rows pool into {pooled:,}, and the limit is {MAX_POOLED:,}. "
+            f"Pooling needs columns with few values, but {worst!r} has {counts[worst]:,} or "
+            "more: round it or leave it out"
+        )
+
+
+def _distinct(batch: Any, edges: np.ndarray, start: int, end: int, watch: Watch) -> Any:
+    """The counts of rows `start` to `end` of the file, with which a `batch` begins."""
+    cuts = (np.unique(edges.clip(start, end)) - start).tolist()
+    codes = [*map(counting.codes_of, batch.columns)]
+    first, units = counting.distinct_rows(key := counting.kinds_of(codes), cuts)
+    for piece in map(slice, cuts, cuts[1:]):
+        watch.mix([own[piece] for own, _ in codes])
+    table = pa.table(batch.take(first))
+    watch.run(key[: end - start], first, table)
+    table = table.append_column(BLOCK, pa.array(edges.searchsorted(start + first, "right")))
+    table = table.append_column(_ROW, pa.array(start + first + 1))
+    return table.append_column(UNITS, pa.array(units))
+
+
 def _counts(
     files: list[Path], columns: list[str], growing: bool
-) -> tuple[pd.DataFrame, int, dict[str, Any], list[Any]]:
-    """The pooled rows, how many rows wait, what they hide, and some rows for the checks.
-
-    Those are the first ones. If the same come again at a half of the file, or a third and so on,
-    they are followed by that copy.
-    """
-    import pyarrow as pa
+) -> tuple[pd.DataFrame, int, dict[str, Any], pd.DataFrame | None]:
+    """The pooled rows, how many rows wait, what they hide, and some rows for the checks."""
     from pyarrow import parquet
 
     rows = sum(parquet.read_metadata(path.absolute()).num_rows for path in files)
-    batches, keys, done, parts = _batches(files, columns), [BLOCK, *columns], 0, []
-    edges = block_edges(rows)
+    batches, edges = _batches(files, columns), block_edges(rows)
     stop = int(edges[edges <= rows][-1]) if growing else rows
     plain = {
         f.name: plain_type(getattr(f.type, "value_type", f.type)) for f in next(batches).schema
     }
     schema = pa.schema({BLOCK: pa.int32(), **plain, _ROW: pa.int64(), UNITS: pa.int64()})
-    starts = [
-        rows // k for k in range(2, _MOST_COPIES + 1) if not rows % k and 2 * rows > k * _CHECKED
-    ]
-    samples, seen = {start: list[Any]() for start in (0, *starts)}, 0
-    uneven = np.array([hidden_.unevenness(np.empty(0))] * len(columns))
     written = parquet.read_schema(files[0].absolute())
     at = matched(columns, written.names)
-    known, landmarks, copy = dict[Any, int](), set[int](), False
     levels = {k: dict[Any, None]() for k in columns if _is_category(written.types[at[k]])}
+    watch, head = Watch(columns), FirstRows(rows, pa.schema(plain))
+    parts, done = [schema.empty_table()], 0
     for batch in filter(len, batches):
-        for start, sample in samples.items():
-            low, high = max(start - seen, 0), min(start + _CHECKED - seen, len(batch))
-            sample += [pa.table(batch[low:high]).cast(pa.schema(plain))] if low < high else []
-        seen += len(batch)
+        head.add(batch)
         if (end := min(done + len(batch), stop)) == done:
             continue
-        cuts = (np.unique(edges.clip(done, end)) - done).tolist()
-        codes = [*map(counting.codes_of, batch.columns)]
-        first, units = counting.distinct_rows(key := counting.kinds_of(codes), cuts)
-        for piece in map(slice, cuts, cuts[1:]):
-            uneven += [hidden_.unevenness(own[piece]) for own, _ in codes]
-        table = pa.table(batch.take(first)).append_column(UNITS, pa.array(units))
-        table = table.append_column(BLOCK, pa.array(edges.searchsorted(done + first, "right")))
-        table = table.append_column(_ROW, pa.array(done + first + 1))
-        parts.append(table.select(schema.names).cast(schema))
-        marks = np.zeros(key.max() + 1, np.uint8)  # of each kind of row, the same in every batch
-        marks[key[first]] = hidden_._marks(parts[-1].select(columns), known)
-        copy = copy or hidden_.copied(marks.take(key[: end - done]), landmarks)
+        parts.append(_distinct(batch, edges, done, end, watch).select(schema.names).cast(schema))
         for name in levels:
             levels[name] |= dict.fromkeys(batch[name].dictionary.to_pylist())
-        pooled, done = sum(map(len, parts)), end
-        if pooled > MAX_POOLED:
-            counts = {name: len(parts[-1][name].unique()) for name in columns}
-            worst = max(counts, key=counts.__getitem__)
-            raise InputError(
-                f"the first {done:,} rows pool into {pooled:,}, and the limit is {MAX_POOLED:,}. "
-                f"Pooling needs columns with few values, but {worst!r} has {counts[worst]:,} or "
-                "more: round it or leave it out"
-            )
+        _require_few(parts, columns, done := end)
         progress.report("reading rows", done, stop)
-    groups = pa.concat_tables([schema.empty_table(), *parts]).group_by(keys, use_threads=False)
+    groups = pa.concat_tables(parts).group_by([BLOCK, *columns], use_threads=False)
     table = groups.aggregate([(_ROW, "min"), (UNITS, "sum")])
     table = table.rename_columns({f"{_ROW}_min": _ROW, f"{UNITS}_sum": UNITS})
     frame = as_frame(table.sort_by(_ROW)).set_index(_ROW).rename_axis(None)
     frame = frame.astype({name: pd.CategoricalDtype([*own]) for name, own in levels.items()})
-    moving = [name for name, sums in zip(columns, uneven, strict=True) if hidden_.moves(sums)]
-    heads = [
-        as_frame(whole := pa.concat_tables(sample)).set_axis(
-            pd.RangeIndex(1, len(whole) + 1) + start
-        )
-        for start, sample in samples.items()
-        if sample
-    ]
-    half, hidden = _CHECKED // 2, {"moving": moving, "copied": copy}
-    copies = [
-        k[:half]
-        for k in heads[1:]
-        if k[:half].set_axis(heads[0].index[:half]).equals(heads[0][:half])
-    ]
-    return frame, rows - stop, hidden, [heads[0][:half], copies[0]] if copies else heads[:1]
+    return frame, rows - stop, watch.found, head.frame()
 
 
 def _merged(frame: pd.DataFrame, total: str | None, binary: bool) -> pd.DataFrame:
@@ -191,7 +171,6 @@ def _with_first_column(head: pd.DataFrame, file: Path) -> pd.DataFrame:
 
 def _out_of_order(files: list[Path], columns: list[str]) -> str | None:
     """The column of times by which the rows would be sorted, judged from rows spread among them."""
-    import pyarrow as pa
     from pyarrow import parquet
 
     with parquet.ParquetFile(files[0]) as source:
@@ -244,8 +223,6 @@ def pool_table(
         the pooled rows cannot show: the columns whose mix is "moving" over time within the blocks,
         and whether a long run of rows is "copied".
     """
-    import pyarrow
-
     wanted = [*dict.fromkeys(filter(None, [*columns, events, counts]))]
     if events and counts:
         raise InputError("give events or counts, not both")
@@ -255,16 +232,16 @@ def pool_table(
         files = files_in(Path(path))
         if timed and (name := _out_of_order(files, wanted)):
             raise InputError(f"the rows are not in the order of {name!r}, which pooling needs")
-        frame, waiting, hidden, heads = _counts(files, wanted, growing)
-    except (pyarrow.ArrowException, OSError) as error:
+        frame, waiting, hidden, head = _counts(files, wanted, growing)
+    except (pa.ArrowException, OSError) as error:
         raise InputError(f"{os.fspath(path)!r} cannot be pooled as Parquet: {error}") from None
 
     def blanked(rows: pd.DataFrame) -> pd.DataFrame:
         return rows.assign(**{k: without_missing(rows[k], [*missing]) for k in wanted if missing})
 
     frame = _merged(blanked(frame), events or counts, bool(events))
-    if check and heads:
-        check(blanked(_with_first_column(pd.concat(heads), files[0])))
+    if check and head is not None:
+        check(blanked(_with_first_column(head, files[0])))
     frame.attrs["hidden"] = hidden
     if waiting:
         frame.attrs["note"] = f"the last {waiting:,} rows wait until their block is full"
