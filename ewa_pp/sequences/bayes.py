@@ -4,14 +4,14 @@ import copy
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import zip_longest
+from dataclasses import replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ewa_pp.core import ErrorBudget, exclusive, shares
+from ewa_pp.core import ErrorBudget, exclusive
 from ewa_pp.core.errors import AssumptionError, InputError, check_integer, check_positive
 from ewa_pp.core.linalg import Array
 from ewa_pp.data import Rows
@@ -21,24 +21,22 @@ from ewa_pp.priors import Prior, as_prior
 from ewa_pp.regret.report import Regret, regret_at
 from ewa_pp.sampling.diagnostics import announced
 from ewa_pp.sequences import arguments
-from ewa_pp.sequences.arguments import ADAPTIVE, as_bound, columns_of, positions_of, target_of
-from ewa_pp.sequences.baselined import BaselinedStatement
-from ewa_pp.sequences.dispersed import DispersedSnapshot, DispersedStatement
+from ewa_pp.sequences.arguments import ADAPTIVE, as_bound, columns_of, positions_of
+from ewa_pp.sequences.dispersed import DispersedSnapshot
 from ewa_pp.sequences.export import to_arviz
+from ewa_pp.sequences.foci import Foci
 from ewa_pp.sequences.follow_up import Places, followed
 from ewa_pp.sequences.posterior_model import build_model
 from ewa_pp.sequences.snapshot import Snapshot
 from ewa_pp.sequences.statement import Statement
 from ewa_pp.sets import bregman_ball, set_at
-from ewa_pp.sets.base import ConfidenceSet, Contrast, Target, aligned, as_direction, as_vectors
+from ewa_pp.sets.base import ConfidenceSet, Contrast, Target, aligned, as_vectors
 from ewa_pp.sets.focused.huber import Huber
-from ewa_pp.sets.focused.intervals import Focus, focused_guarantee
+from ewa_pp.sets.focused.intervals import focused_guarantee
 from ewa_pp.sets.focused.steering import Steering
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_INTERCEPT = 0.1  # its share of δ against a slope's, under focus="all"
 
 
 class ConfidenceSequence:
@@ -107,24 +105,13 @@ class ConfidenceSequence:
         family = as_family(family)
         prior = as_prior(prior, family)
         limit = None if norm_bound is None else check_positive("norm_bound", norm_bound)
-        self._all = isinstance(focus, str) and focus == "all"
-        self._focus = () if self._all else arguments.as_focus(focus)
-        self._named, self._oblivious = names is not None, oblivious
+        self._foci = Foci.of(family, focus, effect_size, oblivious)
+        self._named = names is not None
         self._columns = columns_of(names, family, prior)
         names, d = family.coefficient_names(self._columns), len(self._columns)
         if self._named:
-            positions_of(self._focus, names)
+            positions_of(self._foci.named, names)
         self._bound = as_bound(bound)
-        self._effects = arguments.as_effects(effect_size, len(self._focus) + self._all)
-        if self._effects:
-            family.require("focus")
-        if self._effects and oblivious and family.free_variance:
-            raise AssumptionError(
-                "with oblivious and an unknown variance, the interval is tuned by the prior's "
-                "scale, which counts in noise standard deviations: leave out effect_size, or "
-                "oblivious"
-            )
-        self._slopes: tuple[int, ...] | None = None
         self._steering: Steering | Huber = Steering()
         self._statement: Statement | None = None
         settings = as_method(method), ErrorBudget(delta), check_integer("seed", seed, 0)
@@ -224,7 +211,7 @@ class ConfidenceSequence:
         given = aligned(X, self._columns), y, offset, trials
         rows = validate(self.family, *given, d, copy, **columns)
         names, named = arguments.named_columns(X, rows.d, self._columns, self._named)
-        positions_of(self._focus, coefficients := self.family.coefficient_names(names))
+        positions_of(self._foci.named, coefficients := self.family.coefficient_names(names))
         if unit is None:
             rows, places = self.rows.extend(rows), self._places
         else:
@@ -330,10 +317,7 @@ class ConfidenceSequence:
     @property
     def focus(self) -> tuple[Target, ...]:
         """The focus coefficients' positions and contrasts; none while the columns are unknown."""
-        named = positions_of(self._focus, self.names) if self.names else ()
-        slopes = len(self.names) - len(self.family.baselines)
-        others = range(max(slopes, 0)) if self._all else self._slopes or ()
-        return (*named, *(j for j in others if j not in named))
+        return self._foci.targets(self.names)
 
     def for_table(self, slopes: Sequence[int] | None) -> Self:
         """A copy in which these `slopes` are focused too, and share δ with the rest. Internal.
@@ -341,7 +325,7 @@ class ConfidenceSequence:
         With None, it is a stream that was stored when a focus had a δ and a steering of its own.
         """
         found = copy.copy(self)
-        found._slopes = None if slopes is None else tuple(slopes)
+        found._foci = replace(self._foci, slopes=None if slopes is None else tuple(slopes))
         found._steering = Huber() if slopes is None else Steering()
         return found
 
@@ -355,42 +339,21 @@ class ConfidenceSequence:
     @property
     def focused_guarantee(self) -> str:
         """In words, what the focused intervals promise and what they assume."""
-        return focused_guarantee(self.family, self.delta, self.norm_bound, self._oblivious)
-
-    def _stated(self, steering: Steering | Huber) -> Statement:
-        targets, named = self.focus if self.family.supports("focus") else (), len(self._focus)
-        closed_form = self._oblivious and self.family.least_squares
-        apart = isinstance(steering, Huber) or (closed_form and self._slopes is None and named > 0)
-        named, others = min(named, len(targets)), [1.0] * len(targets[named:])
-        if self._all and len(others) > 1 and self.rows.X[0, 0] == 1 and not self.family.baselines:
-            others[0] = _INTERCEPT
-        joint, each = (1.0, [1 / len(targets) for _ in targets]) if apart else shares(named, others)
-        sizes = (self._effects or ()) * (len(targets) if self._all else 1)
-        directions = (as_direction(j, self.names) for j in targets)
-        foci = tuple(map(Focus._make, zip_longest(directions, each, sizes)))
-        kind: Any = BaselinedStatement if self.family.baselines else Statement
-        kind = DispersedStatement if isinstance(self._snapshot, DispersedSnapshot) else kind
-        return kind(self._snapshot, self.bound, closed_form, joint, foci, apart, steering)
+        return focused_guarantee(self.family, self.delta, self.norm_bound, self._foci.oblivious)
 
     @property
     @exclusive
     def statement(self) -> Statement:
         """The joint set and the foci at their shares of δ, once there are rows. Internal."""
         if (last := self._statement) is None or last.snapshot is not self._snapshot:
-            self._statement = last = self._stated(self._steering)
+            last = self._foci.statement(self._snapshot, self.bound, self._steering)
+            self._statement = last
         return last
 
     def _position(self, coefficient: Contrast) -> int | None:
         """Among the foci of the `statement`; None if the joint set serves, at all of δ."""
-        j: Any = target_of(coefficient, self.names) if self.names else coefficient
-        matches = [np.array_equal(j, each) for each in self.focus or self._focus]
-        if not any(matches) and (self.names or not self._all):
-            focus = "all" if self._all else list(self._focus)
-            raise InputError(
-                f"coefficient {coefficient!r} is not in focus={focus!r}; a focus has to be "
-                "chosen before the outcomes are seen"
-            )
-        return matches.index(True) if self.n and self.statement.foci else None
+        k = self._foci.position(coefficient, self.names)
+        return k if self.n and self.statement.foci else None
 
     def focused_interval(self, j: Contrast) -> tuple[float, float]:
         """The interval for a coefficient or contrast in `focus`, which pays for it alone.
