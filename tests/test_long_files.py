@@ -5,7 +5,9 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 import ewa_pp as ep
 from ewa_pp.cli import pooled as choosing
@@ -155,6 +157,38 @@ def test_a_cycle_that_begins_after_the_first_rows_is_not_hidden_in_the_blocks(
     monkeypatch.setattr(arrow, "MAX_CELLS", 10_000)
     for job in "run --family bernoulli --formula y~arm", TRIAL:
         assert ("the mix of 'arm' change" in answer(job, "a.parquet")) == bool(mix)
+
+
+@pytest.mark.parametrize(("group", "batch"), [(700, 2**18), (2**20, 700), (5000, 2**18)])
+@pytest.mark.parametrize("mix", [0, 0.1])
+def test_a_cycle_is_found_however_the_file_is_cut(group, batch, mix, tmp_path, monkeypatch):
+    """Each row group numbers its labels in its own way, which is no change of the mix."""
+    rng, row = np.random.default_rng(0), np.arange(600_000)
+    share = 0.2 + mix * (row // 700 % 2) * (row > 300_000)
+    frame = pd.DataFrame({"arm": np.where(rng.random(len(row)) < share, "A", "B")})
+    frame.to_parquet(path := tmp_path / "a.parquet", row_group_size=group)
+    monkeypatch.setattr(pooling, "_BATCH", batch)
+    assert ep.pool_table(path, ["arm"]).attrs["hidden"]["moving"] == ["arm"] * bool(mix)
+
+
+def test_the_files_of_a_folder_may_differ_in_their_types_and_levels(tmp_path):
+    strict = pa.schema([("arm", pa.dictionary(pa.int8(), pa.string(), True)), ("y", "int8", False)])
+    parquet.write_table(pa.table({"arm": [*"BAB"], "y": [1, 0, 1]}, strict), tmp_path / "1.parquet")
+    later = pa.table({"arm": ["C", None, "A", "A"], "y": [1, 1, None, 0]})
+    parquet.write_table(later, tmp_path / "2.parquet", row_group_size=2)
+    found = ep.pool_table(tmp_path, ["arm", "y"])
+    assert found["(units)"].to_dict() == {1: 2, 2: 2, 4: 1, 5: 1, 6: 1}
+    assert [*found["arm"].cat.categories] == [*"BAC"]
+
+
+@pytest.mark.parametrize("group", [1000, 2**20])
+def test_a_copy_is_found_in_short_row_groups_and_beside_nan(group, tmp_path):
+    frame, path = visits(300_000), tmp_path / "a.parquet"
+    y = pa.array(np.where(frame.index % 19, frame["y"], np.nan), from_pandas=False)
+    table = pa.table({"arm": frame["arm"], "y": y})
+    for copy in table[:0], table[100_001:115_000]:
+        parquet.write_table(pa.concat_tables([table, copy]), path, row_group_size=group)
+        assert ep.pool_table(path, ["arm", "y"]).attrs["hidden"]["copied"] == bool(len(copy))
 
 
 @pytest.mark.parametrize("job", [MODEL, TRIAL])

@@ -47,9 +47,9 @@ def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
         return column
 
 
-def as_text(table: Any) -> list[list[str]]:
-    """The cells of each column of a short Arrow table."""
-    return [[*map(str, _plain(column).to_pylist())] for column in table.columns]
+def as_text(column: Any) -> list[str]:
+    """The cells of a short Arrow column."""
+    return [*map(str, _plain(column).to_pylist())]
 
 
 def as_frame(rows: Any) -> pd.DataFrame:
@@ -93,7 +93,7 @@ def read_parquet(path: Path, request: Request, reading: Reading) -> Part:
         source = dataset.dataset(files, format=checked, **layout if path.is_dir() else {})
         written = [name for name in source.schema.names if not name.startswith("__index_level_")]
         header = grid.unique(request.renamed(written), request)
-        head = [*zip(*as_text(source.head(HEAD, columns=written)), strict=True)]
+        head = [*zip(*map(as_text, source.head(HEAD, columns=written).columns), strict=True)]
         kept = range(len(header)) if reading.options.skip_marked else None
         at = kept or grid.positions(header, head, request)
         nested = {field.name for field in source.schema if pa.types.is_nested(field.type)}

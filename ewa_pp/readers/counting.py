@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,21 +11,28 @@ import pyarrow as pa
 _DIRECT = 2**16  # kinds of rows, up to which each has a counter of its own
 
 
-def codes_of(column: Any) -> tuple[np.ndarray, int]:
-    """A code (n,) for each cell of an Arrow column, and the number of codes."""
-    coded = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-    size, codes = len(coded.dictionary), coded.indices
-    return (
-        (np.asarray(codes.fill_null(size)), size + 1)
-        if codes.null_count
-        else (np.asarray(codes), size)
-    )
+class Coded(NamedTuple):
+    """A column as `codes` (n,), which are positions in an Arrow array of `values`."""
+
+    codes: np.ndarray
+    values: Any
 
 
-def kinds_of(columns: Sequence[tuple[np.ndarray, int]]) -> np.ndarray:
+def coded(column: Any) -> Coded:
+    """For an Arrow column. A blank is one more value."""
+    own = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    values, codes = own.dictionary, own.indices
+    if codes.null_count:
+        codes = codes.fill_null(len(values))
+        values = pa.concat_arrays([values, pa.nulls(1, values.type)])
+    return Coded(np.asarray(codes), values)
+
+
+def kinds_of(columns: Sequence[Coded]) -> np.ndarray:
     """A small number (n,) that is equal just where all the `columns`' codes are."""
-    key, count = np.zeros(len(columns[0][0]), np.int32), 1
-    for codes, size in columns:
+    key, count = np.zeros(len(columns[0].codes), np.int32), 1
+    for codes, values in columns:
+        size = len(values)
         key = key.astype(np.int64) if count * size > _DIRECT else key
         key *= size
         key += codes

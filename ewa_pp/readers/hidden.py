@@ -2,7 +2,8 @@
 
 import math
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from ewa_pp.core import Array, tiles
-from ewa_pp.readers.arrow import as_frame
+from ewa_pp.readers.arrow import as_frame, as_text
+from ewa_pp.readers.counting import Coded
 
 _CHECKED, _MOST_COPIES = 2**16, 10  # rows; times that a table may have been pasted
 _STRETCH, _BITS, _PLAIN = 256, 3, 4.5  # rows; of a code; standard errors
@@ -19,12 +21,12 @@ _MIX = np.random.default_rng(0).integers(2**63, size=_RUN // 8, dtype=np.uint64)
 
 
 def _unevenness(codes: np.ndarray) -> Array:
-    """How much more the stretches of some `codes` (n,) differ than chance has them, shape (3, 2).
+    """How much more the stretches of byte `codes` (n,) differ than chance has them, shape (3, 2).
 
     For each of the codes' last three bits: the sums of each stretch's excess, and of its square.
     """
     found, count = np.zeros((_BITS, 2)), len(codes) // _STRETCH
-    words = codes[: count * _STRETCH].astype(np.uint8).view(np.uint64).reshape(count, _STRETCH // 8)
+    words = codes[: count * _STRETCH].view(np.uint64).reshape(count, _STRETCH // 8)
     for bit, own in enumerate(found if count > 3 else ()):
         if (ones := words & np.uint64(0x0101010101010101 << bit)).any():
             shares = np.bitwise_count(ones).sum(axis=1, dtype=np.int16) / _STRETCH
@@ -62,26 +64,62 @@ def _copied(marks: np.ndarray, seen: set[int]) -> bool:
     return False
 
 
+def _as_bytes(numbers: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """The last byte of numbers[codes], (n,)."""
+    table = numbers.astype(np.uint8)
+    if len(table) > 256:
+        return table.take(codes)
+    cells = codes.astype(np.uint8).tobytes()  # bytes are looked up quicker than an array is
+    return np.frombuffer(cells.translate(table.tobytes().ljust(256)), np.uint8)
+
+
+def _numbered(values: Iterable[Any], known: dict[Any, int]) -> np.ndarray:
+    """A number for each value, which is the same for an equal one that is `known`."""
+    return np.array([known.setdefault(value, len(known)) for value in values], dtype=int)
+
+
 class Watch:
-    """Over the batches of a file: which `columns` change their mix, and whether rows come twice."""
+    """Over the batches of a file: which `columns` change their mix, and whether rows come twice.
 
-    def __init__(self, columns: Sequence[str]) -> None:
-        self._columns, self._uneven = columns, np.zeros((len(columns), _BITS, 2))
-        self._marks, self._landmarks, self._copy = dict[Any, int](), set[int](), False
+    The mix is judged over whole blocks, which end at the `edges`, wherever the batches are cut.
+    """
 
-    def mix(self, codes: Sequence[np.ndarray]) -> None:
-        """Take each column's `codes` (n,), for rows within one block."""
-        self._uneven += [*map(_unevenness, codes)]
+    def __init__(self, columns: Sequence[str], edges: np.ndarray) -> None:
+        self._columns, self._edges = columns, set(edges.tolist())
+        self._labels, self._block = [dict[str, int]() for _ in columns], list[list[np.ndarray]]()
+        self._uneven = np.zeros((len(columns), _BITS, 2))
+        self._kinds, self._landmarks, self._copy = dict[Any, int](), set[int](), False
 
-    def run(self, key: np.ndarray, first: np.ndarray, distinct: pa.Table) -> None:
-        """Take rows as their `key` (n,), of which those at `first` (k,) are the `distinct` ones."""
-        rows = zip(*(column.to_pylist() for column in distinct.columns), strict=True)
-        marks = np.zeros(key.max() + 1, np.uint8)  # of each kind of row, the same in every batch
-        marks[key[first]] = [self._marks.setdefault(row, len(self._marks) % 256) for row in rows]
-        self._copy = self._copy or _copied(marks.take(key), self._landmarks)
+    def _end_block(self) -> None:
+        if self._block:
+            columns = zip(*self._block, strict=True)
+            self._uneven += [_unevenness(np.concatenate(pieces)) for pieces in columns]
+        self._block = []
 
-    @property
+    def add(
+        self, columns: Sequence[Coded], key: np.ndarray, first: np.ndarray, cuts: Sequence[int]
+    ) -> None:
+        """Take a batch, up to the last of its `cuts`, which are row numbers in the file.
+
+        `key` (n,) is equal for equal rows, and `first` (k,) has a row with each key.
+        """
+        small, rows = [], []
+        for (codes, values), known in zip(columns, self._labels, strict=True):
+            numbers = _numbered(as_text(values), known)
+            small.append(_as_bytes(numbers, codes))
+            rows.append(numbers[codes[first]].tolist())
+        for start, end in pairwise(cuts):
+            self._block.append([own[start - cuts[0] : end - cuts[0]] for own in small])
+            if end in self._edges:
+                self._end_block()
+        kinds = np.zeros(key.max() + 1, int)
+        kinds[key[first]] = _numbered(zip(*rows, strict=True), self._kinds)
+        marks = _as_bytes(kinds, key[: cuts[-1] - cuts[0]])
+        self._copy = self._copy or _copied(marks, self._landmarks)
+
     def found(self) -> dict[str, Any]:
+        """After the last batch."""
+        self._end_block()
         moving = [k for k, sums in zip(self._columns, self._uneven, strict=True) if _moves(sums)]
         return {"moving": moving, "copied": self._copy}
 

@@ -45,7 +45,7 @@ def block_edges(rows: int) -> np.ndarray:
     return np.array(edges)
 
 
-def _batches(files: list[Path], columns: list[str]) -> Iterator[Any]:
+def _pieces(files: list[Path], columns: list[str]) -> Iterator[Any]:
     from pyarrow import parquet
 
     for path in files:
@@ -59,6 +59,24 @@ def _batches(files: list[Path], columns: list[str]) -> Iterator[Any]:
             yield source.schema_arrow.empty_table().select(own).rename_columns(columns)
             for batch in source.iter_batches(_BATCH, columns=own):
                 yield batch.select(own).rename_columns(columns)
+
+
+def _batches(files: list[Path], columns: list[str]) -> Iterator[Any]:
+    """An empty table, and then batches that are long, even if the row groups or files are short."""
+    pieces, held, rows = _pieces(files, columns), list[Any](), 0
+    schema = pa.schema(field.with_nullable(True) for field in next(pieces).schema)
+
+    def joined() -> list[Any]:
+        return pa.Table.from_batches(held, schema).combine_chunks().to_batches()
+
+    yield schema.empty_table()
+    for piece in filter(len, pieces):
+        held.append(piece.cast(schema))
+        rows += len(piece)
+        if 2 * rows >= _BATCH:
+            yield from joined()
+            held, rows = [], 0
+    yield from joined()
 
 
 def _is_category(kind: Any) -> bool:
@@ -81,13 +99,11 @@ def _require_few(parts: list[Any], columns: list[str], rows: int) -> None:
 
 def _distinct(batch: Any, edges: np.ndarray, start: int, end: int, watch: Watch) -> Any:
     """The counts of rows `start` to `end` of the file, with which a `batch` begins."""
-    cuts = (np.unique(edges.clip(start, end)) - start).tolist()
-    codes = [*map(counting.codes_of, batch.columns)]
-    first, units = counting.distinct_rows(key := counting.kinds_of(codes), cuts)
-    for piece in map(slice, cuts, cuts[1:]):
-        watch.mix([own[piece] for own, _ in codes])
+    cuts, columns = np.unique(edges.clip(start, end)), [*map(counting.coded, batch.columns)]
+    key = counting.kinds_of(columns)
+    first, units = counting.distinct_rows(key, (cuts - start).tolist())
+    watch.add(columns, key, first, cuts.tolist())
     table = pa.table(batch.take(first))
-    watch.run(key[: end - start], first, table)
     table = table.append_column(BLOCK, pa.array(edges.searchsorted(start + first, "right")))
     table = table.append_column(_ROW, pa.array(start + first + 1))
     return table.append_column(UNITS, pa.array(units))
@@ -109,9 +125,9 @@ def _counts(
     written = parquet.read_schema(files[0].absolute())
     at = matched(columns, written.names)
     levels = {k: dict[Any, None]() for k in columns if _is_category(written.types[at[k]])}
-    watch, head = Watch(columns), FirstRows(rows, pa.schema(plain))
+    watch, head = Watch(columns, edges), FirstRows(rows, pa.schema(plain))
     parts, done = [schema.empty_table()], 0
-    for batch in filter(len, batches):
+    for batch in batches:
         head.add(batch)
         if (end := min(done + len(batch), stop)) == done:
             continue
@@ -125,7 +141,7 @@ def _counts(
     table = table.rename_columns({f"{_ROW}_min": _ROW, f"{UNITS}_sum": UNITS})
     frame = as_frame(table.sort_by(_ROW)).set_index(_ROW).rename_axis(None)
     frame = frame.astype({name: pd.CategoricalDtype([*own]) for name, own in levels.items()})
-    return frame, rows - stop, watch.found, head.frame()
+    return frame, rows - stop, watch.found(), head.frame()
 
 
 def _merged(frame: pd.DataFrame, total: str | None, binary: bool) -> pd.DataFrame:
@@ -175,7 +191,7 @@ def _out_of_order(files: list[Path], columns: list[str]) -> str | None:
 
     with parquet.ParquetFile(files[0]) as source:
         first = next(source.iter_batches(9), source.schema_arrow.empty_table())
-    columns_at_first = zip(first.column_names, as_text(first), strict=True)
+    columns_at_first = zip(first.column_names, map(as_text, first.columns), strict=True)
     if not (times := [name for name, cells in columns_at_first if may_tell_time(name, cells)]):
         return None
     batches = filter(len, _batches(files, [*dict.fromkeys([*columns, *times])]))
