@@ -219,3 +219,19 @@ def test_a_state_is_a_file_whatever_its_name_and_a_lock_is_named(tmp_path, monke
         monkeypatch.setattr(sqlite3, "connect", lambda *a, **k: connect(*a, **k | {"timeout": 0}))
         with pytest.raises(OSError, match="locked"):
             ep.Experiment.load("file:x")
+
+
+@pytest.mark.parametrize("kind", [lambda: monitor(family="bernoulli"), experiment])
+@pytest.mark.parametrize("date", ["9999-12-31", "2025-03-01"])
+def test_one_date_in_every_row_does_not_make_the_latest_rows_a_correction(kind, date):
+    rows = ROWS[["page", "bought"]].assign(until=date)
+    with pytest.raises(ep.InputError, match="most earlier rows have changed"):
+        kind().catch_up(rows[:400]).catch_up(rows[400:])
+
+
+@pytest.mark.parametrize("command", TOTALS)
+def test_the_first_days_totals_may_grow_within_that_day(answer, command):
+    for seed in 0, 1:
+        days(1, seed).to_csv("a.csv", index=False)
+        found = answer(f"{command} --state a.db")
+    assert len(found["corrections"]) == 1

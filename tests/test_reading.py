@@ -17,6 +17,7 @@ from pyarrow import parquet
 
 import ewa_pp as ep
 from ewa_pp.readers import text, workbook
+from ewa_pp.tables import dates
 
 pytestmark = pytest.mark.filterwarnings("ignore::ewa_pp.MonitorWarning")
 DATES = "%Y-%m-%d", "%d.%m.%Y", "%m/%d/%Y", "%d/%m/%y", "%d %b %Y", "%B %d, %Y", "%Y/%m/%d"
@@ -306,6 +307,43 @@ def test_an_unused_column_that_ends_at_9999_or_infinity_changes_nothing(answer, 
     wanted = ep.Experiment("page", [*"AB"], "bought").update(frame).summary()
     assert ep.Experiment("page", [*"AB"], "bought").update(table).summary().equals(wanted)
     assert ep.pool_table("a.parquet", ["page"], timed=True)["(units)"].sum() == 200
+
+
+@pytest.mark.parametrize("stand_in", ["9999-12-31", "1900-01-01"])
+@pytest.mark.parametrize("row", [0, 199])
+def test_a_stand_in_for_a_date_sets_no_order(answer, stand_in, row):
+    frame = buyers().assign(until=lambda f: np.where(f.index == row, "2025-04-01", stand_in))
+    frame[["page", "spend"]].to_csv("a.csv", index=False)
+    frame[["until", "page", "spend"]].to_csv("b.csv", index=False)
+    frame[["until", "date", "page", "spend"]][::-1].to_csv("c.csv", index=False)
+    wanted = answer(UNITS[0])
+    assert same(wanted, answer(UNITS[0], "b.csv")) and same(wanted, answer(UNITS[0], "c.csv"))
+
+
+@pytest.mark.parametrize(
+    ("unit", "end", "zone"),
+    [
+        ("us", 253_402_300_799 * 10**6, "Europe/Berlin"),
+        ("us", -62_135_596_800 * 10**6, "America/New_York"),
+        ("ns", 2**63 - 1, "Asia/Tokyo"),
+    ],
+)
+def test_the_ends_of_the_calendar_in_any_zone(tmp_path, unit, end, zone):
+    frame, real = buyers()[["page", "bought"]], np.datetime64("2025-03-01", unit).astype(int)
+    times = np.where(frame.index % 2, end, real).astype(f"datetime64[{unit}]")
+    frame["until"] = pd.DatetimeIndex(times).tz_localize("UTC").tz_convert(zone)
+    frame.to_parquet(path := tmp_path / "a.parquet")
+    formula = "bought ~ page + I(until " + ("> '2030-01-01')" if end > 0 else "< '2020-01-01')")
+    plain = ep.Monitor("bought ~ page + odd", "bernoulli").update(frame.assign(odd=frame.index % 2))
+    for rows in frame, path:
+        found = ep.Monitor(formula, "bernoulli").update(rows).summary()
+        np.testing.assert_allclose(found["estimate"], plain.summary()["estimate"], 1e-6)
+    assert ep.pool_table(path, ["until"])["(units)"].tolist() == [100, 100]
+
+
+def test_a_last_instant_with_seven_decimals_is_a_date():
+    labels = np.array(["2025-03-01 12:00:00.0000000", "9999-12-31 23:59:59.9999999"], object)
+    assert dates.as_days(labels, "until") == pytest.approx([20_148.5, 2_932_897])
 
 
 def test_polars_factors():

@@ -197,7 +197,9 @@ class Intake(Generic[Record]):
             raise InputError(f"{cause} already taken {record.read:,}. {_ANOTHER_TABLE}")
         if 0 < later < _OTHER_CLOCK:
             raise InputError(f"the table now begins at a later time. {_ANOTHER_TABLE}")
-        if not (change.akin or later <= 0 or mended):
+        # One date in every row may be any date at all. Only a day's totals change wholly within it.
+        dated = rows.frame.attrs[ORDER]["timed"] or record.settings.sizes
+        if not (change.akin or mended or (dated and -_OTHER_CLOCK < later <= 0)):
             raise InputError(f"most earlier rows have changed: {change.text}. {_ANOTHER_TABLE}")
 
     def take(self, record: Record, rows: Delivery) -> Record:

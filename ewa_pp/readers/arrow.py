@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -15,7 +16,9 @@ from ewa_pp.readers.request import HEAD, Reading, Request
 
 MAX_CELLS = 5 * 10**8
 _BYTES = "binary", "large_binary", "binary_view", "string_view"
+# A day inside what Python's dates, and nanoseconds, can hold: any zone's clock stays within it.
 _CALENDAR = datetime(1, 1, 2), datetime(9999, 12, 31)
+_IN_NANOSECONDS = datetime(1677, 9, 23), datetime(2262, 4, 10)
 
 
 def plain_type(kind: pa.DataType) -> pa.DataType:
@@ -27,11 +30,27 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     return pa.string() if str(kind) in _BYTES else kind
 
 
+def _ends(kind: Any) -> tuple[datetime, datetime]:
+    return _IN_NANOSECONDS if getattr(kind, "unit", None) == "ns" else _CALENDAR
+
+
+def _zoned_within_calendar(frame: pd.DataFrame) -> pd.DataFrame:
+    """A frame whose times can all be told in their own zones."""
+    found = frame
+    for k, kind in enumerate(frame.dtypes):
+        if isinstance(kind, pd.DatetimeTZDtype):
+            found = frame.copy(deep=False) if found is frame else found
+            ends = np.array(_ends(kind), f"datetime64[{kind.unit}]")
+            times = pd.DatetimeIndex(frame.iloc[:, k].dt.tz_convert(None).to_numpy().clip(*ends))
+            found.isetitem(k, times.tz_localize("UTC").tz_convert(kind.tz))
+    return found
+
+
 def _within_calendar(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Times such as a database's "infinity", moved to the ends of Python's calendar."""
     import pyarrow.compute as pc
 
-    ends, whole = pa.array(_CALENDAR).cast(column.type), f"int{column.type.bit_width}"
+    ends, whole = pa.array(_ends(column.type)).cast(column.type), f"int{column.type.bit_width}"
     low, high = ends.cast(whole)
     late = pc.max_element_wise(column.cast(whole), low, skip_nulls=False)
     return pc.min_element_wise(late, high, skip_nulls=False).cast(column.type)
@@ -39,7 +58,7 @@ def _within_calendar(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _plain(column: pa.ChunkedArray) -> pa.ChunkedArray:
     kind = column.type
-    if pa.types.is_date(kind) or (pa.types.is_timestamp(kind) and kind.unit != "ns"):
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return _within_calendar(column)
     try:
         return column.cast(plain_type(kind))
@@ -55,7 +74,7 @@ def as_text(column: Any) -> list[str]:
 def as_frame(rows: Any) -> pd.DataFrame:
     """A pandas, polars or Arrow table, as pandas."""
     if isinstance(rows, pd.DataFrame):
-        return rows
+        return _zoned_within_calendar(rows)
     if hasattr(rows, "__arrow_c_stream__") and not hasattr(rows, "dtype"):
         table = rows.to_arrow() if hasattr(rows, "to_arrow") else pa.table(rows)
         table = pa.table([*map(_plain, table.columns)], table.column_names)

@@ -14,6 +14,7 @@ from ewa_pp.tables.cells import NUMBER, as_labels
 
 _TIMELY = re.compile(r"(.*[_ ])?(date|datum|day|tag|week|month|period|timestamp|ts|at)", re.I)
 _SAMPLE, _MOST_CUTS, _MOST_RUNS, _MOSTLY = 2000, 2000, 100, 0.95
+_LEAP = 25 * 365  # days
 
 
 class Order(NamedTuple):
@@ -36,15 +37,26 @@ def may_tell_time(name: str, cells: Sequence[str]) -> bool:
     return 2 * sum(any(each.fullmatch(cell) for each in pattern) for cell in first) > len(first)
 
 
-def _times(column: pd.Series) -> Array | None:
-    """Numbers (n,) that rise with time, if every cell has one and their order is not in doubt."""
+def _arrivals(days: Array, named: bool) -> Array | None:
+    """Dates (n,), unless they keep leaping by decades, as to a stand-in such as 9999-12-31."""
+    steps = np.abs(np.diff(days))
+    leaping = (steps > _LEAP).sum() > (1 - _MOSTLY) * np.count_nonzero(steps)
+    return None if leaping and not named else days
+
+
+def _times(column: pd.Series, named: bool) -> Array | None:
+    """Numbers (n,) that rise with time, if every cell has one and their order is not in doubt.
+
+    The column may have been `named` as the period.
+    """
     if column.dtype.kind in "Miuf":
         if column.isna().any():
             return None
-        return dates.since_1970(column) if column.dtype.kind == "M" else column.to_numpy(float)
+        dated = column.dtype.kind == "M"
+        return _arrivals(dates.since_1970(column), named) if dated else column.to_numpy(float)
     codes, distinct = pd.factorize(column)
     labels = as_labels(distinct).tolist()
-    if all(map(NUMBER.fullmatch, labels)):
+    if numeric := all(map(NUMBER.fullmatch, labels)):
         readings = [np.array(labels, dtype=float)]
     else:
         firsts = [first] if (first := dates.first_of(labels)) else ["day", "month"]
@@ -53,7 +65,10 @@ def _times(column: pd.Series) -> Array | None:
         return None
     agreed = (readings[0].argsort() == readings[-1].argsort()).all()
     rising = [each for each in readings if (np.diff(each[codes]) >= 0).all()]
-    return (rising or readings)[0][codes] if agreed or rising else None
+    if not (agreed or rising):
+        return None
+    times = (rising or readings)[0][codes]
+    return times if numeric else _arrivals(times, named)
 
 
 def _rising(times: Array) -> float:
@@ -117,7 +132,7 @@ def order_of(frame: pd.DataFrame, request: Request, parts: np.ndarray | None = N
         if name == request.period or may_tell_time(name, as_labels(frame[name].iloc[:9]).tolist())
     ]
     step = 1 + len(frame) // _SAMPLE
-    samples = {name: _times(frame[name].iloc[::step]) for name in names}
+    samples = {name: _times(frame[name].iloc[::step], name == request.period) for name in names}
     timed = {name: times for name, times in samples.items() if times is not None}
     for name, sample in timed.items() if parts is None and request.period is None else ():
         if _rising(sample) == 1:
@@ -125,7 +140,7 @@ def order_of(frame: pd.DataFrame, request: Request, parts: np.ndarray | None = N
     for name, sample in timed.items():
         named = name == request.period
         hopeless = step > 1 and not named and _mixed(sample, _MOST_RUNS)
-        if hopeless or (times := _times(frame[name])) is None:
+        if hopeless or (times := _times(frame[name], named)) is None:
             continue
         if np.isnan(share := _rising(times)):  # one day, so far
             unknown = unknown._replace(begins=float(times[0]))

@@ -14,7 +14,7 @@ _EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")  # nanoseconds would not reach 9
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\\.?"
 _CLOCK = r"(?:,?[ T]\d\d?:\d\d[\d:.]{0,13}(?: ?[ap]m)?)?"
-_ZONE = r"(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?))?"
+_ZONE = r"(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d){0,2}))?"
 _ISO = re.compile(rf"(\d{{4}}-\d\d-\d\d(?:[ T]\d\d?:\d\d[\d:.]{{0,13}})?)({_ZONE})")
 _DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
 _FORMS = (
@@ -114,7 +114,7 @@ def _days(labels: Sequence[str], zoned: bool) -> Array:
     texts = [
         each[1] + each[2].strip().replace("UTC", "Z") * zoned if each else "" for each in found
     ]
-    cells = pd.Index(texts, dtype=object)
+    cells = pd.Index(texts, dtype=object).str.replace(r"(\.\d{6})\d+", r"\1", regex=True)
     return since_1970(pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True))
 
 
