@@ -174,10 +174,11 @@ def test_a_cycle_is_found_however_the_file_is_cut(group, batch, mix, tmp_path, m
 def test_the_files_of_a_folder_may_differ_in_their_types_and_levels(tmp_path):
     strict = pa.schema([("arm", pa.dictionary(pa.int8(), pa.string(), True)), ("y", "int8", False)])
     parquet.write_table(pa.table({"arm": [*"BAB"], "y": [1, 0, 1]}, strict), tmp_path / "1.parquet")
+    parquet.write_table(pa.table({"arm": pa.array([None], "float64"), "y": [1]}), tmp_path / "3.pq")
     later = pa.table({"arm": ["C", None, "A", "A"], "y": [1, 1, None, 0]})
     parquet.write_table(later, tmp_path / "2.parquet", row_group_size=2)
     found = ep.pool_table(tmp_path, ["arm", "y"])
-    assert found["(units)"].to_dict() == {1: 2, 2: 2, 4: 1, 5: 1, 6: 1}
+    assert found["(units)"].to_dict() == {1: 2, 2: 2, 4: 1, 5: 2, 6: 1}
     assert [*found["arm"].cat.categories] == [*"BAC"]
 
 

@@ -5,6 +5,8 @@ Blocks end at fixed row numbers, so a file that has grown gives the same blocks,
 
 import os
 from collections.abc import Callable, Collection, Iterator
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -63,20 +65,16 @@ def _pieces(files: list[Path], columns: list[str]) -> Iterator[Any]:
 
 def _batches(files: list[Path], columns: list[str]) -> Iterator[Any]:
     """An empty table, and then batches that are long, even if the row groups or files are short."""
-    pieces, held, rows = _pieces(files, columns), list[Any](), 0
-    schema = pa.schema(field.with_nullable(True) for field in next(pieces).schema)
-
-    def joined() -> list[Any]:
-        return pa.Table.from_batches(held, schema).combine_chunks().to_batches()
-
-    yield schema.empty_table()
-    for piece in filter(len, pieces):
-        held.append(piece.cast(schema))
-        rows += len(piece)
-        if 2 * rows >= _BATCH:
-            yield from joined()
-            held, rows = [], 0
-    yield from joined()
+    yield next(pieces := _pieces(files, columns))
+    for schema, alike in groupby(filter(len, pieces), attrgetter("schema")):
+        held, rows = [], 0
+        for piece in alike:
+            held.append(piece)
+            rows += len(piece)
+            if 2 * rows >= _BATCH:
+                yield from pa.Table.from_batches(held).combine_chunks().to_batches()
+                held, rows = [], 0
+        yield from pa.Table.from_batches(held, schema).combine_chunks().to_batches()
 
 
 def _is_category(kind: Any) -> bool:
@@ -84,6 +82,12 @@ def _is_category(kind: Any) -> bool:
     from pyarrow.types import is_dictionary
 
     return is_dictionary(kind) and "string" in str(kind.value_type)
+
+
+def _labels_in(column: Any) -> list[str]:
+    """Those of a category, which another file may hold as numbers or as nothing but blanks."""
+    own = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
+    return own.dictionary.cast(pa.string()).drop_null().to_pylist()
 
 
 def _require_few(parts: list[Any], columns: list[str], rows: int) -> None:
@@ -133,7 +137,7 @@ def _counts(
             continue
         parts.append(_distinct(batch, edges, done, end, watch).select(schema.names).cast(schema))
         for name in levels:
-            levels[name] |= dict.fromkeys(batch[name].dictionary.to_pylist())
+            levels[name] |= dict.fromkeys(_labels_in(batch[name]))
         _require_few(parts, columns, done := end)
         progress.report("reading rows", done, stop)
     groups = pa.concat_tables(parts).group_by([BLOCK, *columns], use_threads=False)
