@@ -334,6 +334,8 @@ BREAKS = {
         "if end in self._edges:", "if True:", "long_files however_the_file"),
     "short row groups are searched for copies one by one": ("readers/pooling.py",
         "2 * rows >= _BATCH", "True", "long_files short_row_groups"),
+    "a stand-in date sets the order": ("readers/order.py",
+        "if np.ptp(days) > _LEAP:", "if False:", "reading stand_in"),
     "a file is pooled newest first": ("cli/pooled.py",
         '"timed": not job.pool', '"timed": False', "long_files read_whole"),
     "pooled rows run particles under any design": ("cli/pooled.py",

@@ -235,3 +235,17 @@ def test_the_first_days_totals_may_grow_within_that_day(answer, command):
         days(1, seed).to_csv("a.csv", index=False)
         found = answer(f"{command} --state a.db")
     assert len(found["corrections"]) == 1
+
+
+@pytest.mark.parametrize("command", TOTALS)
+def test_a_stand_in_date_does_not_make_other_totals_a_correction(answer, command):
+    for seed in 0, 1:
+        days(seed=seed).assign(date="9999-12-31").to_csv("a.csv", index=False)
+        found = answer(f"{command} --no-overlap --state a.db")
+    assert "most earlier rows have changed" in found
+
+
+@pytest.mark.parametrize("kind", [lambda: monitor(family="bernoulli"), experiment])
+def test_the_first_days_rows_may_come_newest_first(kind):
+    rows = ROWS[["page", "bought"]].assign(date="2025-03-01")
+    assert kind().catch_up(rows[:400][::-1]).catch_up(rows[::-1]).rows_read == 900

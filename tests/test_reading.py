@@ -320,6 +320,17 @@ def test_a_stand_in_for_a_date_sets_no_order(answer, stand_in, row):
     assert same(wanted, answer(UNITS[0], "b.csv")) and same(wanted, answer(UNITS[0], "c.csv"))
 
 
+@pytest.mark.parametrize("row", [0, 90, 199])
+def test_one_bad_date_leaves_the_order_of_the_others(answer, row):
+    frame = buyers().assign(date=lambda f: f["date"].dt.date.astype(str))[["date", "page", "spend"]]
+    frame.to_csv("a.csv", index=False)
+    frame.loc[row, "date"] = "1970-01-01"
+    frame[::-1].to_csv("b.csv", index=False)
+    assert same(answer(UNITS[0]), answer(UNITS[0], "b.csv"))
+    frame.sort_values(["page", "date"]).to_csv("c.csv", index=False)
+    assert "in the order of 'date'" in answer(UNITS[0], "c.csv", text=True)
+
+
 @pytest.mark.parametrize(
     ("unit", "end", "zone"),
     [
@@ -344,6 +355,7 @@ def test_the_ends_of_the_calendar_in_any_zone(tmp_path, unit, end, zone):
 def test_a_last_instant_with_seven_decimals_is_a_date():
     labels = np.array(["2025-03-01 12:00:00.0000000", "9999-12-31 23:59:59.9999999"], object)
     assert dates.as_days(labels, "until") == pytest.approx([20_148.5, 2_932_897])
+    assert not dates.DATE.fullmatch("2025-03-01-000123")
 
 
 def test_polars_factors():

@@ -197,9 +197,7 @@ class Intake(Generic[Record]):
             raise InputError(f"{cause} already taken {record.read:,}. {_ANOTHER_TABLE}")
         if 0 < later < _OTHER_CLOCK:
             raise InputError(f"the table now begins at a later time. {_ANOTHER_TABLE}")
-        # One date in every row may be any date at all. Only a day's totals change wholly within it.
-        dated = rows.frame.attrs[ORDER]["timed"] or record.settings.sizes
-        if not (change.akin or mended or (dated and -_OTHER_CLOCK < later <= 0)):
+        if not (change.akin or -_OTHER_CLOCK < later <= 0 or mended):
             raise InputError(f"most earlier rows have changed: {change.text}. {_ANOTHER_TABLE}")
 
     def take(self, record: Record, rows: Delivery) -> Record:

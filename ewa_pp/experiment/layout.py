@@ -189,11 +189,6 @@ class Layout(_Seen, settings.Settings):
         return self.metrics[0].trials
 
     @property
-    def sizes(self) -> list[str]:
-        """The columns that say how much a row holds."""
-        return [self.counts] if self.counts else []
-
-    @property
     def counts(self) -> str | None:
         """The column of each row's units, if rows stand for many."""
         return self.trials or self.weights

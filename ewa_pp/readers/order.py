@@ -14,7 +14,8 @@ from ewa_pp.tables.cells import NUMBER, as_labels
 
 _TIMELY = re.compile(r"(.*[_ ])?(date|datum|day|tag|week|month|period|timestamp|ts|at)", re.I)
 _SAMPLE, _MOST_CUTS, _MOST_RUNS, _MOSTLY = 2000, 2000, 100, 0.95
-_LEAP = 25 * 365  # days
+_FEW_TOTALS = 100  # rows
+_LEAP, _PRESENT = 25 * 365, (365, 47_000)  # days; those of 1971 and 2098
 
 
 class Order(NamedTuple):
@@ -37,11 +38,18 @@ def may_tell_time(name: str, cells: Sequence[str]) -> bool:
     return 2 * sum(any(each.fullmatch(cell) for each in pattern) for cell in first) > len(first)
 
 
-def _arrivals(days: Array, named: bool) -> Array | None:
-    """Dates (n,), unless they keep leaping by decades, as to a stand-in such as 9999-12-31."""
-    steps = np.abs(np.diff(days))
-    leaping = (steps > _LEAP).sum() > (1 - _MOSTLY) * np.count_nonzero(steps)
-    return None if leaping and not named else days
+def _without_stand_ins(days: Array) -> Array | None:
+    """Dates (n,), where one that is decades from most, such as 9999-12-31, is brought in.
+
+    It takes the date of the rows beside it, or else the nearest. None if most are stand-ins.
+    """
+    if np.ptp(days) > _LEAP:
+        distinct = np.unique(days)
+        era = np.searchsorted(distinct[1:][np.diff(distinct) > _LEAP], days, "right")
+        real = pd.Series(days).where(era == np.bincount(era).argmax())
+        before, after = real.ffill().bfill(), real.bfill().ffill()
+        days = np.where(before == after, before, days.clip(real.min(), real.max()))
+    return days if np.ptp(days) or _PRESENT[0] < days[0] < _PRESENT[1] else None
 
 
 def _times(column: pd.Series, named: bool) -> Array | None:
@@ -52,8 +60,10 @@ def _times(column: pd.Series, named: bool) -> Array | None:
     if column.dtype.kind in "Miuf":
         if column.isna().any():
             return None
-        dated = column.dtype.kind == "M"
-        return _arrivals(dates.since_1970(column), named) if dated else column.to_numpy(float)
+        if column.dtype.kind != "M":
+            return column.to_numpy(float)
+        days = dates.since_1970(column)
+        return days if named else _without_stand_ins(days)
     codes, distinct = pd.factorize(column)
     labels = as_labels(distinct).tolist()
     if numeric := all(map(NUMBER.fullmatch, labels)):
@@ -68,7 +78,7 @@ def _times(column: pd.Series, named: bool) -> Array | None:
     if not (agreed or rising):
         return None
     times = (rising or readings)[0][codes]
-    return times if numeric else _arrivals(times, named)
+    return times if numeric or named else _without_stand_ins(times)
 
 
 def _rising(times: Array) -> float:
@@ -142,8 +152,9 @@ def order_of(frame: pd.DataFrame, request: Request, parts: np.ndarray | None = N
         hopeless = step > 1 and not named and _mixed(sample, _MOST_RUNS)
         if hopeless or (times := _times(frame[name], named)) is None:
             continue
-        if np.isnan(share := _rising(times)):  # one day, so far
-            unknown = unknown._replace(begins=float(times[0]))
+        if np.isnan(share := _rising(times)):  # one day so far, or a date that says nothing
+            if named or _TIMELY.fullmatch(name) or len(frame) <= _FEW_TOTALS:
+                unknown = unknown._replace(begins=float(times[0]))
             continue
         if share == 1 and (parts is None or np.diff(times)[np.diff(parts) != 0].all()):
             return Order(None, name, float(times[0]))

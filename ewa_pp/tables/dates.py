@@ -14,7 +14,7 @@ _EPOCH = pd.Timestamp(0, tz="UTC").as_unit("s")  # nanoseconds would not reach 9
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\\.?"
 _CLOCK = r"(?:,?[ T]\d\d?:\d\d[\d:.]{0,13}(?: ?[ap]m)?)?"
-_ZONE = r"(?: ?(?:Z|UTC|[-+]\d\d(?::?\d\d){0,2}))?"
+_ZONE = r"(?: ?(?:Z|UTC|[-+]\d\d(?::\d\d:\d\d|:?\d\d)?))?"
 _ISO = re.compile(rf"(\d{{4}}-\d\d-\d\d(?:[ T]\d\d?:\d\d[\d:.]{{0,13}})?)({_ZONE})")
 _DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
 _FORMS = (
