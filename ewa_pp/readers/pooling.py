@@ -84,12 +84,6 @@ def _is_category(kind: Any) -> bool:
     return is_dictionary(kind) and "string" in str(kind.value_type)
 
 
-def _labels_in(column: Any) -> list[str]:
-    """Those of a category, which another file may hold as numbers or as nothing but blanks."""
-    own = column if pa.types.is_dictionary(column.type) else column.dictionary_encode()
-    return own.dictionary.cast(pa.string()).drop_null().to_pylist()
-
-
 def _require_few(parts: list[Any], columns: list[str], rows: int) -> None:
     if (pooled := sum(map(len, parts))) > MAX_POOLED:
         counts = {name: len(parts[-1][name].unique()) for name in columns}
@@ -137,8 +131,11 @@ def _counts(
             continue
         parts.append(_distinct(batch, edges, done, end, watch).select(schema.names).cast(schema))
         for name in levels:
-            levels[name] |= dict.fromkeys(_labels_in(batch[name]))
-        _require_few(parts, columns, done := end)
+            # Another file may hold a category as numbers, or as nothing but blanks.
+            labels = counting.coded(batch[name]).values.cast(pa.string()).drop_null()
+            levels[name] |= dict.fromkeys(labels.to_pylist())
+        done = end
+        _require_few(parts, columns, done)
         progress.report("reading rows", done, stop)
     groups = pa.concat_tables(parts).group_by([BLOCK, *columns], use_threads=False)
     table = groups.aggregate([(_ROW, "min"), (UNITS, "sum")])

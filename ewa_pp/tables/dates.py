@@ -16,6 +16,7 @@ _MONTH = f"(?:{'|'.join(_MONTHS)})[a-z]{{0,6}}\\.?"
 _CLOCK = r"(?:,?[ T]\d\d?:\d\d[\d:.]{0,13}(?: ?[ap]m)?)?"
 _ZONE = r"(?: ?(?:Z|UTC|[-+]\d\d(?::\d\d:\d\d|:?\d\d)?))?"
 _ISO = re.compile(rf"(\d{{4}}-\d\d-\d\d(?:[ T]\d\d?:\d\d[\d:.]{{0,13}})?)({_ZONE})")
+_FINER = re.compile(r"(\.\d{6})\d+")  # than microseconds, which would be read as nanoseconds
 _DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
 _FORMS = (
     r"\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3\d{4}|\d\d?/\d\d?/\d\d|\d\d\.\d\d\.\d\d"
@@ -114,7 +115,7 @@ def _days(labels: Sequence[str], zoned: bool) -> Array:
     texts = [
         each[1] + each[2].strip().replace("UTC", "Z") * zoned if each else "" for each in found
     ]
-    cells = pd.Index(texts, dtype=object).str.replace(r"(\.\d{6})\d+", r"\1", regex=True)
+    cells = pd.Index([_FINER.sub(r"\1", k) if "." in k else k for k in texts], dtype=object)
     return since_1970(pd.to_datetime(cells, format="ISO8601", errors="coerce", utc=True))
 
 
