@@ -249,3 +249,11 @@ def test_a_stand_in_date_does_not_make_other_totals_a_correction(answer, command
 def test_the_first_days_rows_may_come_newest_first(kind):
     rows = ROWS[["page", "bought"]].assign(date="2025-03-01")
     assert kind().catch_up(rows[:400][::-1]).catch_up(rows[::-1]).rows_read == 900
+
+
+@pytest.mark.parametrize("command", TOTALS)
+def test_other_totals_by_another_clock_are_no_correction(answer, command):
+    days().assign(date=lambda f: 45_717 + f.index // 2).to_csv("a.csv", index=False)
+    answer(f"{command} --state a.db")
+    days(24, seed=1)[24:].to_csv("a.csv", index=False)
+    assert "most earlier rows have changed" in answer(f"{command} --state a.db")

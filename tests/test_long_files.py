@@ -159,7 +159,9 @@ def test_a_cycle_that_begins_after_the_first_rows_is_not_hidden_in_the_blocks(
         assert ("the mix of 'arm' change" in answer(job, "a.parquet")) == bool(mix)
 
 
-@pytest.mark.parametrize(("group", "batch"), [(700, 2**18), (2**20, 700), (5000, 2**18)])
+@pytest.mark.parametrize(
+    ("group", "batch"), [(700, 2**18), (2**20, 700), (5000, 2**18), (700, 700)]
+)
 @pytest.mark.parametrize("mix", [0, 0.1])
 def test_a_cycle_is_found_however_the_file_is_cut(group, batch, mix, tmp_path, monkeypatch):
     """Each row group numbers its labels in its own way, which is no change of the mix."""
